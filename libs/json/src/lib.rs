@@ -1,0 +1,8 @@
+//! Canonical JSON, bounded parsing, and text that is safe to show.
+
+mod canonical;
+mod parse;
+pub mod text;
+
+pub use canonical::{canonical, canonical_hash, sha256_hex};
+pub use parse::{MAX_DEPTH, MAX_VALUES, ParseError, parse_bounded, parse_upstream, repair_surrogates};

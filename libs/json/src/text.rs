@@ -1,0 +1,82 @@
+//! Shortening text, and showing it so that what a person reads is what is there.
+
+use std::{borrow::Cow, fmt::Write};
+
+/// At most `max_chars` characters, ending in an ellipsis if any were dropped.
+pub fn clip(text: &str, max_chars: usize) -> String {
+    if text.chars().nth(max_chars).is_none() {
+        return text.to_owned();
+    }
+    text.chars().take(max_chars.saturating_sub(1)).chain(['…']).collect()
+}
+
+/// The text if it fits, else its start and a hash of the whole, so that distinct names stay distinct.
+pub fn shorten_name(name: &str, max_chars: usize) -> String {
+    if name.chars().nth(max_chars).is_none() { name.to_owned() } else { with_hash(name, name, max_chars) }
+}
+
+/// As much of `stem` as fits before a short hash of `identity`.
+pub fn with_hash(stem: &str, identity: &str, max_chars: usize) -> String {
+    let suffix = format!("_{}", &crate::sha256_hex(identity)[..10]);
+    stem.chars().take(max_chars - suffix.len()).chain(suffix.chars()).collect()
+}
+
+/// Writes every control, direction and invisible character as a `\u` escape.
+pub fn visible(text: &str) -> Cow<'_, str> {
+    escape_where(text, |character| steers_display(character) || is_invisible(character))
+}
+
+/// Like [`visible`] for running text, which keeps its lines, tabs and the joiners that emoji and some scripts need.
+pub fn harmless(text: &str) -> Cow<'_, str> {
+    escape_where(text, |character| steers_display(character) && !matches!(character, '\n' | '\t'))
+}
+
+fn steers_display(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Unicode's default-ignorable code points, and the annotation characters, which also draw nothing.
+fn is_invisible(character: char) -> bool {
+    matches!(character,
+        '\u{AD}' | '\u{34F}' | '\u{61C}' | '\u{115F}' | '\u{1160}' | '\u{17B4}' | '\u{17B5}' | '\u{180B}'..='\u{180F}'
+        | '\u{200B}'..='\u{200F}' | '\u{2060}'..='\u{206F}' | '\u{3164}' | '\u{FE00}'..='\u{FE0F}' | '\u{FEFF}'
+        | '\u{FFA0}' | '\u{FFF0}'..='\u{FFFB}' | '\u{1BCA0}'..='\u{1BCA3}' | '\u{1D173}'..='\u{1D17A}'
+        | '\u{E0000}'..='\u{E0FFF}')
+}
+
+fn escape_where(text: &str, needs_escape: impl Fn(char) -> bool) -> Cow<'_, str> {
+    if !text.contains(&needs_escape) {
+        return Cow::Borrowed(text);
+    }
+    let mut out = String::with_capacity(text.len() + 16);
+    for character in text.chars() {
+        if needs_escape(character) {
+            for unit in character.encode_utf16(&mut [0; 2]) {
+                _ = write!(out, "\\u{unit:04x}");
+            }
+        } else {
+            out.push(character);
+        }
+    }
+    Cow::Owned(out)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hidden_characters_are_spelt_out() {
+        assert_eq!(visible("a\u{202e}b\u{1b}[2J\n\u{200b}\u{e0041}é"), r"a\u202eb\u001b[2J\u000a\u200b\udb40\udc41é");
+        assert_eq!(harmless("👩\u{200d}💻\n\r\u{9b}"), "👩\u{200d}💻\n\\u000d\\u009b");
+    }
+
+    #[test]
+    fn shortening_counts_characters() {
+        assert_eq!(clip("éééé", 4), "éééé");
+        assert_eq!(clip("ééééé", 4), "ééé…");
+        let (one, other) = (shorten_name(&"é".repeat(200), 128), shorten_name(&"é".repeat(201), 128));
+        assert_eq!(one.chars().count(), 128);
+        assert_ne!(one, other);
+    }
+}

@@ -1,0 +1,106 @@
+use std::sync::Arc;
+
+use crate::events::{ApprovalDecided, CallFailed, CallProposed, CallReconciled, CallStarted, Tier, Verdict};
+
+/// One tool call that a model asked for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    pub proposed: Arc<CallProposed>,
+    pub proposed_at_ms: i64,
+    /// What the run had been billed by then.
+    pub spent_before_micros: u64,
+    pub state: CallState,
+    pub verdict: Option<Verdict>,
+    /// Empty until the call is ruled on.
+    pub digest: String,
+    pub decision: Option<(ApprovalDecided, i64)>,
+    pub reconciliations: Vec<(CallReconciled, i64)>,
+    pub last_start: Option<CallStarted>,
+    pub attempts: u32,
+    pub billed_micros: u64,
+    /// An earlier attempt of this write was never answered, so a later failure does not show that nothing happened.
+    pub may_have_run: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum CallState {
+    Proposed,
+    /// Policy has spoken and does not let it start. The same commit says what follows.
+    Ruled,
+    AwaitingApproval {
+        expires_at_ms: i64,
+    },
+    Ready,
+    InFlight,
+    InDoubt {
+        expires_at_ms: i64,
+    },
+    Completed {
+        result_json: Arc<str>,
+    },
+    Failed(CallFailed),
+}
+
+impl Call {
+    pub fn id(&self) -> &str {
+        &self.proposed.call_id
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.proposed.traits.as_ref().is_some_and(|traits| traits.read_only)
+    }
+
+    pub fn is_safe_to_repeat(&self) -> bool {
+        self.proposed.traits.as_ref().is_some_and(|traits| traits.read_only || traits.idempotent)
+    }
+
+    pub fn is_write_in_flight(&self) -> bool {
+        self.state == CallState::InFlight && !self.is_read_only()
+    }
+
+    pub fn is_in_doubt(&self) -> bool {
+        matches!(self.state, CallState::InDoubt { .. })
+    }
+
+    pub fn is_awaiting_approval(&self) -> bool {
+        matches!(self.state, CallState::AwaitingApproval { .. })
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.state, CallState::Completed { .. } | CallState::Failed(_))
+    }
+
+    /// When the person that this call waits for runs out of time.
+    pub fn expires_at_ms(&self) -> Option<i64> {
+        match self.state {
+            CallState::AwaitingApproval { expires_at_ms } | CallState::InDoubt { expires_at_ms } => Some(expires_at_ms),
+            _ => None,
+        }
+    }
+
+    /// Until then the last attempt could still be sent, or be running.
+    pub fn quiet_at_ms(&self) -> i64 {
+        self.last_start.as_ref().map_or(0, |start| start.send_by_ms.saturating_add_unsigned(start.timeout_ms))
+    }
+
+    pub fn tier(&self) -> Tier {
+        self.verdict.as_ref().map_or(Tier::Unspecified, Verdict::tier)
+    }
+
+    pub fn approvers(&self) -> &[String] {
+        self.verdict.as_ref().map_or(&[], |verdict| &verdict.approvers)
+    }
+
+    pub fn names_approver(&self, subject: &str) -> bool {
+        self.approvers().iter().any(|approver| approver == subject)
+    }
+
+    /// What the model is told, and whether that is an error.
+    pub fn answer(&self) -> Option<(&str, bool)> {
+        match &self.state {
+            CallState::Completed { result_json } => Some((result_json, false)),
+            CallState::Failed(failure) => Some((&failure.message, true)),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Tool calls, from proposal to result.
+
+use super::{CallOutcome, Draft, Effect, Proposal, Refusal};
+use crate::{
+    Call, CallState, action,
+    events::{
+        ApprovalRequested, CallCompleted, CallDoubted, CallFailed, CallInterrupted, CallProposed, CallRuled,
+        CallStarted, FailureCode, Tier, Verdict, event::Kind,
+    },
+};
+
+/// How long after its intent a write may still be sent. Shorter than a worker's lease.
+const SEND_WINDOW_MS: i64 = 5_000;
+/// How often an idempotent write is sent before a person is asked.
+const MAX_IDEMPOTENT_ATTEMPTS: u32 = 3;
+
+impl Draft {
+    pub(super) fn propose(&mut self, proposals: Vec<Proposal>) {
+        for (number, proposal) in (self.run.calls().count() + 1..).zip(proposals) {
+            // Nine letters and digits, which even the strictest providers accept as a call's id.
+            let call_id = format!("call{number:05}");
+            self.record(Kind::CallProposed(CallProposed {
+                call_id: call_id.clone(),
+                summary: action::summary(&proposal.tool, &proposal.arguments_json),
+                tool: proposal.tool,
+                traits: Some(proposal.traits),
+                arguments_json: proposal.arguments_json,
+            }));
+            if let Some((code, message)) = proposal.fault {
+                self.fail_call(&call_id, code, message, false);
+            }
+        }
+    }
+
+    pub(super) fn rule(&mut self, call_id: &str, verdict: Verdict) -> Result<(), Refusal> {
+        let tier = verdict.tier();
+        let call = match tier {
+            Tier::Deny => self.call_in(call_id, CallState::Ready).or(self.call_in(call_id, CallState::Proposed))?,
+            _ => self.call_in(call_id, CallState::Proposed)?,
+        };
+        let digest = action::digest(&self.run.key, &call.proposed, self.run.terms.policy_version);
+        let call_id = call_id.to_owned();
+        let denial = format!("Policy denied this call ({}). {}", verdict.rule, verdict.error).trim_end().to_owned();
+        if call.may_have_run {
+            // The verdict that let it run stays, since it says who may reconcile it.
+            self.doubt(&call, &denial);
+            return Ok(());
+        }
+        let expires_at_ms = self.now_ms.saturating_add_unsigned(verdict.ttl_ms);
+        self.record(Kind::CallRuled(CallRuled {
+            call_id: call_id.clone(),
+            verdict: Some(verdict),
+            digest: digest.clone(),
+        }));
+        match tier {
+            Tier::Auto => {}
+            Tier::HumanApproval | Tier::PeerReview => {
+                let summary = call.proposed.summary.clone();
+                self.record(Kind::ApprovalRequested(ApprovalRequested { call_id, digest, expires_at_ms, summary }));
+            }
+            Tier::Deny | Tier::Unspecified => self.fail_call(&call_id, FailureCode::NotAuthorized, denial, false),
+        }
+        Ok(())
+    }
+
+    pub(super) fn start_call(&mut self, call_id: &str, timeout_ms: u64) -> Result<(), Refusal> {
+        let call = self.call_in(call_id, CallState::Ready)?;
+        let prices = self.run.terms.pricing.as_ref().map(|pricing| &pricing.tool_micros);
+        let price = prices.and_then(|prices| prices.get(&call.proposed.tool)).filter(|_| call.attempts == 0);
+        let billed_micros = price.copied().unwrap_or(0);
+        if billed_micros > self.run.cap_left().min(self.run.hold_left()) {
+            self.stop_at_cost_ceiling();
+            return Ok(());
+        }
+        self.record(Kind::CallStarted(CallStarted {
+            call_id: call_id.to_owned(),
+            tool: call.proposed.tool.clone(),
+            send_by_ms: self.now_ms + SEND_WINDOW_MS,
+            timeout_ms,
+            billed_micros,
+        }));
+        self.effects.push(Effect::CallTool { call_id: call_id.to_owned() });
+        Ok(())
+    }
+
+    pub(super) fn withhold(&mut self, call_id: &str, reason: String) -> Result<(), Refusal> {
+        self.call_in(call_id, CallState::Ready)?;
+        self.fail_call(call_id, FailureCode::Tool, reason, true);
+        Ok(())
+    }
+
+    pub(super) fn end_call(&mut self, call_id: &str, outcome: CallOutcome) -> Result<(), Refusal> {
+        let call = self.call_in(call_id, CallState::InFlight)?;
+        let timed_out = "The tool did not answer in time.";
+        match outcome {
+            CallOutcome::Completed { result_json } => {
+                self.record(Kind::CallCompleted(CallCompleted { call_id: call_id.to_owned(), result_json }));
+            }
+            CallOutcome::Failed { message } => self.fail_call(call_id, FailureCode::Tool, message, false),
+            CallOutcome::NotSent { message } if call.may_have_run => self.doubt(&call, &message),
+            CallOutcome::NotSent { message } => self.record(Kind::CallFailed(CallFailed {
+                call_id: call_id.to_owned(),
+                code: FailureCode::Tool.into(),
+                retryable: true,
+                refunded_micros: call.billed_micros,
+                message,
+            })),
+            CallOutcome::TimedOut if call.is_read_only() => {
+                self.fail_call(call_id, FailureCode::ToolTimeout, timed_out.to_owned(), true);
+            }
+            CallOutcome::Lost { message } if call.is_read_only() => {
+                self.fail_call(call_id, FailureCode::Tool, message, true);
+            }
+            CallOutcome::TimedOut => self.repeat_or_doubt(&call, timed_out),
+            CallOutcome::Lost { message } => self.repeat_or_doubt(&call, &message),
+        }
+        Ok(())
+    }
+
+    pub(super) fn recover_calls(&mut self) {
+        let orphans: Vec<_> = self.run.open_calls().filter(|call| call.state == CallState::InFlight).cloned().collect();
+        for call in orphans {
+            self.repeat_or_doubt(&call, "The worker making the call was lost.");
+        }
+    }
+
+    /// Tells the model that the call failed, unless an earlier attempt may have succeeded.
+    pub(super) fn fail_call(&mut self, call_id: &str, code: FailureCode, message: String, retryable: bool) {
+        match self.run.call(call_id).filter(|call| call.may_have_run).cloned() {
+            Some(call) => self.doubt(&call, &message),
+            None => self.record(Kind::CallFailed(CallFailed {
+                call_id: call_id.to_owned(),
+                code: code.into(),
+                retryable,
+                refunded_micros: 0,
+                message,
+            })),
+        }
+    }
+
+    fn repeat_or_doubt(&mut self, call: &Call, cause: &str) {
+        if call.is_read_only() || call.is_safe_to_repeat() && call.attempts < MAX_IDEMPOTENT_ATTEMPTS {
+            self.record(Kind::CallInterrupted(CallInterrupted { call_id: call.id().to_owned() }));
+        } else {
+            self.doubt(call, cause);
+        }
+    }
+
+    fn doubt(&mut self, call: &Call, cause: &str) {
+        // The deadline runs from when both answers can be given.
+        let open_from_ms = self.now_ms.max(call.quiet_at_ms());
+        self.record(Kind::CallDoubted(CallDoubted {
+            call_id: call.id().to_owned(),
+            expires_at_ms: open_from_ms.saturating_add_unsigned(self.run.limits().reconcile_ttl_ms),
+            message: format!(
+                "It is not known whether {} ({}) happened, and it will not be sent again until someone reconciles it. {cause}",
+                call.proposed.tool,
+                call.id(),
+            ),
+        }));
+    }
+
+    fn call_in(&self, call_id: &str, state: CallState) -> Result<Call, Refusal> {
+        self.run.open_calls().find(|call| call.id() == call_id && call.state == state).cloned().ok_or(Refusal::Stale)
+    }
+}

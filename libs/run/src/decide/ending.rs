@@ -1,0 +1,65 @@
+//! The one way that a run ends.
+
+use super::Draft;
+use crate::{
+    Call, Phase,
+    events::{FailureCode, Finished, Outcome, StopRequested, event::Kind},
+};
+
+pub(super) fn failure(code: FailureCode, message: String, retryable: bool) -> Finished {
+    Finished { outcome: Outcome::Failed.into(), code: code.into(), retryable, message, ..Finished::default() }
+}
+
+pub(super) fn ceiling(message: String) -> Finished {
+    Finished { outcome: Outcome::Partial.into(), ..failure(FailureCode::Ceiling, message, false) }
+}
+
+/// Any other ending first waits for a person to reconcile the writes in doubt.
+pub(super) fn gives_up_on_doubts(ending: &Finished) -> bool {
+    matches!(ending.outcome(), Outcome::Cancelled | Outcome::Unknown)
+}
+
+impl Draft {
+    /// Drops all that can be dropped, and ends the run unless a write is still unaccounted for.
+    pub(super) fn stop(&mut self, mut ending: Finished) {
+        self.abandon_model_call();
+        let droppable = self.run.open_calls().filter(|call| !call.is_write_in_flight() && !call.is_in_doubt());
+        for call_id in droppable.map(|call| call.id().to_owned()).collect::<Vec<_>>() {
+            self.fail_call(&call_id, ending.code(), "The run ended before this call did.".to_owned(), false);
+        }
+
+        let in_doubt = self.run.open_calls().any(Call::is_in_doubt);
+        if self.run.open_calls().any(Call::is_write_in_flight) || in_doubt && !gives_up_on_doubts(&ending) {
+            if self.run.stopping.as_ref() != Some(&ending) {
+                self.record(Kind::StopRequested(StopRequested { ending: Some(ending) }));
+            }
+            return;
+        }
+        if in_doubt {
+            ending.set_outcome(Outcome::Unknown);
+        }
+        self.announce_usage();
+        self.record(Kind::Finished(ending));
+    }
+
+    pub(super) fn stop_at_cost_ceiling(&mut self) {
+        let cap = self.run.budget().cap_micros;
+        self.stop(ceiling(format!("The run's cost ceiling of {cap} micros (maxCostMicros) cannot pay for more.")));
+    }
+
+    pub(super) fn check_clock(&mut self) {
+        let max_ms = self.run.limits().max_duration_ms;
+        let active_ms = self.run.active_ms + self.now_ms.abs_diff(self.run.updated_at_ms);
+        if self.run.phase == Phase::Running && self.run.stopping.is_none() && active_ms >= max_ms {
+            self.stop(ceiling(format!(
+                "The run reached its time ceiling of {max_ms} ms (maxDurationMs, or timeoutMs)."
+            )));
+        }
+    }
+
+    pub(super) fn announce_usage(&mut self) {
+        if self.run.usage != self.run.announced_usage {
+            self.record(Kind::UsageTotalled(self.run.usage));
+        }
+    }
+}

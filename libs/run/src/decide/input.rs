@@ -1,0 +1,173 @@
+use crate::events::{Block, FailureCode, FinishReason, Finished, TokenCount, Tokens, ToolTraits, Verdict};
+
+/// Something that happened, or that someone wants.
+#[derive(Clone, Debug)]
+pub enum Input {
+    Claim {
+        token: u64,
+    },
+    /// The worker must wait for capacity or for another service.
+    Queue,
+    /// Holds the run to its time ceiling.
+    Tick,
+    Warn {
+        code: String,
+        message: String,
+    },
+    /// The run cannot go on, through no fault of its own.
+    Abort {
+        reason: String,
+    },
+
+    StartModel {
+        tools_size: TokenCount,
+    },
+    ModelStreamed(Progress),
+    ModelReplied(ModelReply),
+    ModelFailed(ModelFault),
+
+    /// Policy's answer on a proposed call, or the current pack's denial of one about to start.
+    Rule {
+        call_id: String,
+        verdict: Verdict,
+    },
+    StartCall {
+        call_id: String,
+        timeout_ms: u64,
+    },
+    /// A call that was ready cannot be made: its tool has changed or is gone.
+    Withhold {
+        call_id: String,
+        reason: String,
+    },
+    CallEnded {
+        call_id: String,
+        outcome: CallOutcome,
+    },
+
+    Cancel {
+        by: String,
+        reason: String,
+    },
+    Approve {
+        digest: String,
+        approved: bool,
+        approver: String,
+        carrier: String,
+    },
+    /// A result means that the call happened.
+    Reconcile {
+        call_id: String,
+        reconciler: String,
+        result_json: Option<String>,
+    },
+    /// Acts on any approval or reconciliation whose time is up.
+    Expire,
+}
+
+/// What a model call has produced since its progress was last committed.
+#[derive(Clone, Debug, Default)]
+pub struct Progress {
+    pub text: String,
+    pub began_reasoning: bool,
+    /// An estimate for the whole call so far.
+    pub output_tokens: u64,
+    pub reported_input: Option<Tokens>,
+}
+
+/// What the provider said of a call's size. Unreported is not zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ReportedTokens {
+    /// Without the cached tokens.
+    pub input: Option<u64>,
+    pub output: Option<u64>,
+    pub cache_read: u64,
+    pub cache_write: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ModelReply {
+    pub blocks: Vec<Block>,
+    /// One for each call among the blocks.
+    pub calls: Vec<Proposal>,
+    pub finish_reason: FinishReason,
+    pub tokens: ReportedTokens,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Proposal {
+    pub tool: String,
+    pub arguments_json: String,
+    pub traits: ToolTraits,
+    /// Why the call fails without being ruled on: its tool is not offered, or its arguments do not fit the schema.
+    pub fault: Option<(FailureCode, String)>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ModelFault {
+    pub message: String,
+    pub retryable: bool,
+    pub retry_after_ms: Option<u64>,
+    /// The stream broke off.
+    pub interrupted: bool,
+    /// The reply ran into its output limit in the middle of a tool call.
+    pub out_of_tokens: bool,
+    /// `None` when the provider did no work that it could charge for.
+    pub tokens: Option<ReportedTokens>,
+    /// Spreads out retries.
+    pub jitter: u8,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum CallOutcome {
+    Completed {
+        result_json: String,
+    },
+    /// The tool answered with an error.
+    Failed {
+        message: String,
+    },
+    /// The tool certainly did not run.
+    NotSent {
+        message: String,
+    },
+    TimedOut,
+    /// It was sent, and no answer can be had.
+    Lost {
+        message: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("The run has ended.")]
+    Ended,
+    #[error("The run was cancelled.")]
+    Cancelled,
+    #[error("The time to approve has run out.")]
+    ApprovalExpired,
+    #[error("The time to reconcile has run out.")]
+    ReconciliationExpired,
+    #[error("No approval with this digest is pending on the run. It is wrong, or has been used.")]
+    NoSuchApproval,
+    #[error("This tool call is not waiting to be reconciled.")]
+    NotInDoubt,
+    #[error("This action needs peer review, so the run's own subject cannot decide it.")]
+    OwnRun,
+    #[error("The rule names who may decide this action, and you are not among them.")]
+    NotAnApprover,
+    #[error("The call may still be on its way or running. It can be declared not to have happened in {wait_ms} ms.")]
+    MayStillHappen { wait_ms: u64 },
+    #[error("The run has moved on.")]
+    Stale,
+}
+
+impl Refusal {
+    pub(crate) fn of_ending(ending: &Finished) -> Self {
+        match ending.code() {
+            FailureCode::Cancelled => Self::Cancelled,
+            FailureCode::ApprovalTimeout => Self::ApprovalExpired,
+            _ => Self::Ended,
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Turning inputs into events.
+
+mod calls;
+mod ending;
+mod input;
+mod model;
+mod people;
+
+pub use input::{CallOutcome, Input, ModelFault, ModelReply, Progress, Proposal, Refusal, ReportedTokens};
+
+use crate::{
+    CallState, Next, Phase, Run,
+    events::{Claimed, FailureCode, Parked, Queued, Status, Warned, Woken, event::Kind},
+};
+
+/// A run that has lost this many workers in mid-call may be what kills them.
+pub const MAX_TAKEOVERS: u32 = 25;
+
+/// Events to commit together, and what to start once they are committed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Decision {
+    pub request_id: String,
+    pub at_ms: i64,
+    pub events: Vec<Kind>,
+    pub status: Status,
+    pub effects: Vec<Effect>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Effect {
+    CallModel,
+    CallTool { call_id: String },
+}
+
+/// A decision in the making. Several inputs can share one commit, which is what keeps appends few.
+pub struct Draft {
+    run: Run,
+    now_ms: i64,
+    events: Vec<Kind>,
+    effects: Vec<Effect>,
+}
+
+impl Draft {
+    pub fn new(run: &Run, now_ms: i64) -> Self {
+        Self { run: run.clone(), now_ms: now_ms.max(run.updated_at_ms), events: Vec::new(), effects: Vec::new() }
+    }
+
+    /// The state as it will be if the draft is committed.
+    pub fn run(&self) -> &Run {
+        &self.run
+    }
+
+    pub fn now_ms(&self) -> i64 {
+        self.now_ms
+    }
+
+    pub fn next(&self) -> Next<'_> {
+        self.run.next(self.now_ms)
+    }
+
+    /// A refused input changes nothing.
+    pub fn decide(&mut self, input: Input) -> Result<(), Refusal> {
+        if let Some(ending) = &self.run.finished {
+            return Err(Refusal::of_ending(ending));
+        }
+        match input {
+            Input::Claim { token } => self.claim(token),
+            Input::Queue => self.queue(),
+            Input::Tick => self.check_clock(),
+            Input::Warn { code, message } => self.warn(code, message),
+            Input::Abort { reason } => self.stop(ending::failure(FailureCode::Internal, reason, false)),
+
+            Input::StartModel { tools_size } => self.start_model(tools_size)?,
+            Input::ModelStreamed(progress) => self.stream(&progress)?,
+            Input::ModelReplied(reply) => self.take_reply(reply)?,
+            Input::ModelFailed(fault) => self.take_fault(fault)?,
+
+            Input::Rule { call_id, verdict } => self.rule(&call_id, verdict)?,
+            Input::StartCall { call_id, timeout_ms } => self.start_call(&call_id, timeout_ms)?,
+            Input::Withhold { call_id, reason } => self.withhold(&call_id, reason)?,
+            Input::CallEnded { call_id, outcome } => self.end_call(&call_id, outcome)?,
+
+            Input::Cancel { by, reason } => self.cancel(by, reason),
+            Input::Approve { digest, approved, approver, carrier } => {
+                self.approve(&digest, approved, approver, carrier)?;
+            }
+            Input::Reconcile { call_id, reconciler, result_json } => {
+                self.reconcile(&call_id, reconciler, result_json)?;
+            }
+            Input::Expire => self.expire(),
+        }
+        self.follow_through();
+        Ok(())
+    }
+
+    /// `None` when there is nothing to commit.
+    pub fn finish(self) -> Option<Decision> {
+        let Self { run, now_ms, events, mut effects } = self;
+        // A later input may have ended what an earlier one started.
+        effects.retain(|effect| match effect {
+            Effect::CallModel => run.model_call.is_some(),
+            Effect::CallTool { call_id } => run.call(call_id).is_some_and(|call| call.state == CallState::InFlight),
+        });
+        (!events.is_empty()).then_some(Decision {
+            status: run.status(),
+            request_id: run.request_id,
+            at_ms: now_ms,
+            events,
+            effects,
+        })
+    }
+
+    fn record(&mut self, event: Kind) {
+        self.run.apply(&event, self.now_ms).expect("a decision makes only legal events");
+        self.events.push(event);
+    }
+
+    /// Whatever is in flight belongs to a worker that is gone.
+    fn claim(&mut self, token: u64) {
+        self.record(Kind::Claimed(Claimed { token }));
+        self.recover_calls();
+        if self.run.takeovers > MAX_TAKEOVERS {
+            let reason = format!("The run lost its worker more than {MAX_TAKEOVERS} times.");
+            self.stop(ending::failure(FailureCode::Internal, reason, true));
+        } else {
+            self.recover_model_call();
+        }
+    }
+
+    fn queue(&mut self) {
+        if self.run.phase == Phase::Running && !self.run.is_busy() {
+            self.record(Kind::Queued(Queued {}));
+        }
+    }
+
+    /// Each distinct warning is given once.
+    fn warn(&mut self, code: String, message: String) {
+        if !self.run.warnings.iter().any(|given| given.0 == code && given.1 == message) {
+            self.record(Kind::Warned(Warned { code, message }));
+        }
+    }
+
+    /// Ends, parks or wakes the run, as its state now calls for.
+    fn follow_through(&mut self) {
+        if let Some(ending) = self.run.stopping.clone().filter(|_| self.run.finished.is_none()) {
+            self.stop(ending);
+        }
+        if self.run.finished.is_some() {
+            return;
+        }
+        let waits_for_people =
+            self.run.open_calls().next().is_some() && self.run.open_calls().all(|call| call.expires_at_ms().is_some());
+        match (self.run.phase, waits_for_people) {
+            (Phase::Queued | Phase::Running, true) => self.record(Kind::Parked(Parked {})),
+            (Phase::Parked, false) => self.record(Kind::Woken(Woken {})),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! Model calls: fitting them to the budget, charging them, and retrying along the lane.
+
+use super::{Draft, Effect, ModelFault, ModelReply, Progress, Refusal, ReportedTokens, ending};
+use crate::{
+    Next,
+    events::{
+        Block, FailureCode, FinishReason, Finished, ModelEnded, ModelResult, ModelStarted, ModelStreamed, Outcome,
+        ReasoningBegan, RetryScheduled, TokenCount, Tokens, event::Kind,
+    },
+    money::{self, MIN_USEFUL_OUTPUT_TOKENS},
+};
+
+/// The contract allows a `text.delta` 64,000 characters.
+const MAX_DELTA_BYTES: usize = 64_000;
+const FIRST_BACKOFF_MS: u64 = 500;
+const MAX_BACKOFF_MS: u64 = 8_000;
+/// A provider that asks for a longer wait is given up on.
+const MAX_RETRY_AFTER_MS: u64 = 60_000;
+
+impl Draft {
+    pub(super) fn start_model(&mut self, tools_size: TokenCount) -> Result<(), Refusal> {
+        let Next::CallModel(model) = self.next() else { return Err(Refusal::Stale) };
+        let transcript = self.run.transcript_size();
+        let size = TokenCount {
+            typical: transcript.typical + tools_size.typical,
+            conservative: transcript.conservative + tools_size.conservative,
+        };
+        let input = self.calibrated(size);
+
+        let mut wanted = model.max_output_tokens;
+        if model.context_tokens > 0 {
+            wanted = wanted.min(model.context_tokens.saturating_sub(input.typical).max(MIN_USEFUL_OUTPUT_TOKENS));
+        }
+        let affordable = self.affordable_output(input.conservative);
+        if affordable < wanted.min(MIN_USEFUL_OUTPUT_TOKENS) {
+            self.stop_at_cost_ceiling();
+            return Ok(());
+        }
+        self.record(Kind::ModelStarted(ModelStarted {
+            position: self.run.lane.position as u32,
+            model: model.id.clone(),
+            max_output_tokens: wanted.min(affordable),
+            cut_by_budget: affordable < wanted,
+            estimated_input_tokens: input.typical,
+            input_size: Some(size),
+        }));
+        self.effects.push(Effect::CallModel);
+        Ok(())
+    }
+
+    pub(super) fn stream(&mut self, progress: &Progress) -> Result<(), Refusal> {
+        let mut text = progress.text.as_str();
+        self.run.model_call.as_ref().ok_or(Refusal::Stale)?;
+        if progress.began_reasoning {
+            self.record(Kind::ReasoningBegan(ReasoningBegan {}));
+        }
+        loop {
+            let (piece, rest) = text.split_at(text.floor_char_boundary(MAX_DELTA_BYTES));
+            let streamed = ModelStreamed {
+                text: piece.to_owned(),
+                estimated_output_tokens: progress.output_tokens,
+                reported_input: progress.reported_input,
+            };
+            self.record(Kind::ModelStreamed(streamed));
+            if rest.is_empty() {
+                return Ok(());
+            }
+            text = rest;
+        }
+    }
+
+    pub(super) fn take_reply(&mut self, reply: ModelReply) -> Result<(), Refusal> {
+        let cut_by_budget = self.run.model_call.as_ref().ok_or(Refusal::Stale)?.cut_by_budget;
+        self.end_model_call(ModelResult::Replied, Some(reply.tokens), reply.finish_reason, reply.blocks);
+        let max_steps = self.run.limits().max_steps;
+        if !reply.calls.is_empty() {
+            self.propose(reply.calls);
+            // No model would see their results, so the calls are not made.
+            if self.run.steps.len() >= max_steps as usize {
+                self.stop(ending::ceiling(format!("The run reached its ceiling of {max_steps} steps (maxSteps).")));
+            }
+        } else if cut_by_budget && reply.finish_reason == FinishReason::Length {
+            self.stop_at_cost_ceiling();
+        } else {
+            self.stop(Finished {
+                outcome: Outcome::Completed.into(),
+                finish_reason: reply.finish_reason.into(),
+                ..Finished::default()
+            });
+        }
+        Ok(())
+    }
+
+    pub(super) fn take_fault(&mut self, fault: ModelFault) -> Result<(), Refusal> {
+        let cut_by_budget = self.run.model_call.as_ref().ok_or(Refusal::Stale)?.cut_by_budget;
+        if fault.out_of_tokens && cut_by_budget {
+            self.end_model_call(ModelResult::Abandoned, fault.tokens, FinishReason::Length, Vec::new());
+            self.stop_at_cost_ceiling();
+            return Ok(());
+        }
+        self.end_model_call(ModelResult::Failed, fault.tokens, FinishReason::Unspecified, Vec::new());
+
+        let (lane, models) = (self.run.lane, self.run.terms.models.len());
+        let reason = format!("{}: {}", self.run.model().id, fault.message);
+        let backoff_ms = (FIRST_BACKOFF_MS << (lane.model_failures - 1).min(16)).min(MAX_BACKOFF_MS);
+        let delay_ms = fault.retry_after_ms.unwrap_or(backoff_ms - backoff_ms * u64::from(fault.jitter) / 1024);
+        if fault.retryable && lane.model_failures < self.run.model().max_attempts && delay_ms <= MAX_RETRY_AFTER_MS {
+            self.retry(lane.position, delay_ms, reason);
+        } else if lane.models_given_up + 1 < models {
+            self.retry((lane.position + 1) % models, 0, reason);
+        } else {
+            let code = if fault.interrupted { FailureCode::StreamInterrupted } else { FailureCode::Provider };
+            self.stop(ending::failure(code, reason, fault.retryable));
+        }
+        Ok(())
+    }
+
+    pub(super) fn recover_model_call(&mut self) {
+        if self.run.model_call.is_some() {
+            self.abandon_model_call();
+            self.retry(self.run.lane.position, 0, "The worker making the model call was lost.".to_owned());
+        }
+    }
+
+    /// The provider bills a call that nobody waited for, so it is charged by estimate.
+    pub(super) fn abandon_model_call(&mut self) {
+        let reported = self.run.streamed_input.map_or_else(ReportedTokens::default, |tokens| ReportedTokens {
+            input: Some(tokens.input),
+            output: None,
+            cache_read: tokens.cache_read,
+            cache_write: tokens.cache_write,
+        });
+        self.end_model_call(ModelResult::Abandoned, Some(reported), FinishReason::Unspecified, Vec::new());
+    }
+
+    fn retry(&mut self, position: usize, delay_ms: u64, reason: String) {
+        let attempt = self.run.lane.retries + 1;
+        self.record(Kind::RetryScheduled(RetryScheduled { attempt, position: position as u32, delay_ms, reason }));
+    }
+
+    fn end_model_call(
+        &mut self,
+        result: ModelResult,
+        reported: Option<ReportedTokens>,
+        finish_reason: FinishReason,
+        blocks: Vec<Block>,
+    ) {
+        let Some(started) = &self.run.model_call else { return };
+        let tokens = reported.map_or_else(Tokens::default, |reported| Tokens {
+            input: reported.input.unwrap_or(started.estimated_input_tokens),
+            output: reported.output.unwrap_or(self.run.streamed_tokens.min(started.max_output_tokens)),
+            cache_read: reported.cache_read,
+            cache_write: reported.cache_write,
+        });
+        let cost = money::cost(self.run.price(), tokens);
+        let owed = match (self.run.model().own_key, reported) {
+            (true, Some(_)) => self.own_key_fee(),
+            _ => cost,
+        };
+        let billed_micros = owed.min(self.run.hold_left());
+        self.record(Kind::ModelEnded(ModelEnded {
+            model: started.model.clone(),
+            result: result.into(),
+            finish_reason: finish_reason.into(),
+            tokens: Some(tokens),
+            estimated: reported.is_some_and(|reported| reported.input.is_none() || reported.output.is_none()),
+            billed_micros,
+            counted_micros: cost,
+            excess_micros: owed - billed_micros,
+            blocks,
+        }));
+        self.announce_usage();
+    }
+
+    /// Once the provider has measured a request, only what was added since needs our rough count.
+    fn calibrated(&self, size: TokenCount) -> TokenCount {
+        match self.run.last_input.filter(|last| last.position == self.run.lane.position) {
+            None => size,
+            Some(last) => TokenCount {
+                typical: last.reported.saturating_add(size.typical.saturating_sub(last.counted.typical)),
+                conservative: last.reported.saturating_add(size.conservative.saturating_sub(last.counted.conservative)),
+            },
+        }
+    }
+
+    fn affordable_output(&self, input_tokens: u64) -> u64 {
+        let micros = match self.run.model().own_key {
+            true if self.own_key_fee() > self.run.hold_left() => return 0,
+            true => self.run.cap_left(),
+            false => self.run.cap_left().min(self.run.hold_left()),
+        };
+        money::affordable_output(self.run.price(), input_tokens, micros).unwrap_or(0)
+    }
+
+    fn own_key_fee(&self) -> u64 {
+        self.run.terms.pricing.as_ref().map_or(0, |pricing| pricing.own_key_fee_micros)
+    }
+}

@@ -1,0 +1,217 @@
+//! The legal transitions. Deciding and recovering both go through here.
+
+use std::sync::Arc;
+
+use crate::{
+    Call, CallState, Phase, Run, RunKey, Step,
+    events::{Admitted, ModelEnded, ModelResult, RetryScheduled, Tier, event::Kind},
+    money,
+    state::{LanePosition, MeasuredInput},
+};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct IllegalEvent(pub(crate) &'static str);
+
+type Folded = Result<(), IllegalEvent>;
+
+fn require(condition: bool, complaint: &'static str) -> Folded {
+    condition.then_some(()).ok_or(IllegalEvent(complaint))
+}
+
+impl Run {
+    pub(crate) fn open(key: RunKey, request_id: String, terms: Admitted, at_ms: i64) -> Result<Self, IllegalEvent> {
+        require(!terms.models.is_empty(), "the run was admitted without a model")?;
+        Ok(Self {
+            key,
+            request_id,
+            terms: Arc::new(terms),
+            created_at_ms: at_ms,
+            updated_at_ms: at_ms,
+            phase: Phase::Queued,
+            claim: 0,
+            steps: Vec::new(),
+            usage: Default::default(),
+            model_call: None,
+            stopping: None,
+            finished: None,
+            active_ms: 0,
+            takeovers: 0,
+            counted_micros: 0,
+            announced_usage: Default::default(),
+            warnings: Vec::new(),
+            lane: LanePosition::default(),
+            streamed_text: String::new(),
+            streamed_tokens: 0,
+            streamed_input: None,
+            last_input: None,
+        })
+    }
+
+    pub(crate) fn apply(&mut self, event: &Kind, at_ms: i64) -> Folded {
+        require(self.finished.is_none(), "an event follows the end of the run")?;
+        // The time before a claim was spent without a worker.
+        if self.phase == Phase::Running && !matches!(event, Kind::Claimed(_)) {
+            self.active_ms += at_ms.saturating_sub(self.updated_at_ms).max(0).unsigned_abs();
+        }
+        self.updated_at_ms = self.updated_at_ms.max(at_ms);
+
+        match event {
+            Kind::Admitted(_) | Kind::HoldFenced(_) => return Err(IllegalEvent("the run was already admitted")),
+            Kind::Claimed(claimed) => {
+                self.takeovers += u32::from(self.is_busy());
+                (self.claim, self.phase) = (claimed.token, Phase::Running);
+            }
+            Kind::Queued(_) | Kind::Woken(_) => self.phase = Phase::Queued,
+            Kind::Parked(_) => self.phase = Phase::Parked,
+            Kind::Warned(warned) => self.warnings.push((warned.code.clone(), warned.message.clone())),
+            Kind::UsageTotalled(usage) => self.announced_usage = *usage,
+            Kind::StopRequested(stop) => self.stopping.clone_from(&stop.ending),
+            Kind::Finished(ending) => self.finished = Some(ending.clone()),
+
+            Kind::ModelStarted(started) => {
+                require(self.model_call.is_none() && self.open_calls().next().is_none(), "a model call came early")?;
+                self.model_call = Some(started.clone());
+                self.usage.model_calls += 1;
+                (self.phase, self.streamed_tokens, self.streamed_input) = (Phase::Running, 0, None);
+            }
+            Kind::ModelStreamed(streamed) => {
+                require(self.model_call.is_some(), "text came without a model call")?;
+                self.streamed_text.push_str(&streamed.text);
+                (self.streamed_tokens, self.streamed_input) =
+                    (streamed.estimated_output_tokens, streamed.reported_input);
+            }
+            Kind::ReasoningBegan(_) => {}
+            Kind::ModelEnded(ended) => self.end_model_call(ended)?,
+            Kind::RetryScheduled(retry) => self.schedule_retry(retry, at_ms)?,
+
+            Kind::CallProposed(proposed) => {
+                let call = Call {
+                    proposed: Arc::new(proposed.clone()),
+                    proposed_at_ms: at_ms,
+                    spent_before_micros: self.usage.billed_micros,
+                    state: CallState::Proposed,
+                    verdict: None,
+                    digest: String::new(),
+                    decision: None,
+                    reconciliations: Vec::new(),
+                    last_start: None,
+                    attempts: 0,
+                    billed_micros: 0,
+                    may_have_run: false,
+                };
+                self.last_step()?.calls.push(call);
+            }
+            Kind::CallRuled(ruled) => {
+                // A second ruling is the current pack's denial of a call about to start.
+                let call =
+                    self.call_in(&ruled.call_id, |state| matches!(state, CallState::Proposed | CallState::Ready))?;
+                call.verdict.clone_from(&ruled.verdict);
+                call.digest.clone_from(&ruled.digest);
+                call.state = if call.tier() == Tier::Auto { CallState::Ready } else { CallState::Ruled };
+                self.phase = Phase::Running;
+            }
+            Kind::ApprovalRequested(requested) => {
+                let call = self.call_in(&requested.call_id, |state| *state == CallState::Ruled)?;
+                call.state = CallState::AwaitingApproval { expires_at_ms: requested.expires_at_ms };
+            }
+            Kind::ApprovalDecided(decided) => {
+                let call =
+                    self.call_in(&decided.call_id, |state| matches!(state, CallState::AwaitingApproval { .. }))?;
+                call.decision = Some((decided.clone(), at_ms));
+                call.state = if decided.approved { CallState::Ready } else { CallState::Ruled };
+            }
+            Kind::CallStarted(started) => {
+                let call = self.call_in(&started.call_id, |state| *state == CallState::Ready)?;
+                (call.state, call.last_start) = (CallState::InFlight, Some(started.clone()));
+                call.attempts += 1;
+                call.billed_micros += started.billed_micros;
+                self.usage.tool_calls += u64::from(call.attempts == 1);
+                self.charge(started.billed_micros, started.billed_micros);
+                self.phase = Phase::Running;
+            }
+            Kind::CallInterrupted(interrupted) => {
+                let call = self.call_in(&interrupted.call_id, |state| *state == CallState::InFlight)?;
+                require(call.is_safe_to_repeat(), "a write was set to be repeated")?;
+                (call.state, call.may_have_run) = (CallState::Ready, !call.is_read_only());
+            }
+            Kind::CallDoubted(doubted) => {
+                let call = self.call_in(&doubted.call_id, |_| true)?;
+                call.state = CallState::InDoubt { expires_at_ms: doubted.expires_at_ms };
+            }
+            Kind::CallReconciled(reconciled) => {
+                let call = self.call_in(&reconciled.call_id, |state| matches!(state, CallState::InDoubt { .. }))?;
+                call.reconciliations.push((reconciled.clone(), at_ms));
+                call.state = if reconciled.happened { CallState::InFlight } else { CallState::Ready };
+                call.may_have_run = false;
+            }
+            Kind::CallCompleted(completed) => {
+                let call = self.call_in(&completed.call_id, |state| *state == CallState::InFlight)?;
+                call.state = CallState::Completed { result_json: completed.result_json.as_str().into() };
+            }
+            Kind::CallFailed(failed) => {
+                let call = self.call_in(&failed.call_id, |_| true)?;
+                call.state = CallState::Failed(failed.clone());
+                call.billed_micros = call.billed_micros.saturating_sub(failed.refunded_micros);
+                self.usage.billed_micros = self.usage.billed_micros.saturating_sub(failed.refunded_micros);
+                self.counted_micros = self.counted_micros.saturating_sub(failed.refunded_micros);
+            }
+        }
+        Ok(())
+    }
+
+    fn end_model_call(&mut self, ended: &ModelEnded) -> Folded {
+        let started = self.model_call.take().ok_or(IllegalEvent("a model call ended that had not started"))?;
+        let (tokens, position) = (ended.tokens.unwrap_or_default(), self.lane.position);
+        self.usage.input_tokens = self.usage.input_tokens.saturating_add(money::all_input(tokens));
+        self.usage.output_tokens = self.usage.output_tokens.saturating_add(tokens.output);
+        self.charge(ended.billed_micros, ended.counted_micros);
+        match ended.result() {
+            ModelResult::Replied => {
+                if !ended.estimated {
+                    let counted = started.input_size.unwrap_or_default();
+                    self.last_input = Some(MeasuredInput { position, counted, reported: money::all_input(tokens) });
+                }
+                self.steps.push(Arc::new(Step { position, blocks: ended.blocks.as_slice().into(), calls: Vec::new() }));
+                self.lane = LanePosition { position, ..LanePosition::default() };
+                self.streamed_text.clear();
+            }
+            ModelResult::Failed => {
+                self.lane.model_failures += 1;
+                self.streamed_text.clear();
+            }
+            // A stopped run keeps what the model was saying.
+            ModelResult::Abandoned | ModelResult::Unspecified => {}
+        }
+        Ok(())
+    }
+
+    fn schedule_retry(&mut self, retry: &RetryScheduled, at_ms: i64) -> Folded {
+        let position = retry.position as usize;
+        require(position < self.terms.models.len(), "a retry names a model outside the lane")?;
+        if position != self.lane.position {
+            (self.lane.position, self.lane.model_failures) = (position, 0);
+            self.lane.models_given_up += 1;
+        }
+        self.lane.retries = retry.attempt;
+        self.lane.not_before_ms = at_ms.saturating_add_unsigned(retry.delay_ms);
+        self.streamed_text.clear();
+        Ok(())
+    }
+
+    fn charge(&mut self, billed_micros: u64, counted_micros: u64) {
+        self.usage.billed_micros = self.usage.billed_micros.saturating_add(billed_micros);
+        self.counted_micros = self.counted_micros.saturating_add(counted_micros);
+    }
+
+    fn last_step(&mut self) -> Result<&mut Step, IllegalEvent> {
+        self.steps.last_mut().map(Arc::make_mut).ok_or(IllegalEvent("a tool call came before any reply"))
+    }
+
+    fn call_in(&mut self, id: &str, expected: impl Fn(&CallState) -> bool) -> Result<&mut Call, IllegalEvent> {
+        let found = self.last_step()?.calls.iter_mut().find(|call| call.id() == id);
+        found
+            .filter(|call| !call.has_ended() && expected(&call.state))
+            .ok_or(IllegalEvent("an event does not fit the state of its tool call"))
+    }
+}

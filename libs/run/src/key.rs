@@ -1,0 +1,21 @@
+use sha2::{Digest, Sha256};
+use uuid::Uuid;
+
+/// Names a run. The tenant is part of the name, so no look-up can reach another tenant's run.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct RunKey {
+    pub tenant: String,
+    pub run: Uuid,
+}
+
+impl RunKey {
+    pub fn new(tenant: impl Into<String>, run: Uuid) -> Self {
+        Self { tenant: tenant.into(), run }
+    }
+
+    /// The same key always names the same run, which makes the first append the duplicate check.
+    pub fn for_idempotency_key(tenant: &str, subject: &str, idempotency_key: &str) -> Self {
+        let digest = Sha256::digest(serde_json::json!([tenant, subject, idempotency_key]).to_string());
+        Self::new(tenant, Uuid::new_v8(std::array::from_fn(|position| digest[position])))
+    }
+}

@@ -1,0 +1,32 @@
+//! The logic of a run, with no I/O, clock or randomness of its own.
+//!
+//! A [`Log`] folds commits into a [`Run`]. A [`Draft`] takes [`Input`]s against that state and yields a [`Decision`]:
+//! the events to commit, and the [`Effect`]s to start once they are committed. Every service that appends to a run
+//! goes through here.
+
+mod action;
+mod call;
+pub mod commit;
+mod decide;
+mod filter;
+mod fold;
+mod key;
+mod log;
+pub mod money;
+mod state;
+
+pub use action::{MAX_SUMMARY_CHARS, summary};
+pub use call::{Call, CallState};
+pub use decide::{
+    CallOutcome, Decision, Draft, Effect, Input, MAX_TAKEOVERS, ModelFault, ModelReply, Progress, Proposal, Refusal,
+    ReportedTokens,
+};
+pub use filter::{allows_tool, may_allow_server, pattern_matches};
+pub use fold::IllegalEvent;
+pub use key::RunKey;
+pub use log::Log;
+pub use praxa_proto::run as events;
+pub use state::{Next, Phase, Run, Step};
+
+/// The most tool calls that one model reply may make.
+pub const MAX_CALLS_PER_STEP: usize = 128;

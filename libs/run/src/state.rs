@@ -1,0 +1,216 @@
+use std::sync::Arc;
+
+use crate::{
+    Call, CallState, RunKey,
+    events::{
+        Admitted, Block, Budget, Finished, Limits, Model, ModelStarted, Outcome, Price, Status, TokenCount, Tokens,
+        UsageTotalled, block, prompt_part,
+    },
+    money,
+};
+
+/// A run's state: the fold of its events. Cheap to clone.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Run {
+    pub key: RunKey,
+    pub request_id: String,
+    pub terms: Arc<Admitted>,
+    pub created_at_ms: i64,
+    pub updated_at_ms: i64,
+    pub phase: Phase,
+    /// The token of the worker that last claimed the run.
+    pub claim: u64,
+    pub steps: Vec<Arc<Step>>,
+    pub usage: UsageTotalled,
+    pub model_call: Option<ModelStarted>,
+    /// How the run will end once its writes are accounted for.
+    pub stopping: Option<Finished>,
+    pub finished: Option<Finished>,
+
+    pub(crate) active_ms: u64,
+    pub(crate) takeovers: u32,
+    pub(crate) counted_micros: u64,
+    pub(crate) announced_usage: UsageTotalled,
+    pub(crate) warnings: Vec<(String, String)>,
+    pub(crate) lane: LanePosition,
+    pub(crate) streamed_text: String,
+    pub(crate) streamed_tokens: u64,
+    pub(crate) streamed_input: Option<Tokens>,
+    pub(crate) last_input: Option<MeasuredInput>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Queued,
+    Running,
+    Parked,
+}
+
+/// A model's reply, and the calls it made.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    /// The model's position in the lane.
+    pub position: usize,
+    pub blocks: Arc<[Block]>,
+    pub calls: Vec<Call>,
+}
+
+/// Where the run is in its lane. A run stays with the model that last worked.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct LanePosition {
+    pub position: usize,
+    /// These three count within the current step.
+    pub model_failures: u32,
+    pub models_given_up: usize,
+    pub retries: u32,
+    pub not_before_ms: i64,
+}
+
+/// A request whose true size the provider reported.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct MeasuredInput {
+    pub position: usize,
+    pub counted: TokenCount,
+    pub reported: u64,
+}
+
+/// What a worker should do now.
+#[derive(Debug, PartialEq)]
+pub enum Next<'a> {
+    Rule(&'a Call),
+    Start(&'a Call),
+    CallModel(&'a Model),
+    /// Something is in flight, or a retry is not yet due.
+    Wait,
+    /// The run is parked or over.
+    Leave,
+}
+
+impl Run {
+    pub fn status(&self) -> Status {
+        match &self.finished {
+            Some(ending) if ending.outcome() == Outcome::Completed => Status::Completed,
+            Some(ending) if !ending.cancelled_by.is_empty() => Status::Cancelled,
+            Some(_) => Status::Failed,
+            None if self.open_calls().any(Call::is_in_doubt) => Status::ReconcileRequired,
+            None if self.open_calls().any(Call::is_awaiting_approval) => Status::WaitingApproval,
+            None if self.phase == Phase::Queued => Status::Queued,
+            None => Status::Running,
+        }
+    }
+
+    pub fn next(&self, now_ms: i64) -> Next<'_> {
+        if self.finished.is_some() || self.phase == Phase::Parked {
+            return Next::Leave;
+        }
+        let first_in = |state: CallState| self.open_calls().find(|call| call.state == state);
+        if self.stopping.is_some() {
+            Next::Wait
+        } else if let Some(call) = first_in(CallState::Proposed) {
+            Next::Rule(call)
+        } else if let Some(call) = first_in(CallState::Ready) {
+            Next::Start(call)
+        } else if self.model_call.is_none() && self.open_calls().next().is_none() && now_ms >= self.lane.not_before_ms {
+            Next::CallModel(self.model())
+        } else {
+            Next::Wait
+        }
+    }
+
+    /// When the passing of time alone next changes anything for a worker.
+    pub fn next_timer_ms(&self, now_ms: i64) -> Option<i64> {
+        if self.stopping.is_some() {
+            return None;
+        }
+        let left_ms = self.limits().max_duration_ms.saturating_sub(self.active_ms);
+        let ceiling = (self.phase == Phase::Running).then(|| self.updated_at_ms.saturating_add_unsigned(left_ms));
+        let retry = Some(self.lane.not_before_ms).filter(|due| *due > now_ms);
+        ceiling.into_iter().chain(retry).min()
+    }
+
+    /// The last thing that a model said, or was saying.
+    pub fn text(&self) -> String {
+        if !self.streamed_text.is_empty() {
+            return self.streamed_text.clone();
+        }
+        self.steps.iter().rev().map(|step| step.text()).find(|text| !text.is_empty()).unwrap_or_default()
+    }
+
+    pub fn calls(&self) -> impl DoubleEndedIterator<Item = &Call> {
+        self.steps.iter().flat_map(|step| &step.calls)
+    }
+
+    /// Calls without a result. Only the last step can have any.
+    pub fn open_calls(&self) -> impl Iterator<Item = &Call> {
+        self.steps.last().into_iter().flat_map(|step| &step.calls).filter(|call| !call.has_ended())
+    }
+
+    pub fn call(&self, id: &str) -> Option<&Call> {
+        self.calls().rev().find(|call| call.id() == id)
+    }
+
+    pub fn call_by_digest(&self, digest: &str) -> Option<&Call> {
+        self.calls().rev().find(|call| !digest.is_empty() && call.digest == digest)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.model_call.is_some() || self.open_calls().any(|call| call.state == CallState::InFlight)
+    }
+
+    /// The model of the call in flight, or of the next one.
+    pub fn model(&self) -> &Model {
+        &self.terms.models[self.lane.position]
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.terms.limits.unwrap_or_default()
+    }
+
+    pub fn budget(&self) -> Budget {
+        self.terms.budget.unwrap_or_default()
+    }
+
+    pub(crate) fn price(&self) -> Price {
+        self.terms
+            .pricing
+            .as_ref()
+            .and_then(|pricing| pricing.models.get(self.lane.position))
+            .copied()
+            .unwrap_or_default()
+    }
+
+    pub(crate) fn cap_left(&self) -> u64 {
+        self.budget().cap_micros.saturating_sub(self.counted_micros)
+    }
+
+    pub(crate) fn hold_left(&self) -> u64 {
+        self.budget().hold_micros.saturating_sub(self.usage.billed_micros)
+    }
+
+    /// The size of all that a model would be sent now, but for the tools' definitions.
+    pub(crate) fn transcript_size(&self) -> TokenCount {
+        let prompt = self.terms.prompt.iter().flat_map(|prompt| {
+            let parts = prompt.messages.iter().flat_map(|message| &message.parts);
+            let texts = parts.filter_map(|part| part.kind.as_ref()).map(|prompt_part::Kind::Text(text)| text.as_str());
+            texts.chain([prompt.instructions.as_str()])
+        });
+        let replies = self.steps.iter().flat_map(|step| step.blocks.iter()).flat_map(|block| match &block.kind {
+            Some(block::Kind::Text(text) | block::Kind::NativeJson(text)) => vec![text.as_str()],
+            Some(block::Kind::Call(call)) => vec![call.name.as_str(), &call.provider_call_id, &call.native_json],
+            None => Vec::new(),
+        });
+        let calls =
+            self.calls().flat_map(|call| [call.proposed.arguments_json.as_str(), call.answer().unwrap_or_default().0]);
+        money::count_tokens(prompt.chain(replies).chain(calls))
+    }
+}
+
+impl Step {
+    pub fn text(&self) -> String {
+        let texts = self.blocks.iter().filter_map(|block| match &block.kind {
+            Some(block::Kind::Text(text)) => Some(text.as_str()),
+            _ => None,
+        });
+        texts.collect()
+    }
+}
