@@ -1,0 +1,148 @@
+//! The sections that are a handful of plain settings.
+
+use std::num::{NonZeroU32, NonZeroUsize};
+
+use ipnet::IpNet;
+use serde::Deserialize;
+
+use crate::{Dollars, HttpUrl, Seconds};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub max_steps: NonZeroU32,
+    pub max_duration_seconds: Seconds,
+    pub reconcile_ttl_seconds: Seconds,
+    /// On each scheduler replica.
+    pub concurrent_runs: NonZeroUsize,
+    /// On each scheduler replica.
+    pub concurrent_runs_per_tenant: NonZeroUsize,
+    /// Queued and running, over all replicas.
+    pub waiting_runs_per_tenant: NonZeroU32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        const {
+            Self {
+                max_steps: NonZeroU32::new(100).unwrap(),
+                max_duration_seconds: Seconds::whole(3600),
+                reconcile_ttl_seconds: Seconds::whole(24 * 3600),
+                concurrent_runs: NonZeroUsize::new(4096).unwrap(),
+                concurrent_runs_per_tenant: NonZeroUsize::new(256).unwrap(),
+                waiting_runs_per_tenant: NonZeroU32::new(10_000).unwrap(),
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Billing {
+    pub default_cap_usd: Dollars,
+    /// Added to the price of calls on the operator's keys.
+    pub margin_percent: u16,
+    /// For each model call on a tenant's own key.
+    pub own_key_fee_usd: Dollars,
+    /// A hold whose run is not admitted within this is released.
+    pub admit_within_seconds: Seconds,
+}
+
+impl Default for Billing {
+    fn default() -> Self {
+        Self {
+            default_cap_usd: Dollars { micros: 1_000_000 },
+            margin_percent: 0,
+            own_key_fee_usd: Dollars::default(),
+            admit_within_seconds: Seconds::whole(15),
+        }
+    }
+}
+
+/// An identity provider whose tokens are accepted. A claim's name may be a dotted path.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct JwtIssuer {
+    pub issuer: String,
+    pub audience: String,
+    pub jwks_url: HttpUrl,
+    pub algorithm: String,
+    pub tenant: Option<String>,
+    pub tenant_claim: Option<String>,
+    pub subject_claim: Option<String>,
+    pub scopes_claim: Option<String>,
+    /// Given to every token of this issuer, beside those in its claim.
+    #[serde(default)]
+    pub scopes: Vec<String>,
+}
+
+impl JwtIssuer {
+    const ALGORITHMS: [&str; 9] = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "EdDSA"];
+
+    pub(crate) fn check(&self) -> Result<(), String> {
+        if self.tenant.is_some() == self.tenant_claim.is_some() {
+            Err("give either tenant or tenant_claim".to_owned())
+        } else if !Self::ALGORITHMS.contains(&self.algorithm.as_str()) {
+            Err(format!("algorithm must be one of {}", Self::ALGORITHMS.join(", ")))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cors {
+    pub origins: Vec<String>,
+}
+
+impl Cors {
+    /// The origins as browsers send them. `None` allows any.
+    pub fn allowed(&self) -> Option<Vec<String>> {
+        self.origins.iter().map(|origin| Some(url::Url::parse(origin).ok()?.origin().ascii_serialization())).collect()
+    }
+
+    pub(crate) fn check(&self) -> Result<(), String> {
+        let is_origin = |text: &str| HttpUrl::try_from(text.to_owned()).is_ok_and(|url| url.0.path() == "/");
+        match self.origins.iter().find(|origin| *origin != "*" && !is_origin(origin)) {
+            Some(origin) => Err(format!("{origin:?} is neither * nor an origin such as https://app.example.com")),
+            None => Ok(()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Egress {
+    /// Private ranges that tenants' URLs may reach, over plain HTTP too.
+    pub allow: Vec<IpNet>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Streaming {
+    pub heartbeat_seconds: Seconds,
+    /// A client that takes no data for this long is disconnected.
+    pub stall_timeout_seconds: Seconds,
+}
+
+impl Default for Streaming {
+    fn default() -> Self {
+        Self { heartbeat_seconds: Seconds::whole(5), stall_timeout_seconds: Seconds::whole(30) }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Storage {
+    /// Copies of each JetStream stream.
+    pub replicas: usize,
+    /// The size of the run log. Admission stops at 70% of it.
+    pub log_mebibytes: NonZeroU32,
+}
+
+impl Default for Storage {
+    fn default() -> Self {
+        Self { replicas: 1, log_mebibytes: const { NonZeroU32::new(4096).unwrap() } }
+    }
+}

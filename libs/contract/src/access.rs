@@ -1,0 +1,137 @@
+//! Tenants, keys and scopes.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{Subject, Timestamp};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+pub enum Scope {
+    #[serde(rename = "execute:write")]
+    ExecuteWrite,
+    #[serde(rename = "runs:read")]
+    RunsRead,
+    #[serde(rename = "runs:write")]
+    RunsWrite,
+    #[serde(rename = "approvals:write")]
+    ApprovalsWrite,
+    #[serde(rename = "webhooks:write")]
+    WebhooksWrite,
+    #[serde(rename = "usage:read")]
+    UsageRead,
+    #[serde(rename = "audit:read")]
+    AuditRead,
+    #[serde(rename = "events:write")]
+    EventsWrite,
+    #[serde(rename = "admin")]
+    Admin,
+}
+
+impl Scope {
+    pub const ALL: [Self; 9] = [
+        Self::ExecuteWrite,
+        Self::RunsRead,
+        Self::RunsWrite,
+        Self::ApprovalsWrite,
+        Self::WebhooksWrite,
+        Self::UsageRead,
+        Self::AuditRead,
+        Self::EventsWrite,
+        Self::Admin,
+    ];
+
+    pub fn named(name: &str) -> Option<Self> {
+        serde_json::from_value(name.into()).ok()
+    }
+
+    pub fn name(self) -> String {
+        crate::wire_name(self)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct KeyRequest {
+    #[schema(min_length = 1, max_length = 256, pattern = r"^[^\x00]*$")]
+    pub name: String,
+    pub subject: Subject,
+    #[schema(min_items = 1, max_items = 32)]
+    pub scopes: Vec<Scope>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub expires_at: Option<Timestamp>,
+    /// Counted by each gateway replica.
+    #[schema(minimum = 1, maximum = 100000000)]
+    pub requests_per_minute: Option<i32>,
+    /// For runs admitted on one UTC day.
+    #[schema(minimum = 0, maximum = 1000000000000000u64)]
+    pub daily_cap_micros: Option<i64>,
+    /// For runs admitted in one UTC month.
+    #[schema(minimum = 0, maximum = 1000000000000000u64)]
+    pub monthly_cap_micros: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KeyLimits {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub expires_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requests_per_minute: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub daily_cap_micros: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub monthly_cap_micros: Option<i64>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ApiKey {
+    pub id: String,
+    /// Shown once, when the key is made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    pub name: String,
+    pub subject: String,
+    pub scopes: Vec<Scope>,
+    #[serde(flatten)]
+    pub limits: KeyLimits,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct TenantRequest {
+    #[schema(min_length = 1, max_length = 256, pattern = r"^[^\x00]*$")]
+    pub name: String,
+    #[serde(default)]
+    #[schema(maximum = 1000000000000000u64)]
+    pub credit_micros: u64,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Tenant {
+    pub id: String,
+    pub name: String,
+    /// A key with every scope, shown once when the tenant is made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ProviderKeyRequest {
+    /// A provider of the operator's configuration.
+    pub provider: String,
+    #[schema(min_length = 1, max_length = 4096, pattern = r"^[\x21-\x7E]*$")]
+    pub key: String,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ProviderKey {
+    pub provider: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+}

@@ -1,0 +1,334 @@
+//! Policy packs, grants, approvals and reconciliations.
+
+use praxa_run::{Call, CallState, events as stored};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use crate::{Subject, Timestamp, event::stored_json, run::Status, timestamp};
+
+/// From the most permissive to the strictest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Tier {
+    Auto,
+    HumanApproval,
+    /// An approver other than the run's subject.
+    PeerReview,
+    Deny,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Pack {
+    /// The strictest one that matches wins.
+    #[schema(max_items = 500)]
+    pub rules: Vec<Rule>,
+    /// Tolerated so that a pack can be read, edited and put back. The server numbers the versions.
+    #[serde(default, skip_serializing)]
+    pub version: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Rule {
+    #[schema(min_length = 1, max_length = 128)]
+    pub name: String,
+    /// `SERVER.TOOL`, where `*` stands for any text. Absent means every tool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(min_length = 1, max_length = 256)]
+    pub tool: Option<String>,
+    /// A CEL condition over `args`, `tool`, `subject`, `context`, `now` and `run`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(min_length = 1, max_length = 2048)]
+    pub when: Option<String>,
+    pub decision: Tier,
+    /// How long an approval may wait. The default is a day.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 1, maximum = 31536000)]
+    pub ttl_seconds: Option<u32>,
+    /// When not empty, only these subjects may approve.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(max_items = 64)]
+    pub approvers: Vec<Subject>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct PolicyVersion {
+    /// 0 is the default pack.
+    pub version: u32,
+    pub rules: Vec<Rule>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SimulateRequest {
+    #[schema(max_items = 500)]
+    pub rules: Vec<Rule>,
+    /// How many of the latest runs that called tools to try. The default is 200.
+    #[schema(minimum = 1, maximum = 2000)]
+    pub runs: Option<u32>,
+    /// Ignored, as in a pack.
+    pub version: Option<u32>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Simulation {
+    pub runs_examined: u32,
+    pub calls_examined: u32,
+    pub calls_changed: u32,
+    /// Older runs were not tried.
+    pub more_runs: bool,
+    /// The calls that the draft decides differently: at most 1,000, newest run first.
+    pub data: Vec<ChangedCall>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ChangedCall {
+    pub run_id: Uuid,
+    pub tool_call_id: String,
+    pub tool: String,
+    pub summary: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub at: Timestamp,
+    pub before: Ruling,
+    pub after: Ruling,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Ruling {
+    pub tier: Tier,
+    pub rule: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approvers: Vec<String>,
+    /// Why the rule could not be evaluated, which denies the call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PendingApproval {
+    /// The action digest.
+    pub approval_id: String,
+    /// The same as `approvalId`.
+    #[serde(rename = "action_digest")]
+    pub action_digest: String,
+    pub tool_call_id: String,
+    pub tool: String,
+    pub arguments: Value,
+    /// Made by code from the call. Show it verbatim.
+    pub summary: String,
+    #[serde(flatten)]
+    pub ruling: Ruling,
+    #[schema(value_type = String, format = DateTime)]
+    pub expires_at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PendingReconciliation {
+    pub tool_call_id: String,
+    pub tool: String,
+    pub arguments: Value,
+    pub summary: String,
+    #[serde(flatten)]
+    pub ruling: Ruling,
+    /// The call's key in the tool's `_meta`, for looking it up there.
+    pub action_digest: String,
+    /// `not_happened` is refused before this time, while the call could still be running.
+    #[schema(value_type = String, format = DateTime)]
+    pub retry_allowed_at: Timestamp,
+    #[schema(value_type = String, format = DateTime)]
+    pub expires_at: Timestamp,
+}
+
+/// Something that waits for a person.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct InboxItem {
+    pub run_id: Uuid,
+    /// The same as `runId`.
+    #[serde(rename = "run_id")]
+    pub run: Uuid,
+    /// The run's subject.
+    pub subject: String,
+    #[serde(flatten)]
+    pub pending: Pending,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Pending {
+    Approval(PendingApproval),
+    Reconciliation(PendingReconciliation),
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ApproveRequest {
+    pub action_digest: String,
+    pub decision: Decision,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Approved,
+    Approve,
+    Rejected,
+    Reject,
+    Denied,
+    Deny,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ReconcileRequest {
+    pub tool_call_id: String,
+    pub outcome: Reconciled,
+    /// With `happened`: what the model is told that the call returned. At most 256 KiB.
+    pub result: Option<Value>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Reconciled {
+    Happened,
+    /// The same call is sent again.
+    NotHappened,
+}
+
+/// The decision is in the run's log.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Decided {
+    pub id: Uuid,
+    #[serde(rename = "run_id")]
+    pub run_id: Uuid,
+    pub tool_call_id: String,
+    /// `approved`, `rejected`, `happened` or `not_happened`.
+    pub decision: String,
+    /// The run's, after the decision.
+    pub status: Status,
+}
+
+/// An entry for a turn's `approvals`. It works once.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ApprovalReceipt {
+    pub approval_id: String,
+    pub receipt: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub expires_at: Timestamp,
+}
+
+/// Lets calls of one tool that would need `human_approval` run without asking. Give `expiresAt` or `ttlSeconds`.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct GrantRequest {
+    /// One tool, with no `*`.
+    #[schema(min_length = 1, max_length = 256, pattern = r"^[^*\x00]*$")]
+    pub tool: String,
+    /// A CEL condition, as in a rule.
+    #[schema(min_length = 1, max_length = 2048, pattern = r"^[^\x00]*$")]
+    pub when: Option<String>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub expires_at: Option<Timestamp>,
+    #[schema(minimum = 1, maximum = 31536000)]
+    pub ttl_seconds: Option<u32>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Grant {
+    pub id: String,
+    pub tool: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub when: Option<String>,
+    pub created_by: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub expires_at: Timestamp,
+}
+
+impl Decision {
+    pub fn approves(self) -> bool {
+        matches!(self, Self::Approved | Self::Approve)
+    }
+}
+
+impl From<stored::Tier> for Tier {
+    fn from(tier: stored::Tier) -> Self {
+        match tier {
+            stored::Tier::Auto => Self::Auto,
+            stored::Tier::HumanApproval => Self::HumanApproval,
+            stored::Tier::PeerReview => Self::PeerReview,
+            stored::Tier::Deny | stored::Tier::Unspecified => Self::Deny,
+        }
+    }
+}
+
+impl From<Tier> for stored::Tier {
+    fn from(tier: Tier) -> Self {
+        match tier {
+            Tier::Auto => Self::Auto,
+            Tier::HumanApproval => Self::HumanApproval,
+            Tier::PeerReview => Self::PeerReview,
+            Tier::Deny => Self::Deny,
+        }
+    }
+}
+
+impl From<&stored::Verdict> for Ruling {
+    fn from(verdict: &stored::Verdict) -> Self {
+        Self {
+            tier: verdict.tier().into(),
+            rule: verdict.rule.clone(),
+            approvers: verdict.approvers.clone(),
+            error: Some(verdict.error.clone()).filter(|error| !error.is_empty()),
+        }
+    }
+}
+
+impl Pending {
+    pub fn of(call: &Call) -> Option<Self> {
+        PendingApproval::of(call)
+            .map(Self::Approval)
+            .or_else(|| PendingReconciliation::of(call).map(Self::Reconciliation))
+    }
+}
+
+impl PendingApproval {
+    pub fn of(call: &Call) -> Option<Self> {
+        let CallState::AwaitingApproval { expires_at_ms } = call.state else { return None };
+        Some(Self {
+            approval_id: call.digest.clone(),
+            action_digest: call.digest.clone(),
+            tool_call_id: call.id().to_owned(),
+            tool: call.proposed.tool.clone(),
+            arguments: stored_json(&call.proposed.arguments_json),
+            summary: call.proposed.summary.clone(),
+            ruling: call.verdict.as_ref()?.into(),
+            expires_at: timestamp(expires_at_ms),
+        })
+    }
+}
+
+impl PendingReconciliation {
+    pub fn of(call: &Call) -> Option<Self> {
+        let CallState::InDoubt { expires_at_ms } = call.state else { return None };
+        Some(Self {
+            tool_call_id: call.id().to_owned(),
+            tool: call.proposed.tool.clone(),
+            arguments: stored_json(&call.proposed.arguments_json),
+            summary: call.proposed.summary.clone(),
+            ruling: call.verdict.as_ref()?.into(),
+            action_digest: call.digest.clone(),
+            retry_allowed_at: timestamp(call.quiet_at_ms()),
+            expires_at: timestamp(expires_at_ms),
+        })
+    }
+}

@@ -1,0 +1,22 @@
+//! The public API's bodies and events, and how a run's log is seen through them.
+//!
+//! Every name here is a promise to users. Stored events are converted by hand, so the two can evolve apart.
+
+pub mod access;
+pub mod approval;
+pub mod billing;
+mod common;
+pub mod event;
+mod problem;
+pub mod request;
+pub mod run;
+mod validate;
+
+pub use common::{Identifier, Page, PageQuery, Subject, Timestamp, time_range, timestamp};
+pub use problem::{ErrorCode, FieldError, Problem};
+pub use validate::{BodyReader, parse_body, schema_faults};
+
+/// What the API calls a variant of one of its enumerations.
+pub fn wire_name(variant: impl serde::Serialize) -> String {
+    serde_json::json!(variant).as_str().unwrap_or_default().to_owned()
+}

@@ -1,0 +1,255 @@
+//! The run resource.
+
+use praxa_run::{Run, events as stored};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use crate::{
+    ErrorCode, Timestamp,
+    approval::{PendingApproval, PendingReconciliation},
+    timestamp,
+};
+
+/// What a list shows of a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RunSummary {
+    pub id: Uuid,
+    /// The same as `id`.
+    #[serde(rename = "run_id")]
+    pub run_id: Uuid,
+    pub request_id: String,
+    pub mode: Mode,
+    pub subject: String,
+    pub status: Status,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conversation_id: Option<String>,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+    #[schema(value_type = String, format = DateTime)]
+    pub updated_at: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub completed_at: Option<Timestamp>,
+    pub usage: Usage,
+    pub links: Links,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RunResource {
+    #[serde(flatten)]
+    pub summary: RunSummary,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<RunResult>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Failure>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pending_approvals: Vec<PendingApproval>,
+    /// The first of `pendingApprovals`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending_approval: Option<PendingApproval>,
+    /// The first call whose outcome is unknown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending_reconciliation: Option<PendingReconciliation>,
+    /// The run will be cancelled as soon as a write in flight has answered.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cancel_requested: bool,
+    /// On an answer to a submission: whether its idempotency key had been used for this run before.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replayed: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    Turn,
+    Task,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Queued,
+    Running,
+    WaitingApproval,
+    ReconcileRequired,
+    Completed,
+    Failed,
+    Cancelled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Completed,
+    Partial,
+    Failed,
+    Cancelled,
+    Expired,
+    OutcomeUnknown,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Usage {
+    /// Cached tokens included.
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    pub model_calls: u64,
+    pub tool_calls: u64,
+    /// In millionths of a dollar.
+    pub billable_amount_micros: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Links {
+    #[serde(rename = "self")]
+    pub this: String,
+    pub events: String,
+    pub cancel: String,
+    pub approve: String,
+    pub receipt: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct RunResult {
+    /// The last thing that the model said.
+    pub text: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Failure {
+    pub code: ErrorCode,
+    pub message: String,
+    pub retryable: bool,
+}
+
+#[derive(Debug, Default, Deserialize, ToSchema)]
+pub struct CancelRequest {
+    #[schema(max_length = 512)]
+    pub reason: Option<String>,
+}
+
+impl Status {
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Completed | Self::Failed | Self::Cancelled)
+    }
+}
+
+impl From<stored::Status> for Status {
+    fn from(status: stored::Status) -> Self {
+        match status {
+            stored::Status::Queued | stored::Status::Unspecified => Self::Queued,
+            stored::Status::Running => Self::Running,
+            stored::Status::WaitingApproval => Self::WaitingApproval,
+            stored::Status::ReconcileRequired => Self::ReconcileRequired,
+            stored::Status::Completed => Self::Completed,
+            stored::Status::Failed => Self::Failed,
+            stored::Status::Cancelled => Self::Cancelled,
+        }
+    }
+}
+
+impl From<Status> for stored::Status {
+    fn from(status: Status) -> Self {
+        match status {
+            Status::Queued => Self::Queued,
+            Status::Running => Self::Running,
+            Status::WaitingApproval => Self::WaitingApproval,
+            Status::ReconcileRequired => Self::ReconcileRequired,
+            Status::Completed => Self::Completed,
+            Status::Failed => Self::Failed,
+            Status::Cancelled => Self::Cancelled,
+        }
+    }
+}
+
+impl From<stored::Outcome> for Outcome {
+    fn from(outcome: stored::Outcome) -> Self {
+        match outcome {
+            stored::Outcome::Completed => Self::Completed,
+            stored::Outcome::Partial => Self::Partial,
+            stored::Outcome::Failed | stored::Outcome::Unspecified => Self::Failed,
+            stored::Outcome::Cancelled => Self::Cancelled,
+            stored::Outcome::Expired => Self::Expired,
+            stored::Outcome::Unknown => Self::OutcomeUnknown,
+        }
+    }
+}
+
+impl From<stored::Mode> for Mode {
+    fn from(mode: stored::Mode) -> Self {
+        if mode == stored::Mode::Turn { Self::Turn } else { Self::Task }
+    }
+}
+
+impl From<stored::UsageTotalled> for Usage {
+    fn from(usage: stored::UsageTotalled) -> Self {
+        Self {
+            input_tokens: usage.input_tokens,
+            output_tokens: usage.output_tokens,
+            model_calls: usage.model_calls,
+            tool_calls: usage.tool_calls,
+            billable_amount_micros: usage.billed_micros,
+        }
+    }
+}
+
+impl Links {
+    pub fn of(run: Uuid) -> Self {
+        let this = format!("/v1/runs/{run}");
+        let below = |leaf| format!("{this}/{leaf}");
+        Self {
+            events: below("events"),
+            cancel: below("cancel"),
+            approve: below("approve"),
+            receipt: below("receipt"),
+            this,
+        }
+    }
+}
+
+impl From<&Run> for RunResource {
+    fn from(run: &Run) -> Self {
+        let (status, ending) = (Status::from(run.status()), run.finished.as_ref());
+        let open_calls = || run.open_calls().filter(|_| ending.is_none());
+        let pending_approvals: Vec<_> = open_calls().filter_map(PendingApproval::of).collect();
+        let text = ending.map(|_| run.text()).filter(|text| status == Status::Completed || !text.is_empty());
+        Self {
+            summary: RunSummary {
+                id: run.key.run,
+                run_id: run.key.run,
+                request_id: run.request_id.clone(),
+                mode: run.terms.mode().into(),
+                subject: run.terms.subject.clone(),
+                status,
+                outcome: ending.map(|ending| ending.outcome().into()),
+                conversation_id: Some(run.terms.conversation_id.clone()).filter(|id| !id.is_empty()),
+                created_at: timestamp(run.created_at_ms),
+                updated_at: timestamp(run.updated_at_ms),
+                completed_at: ending.map(|_| timestamp(run.updated_at_ms)),
+                usage: run.usage.into(),
+                links: Links::of(run.key.run),
+            },
+            result: text.map(|text| RunResult { text, value: None }),
+            failure: ending.filter(|_| status == Status::Failed).map(|ending| Failure {
+                code: ending.code().into(),
+                message: ending.message.clone(),
+                retryable: ending.retryable,
+            }),
+            pending_approval: pending_approvals.first().cloned(),
+            pending_approvals,
+            pending_reconciliation: open_calls().find_map(PendingReconciliation::of),
+            cancel_requested: ending.is_none()
+                && run.stopping.as_ref().is_some_and(|stop| !stop.cancelled_by.is_empty()),
+            replayed: None,
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! CEL conditions, with a bound on what one may cost.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use cel::{
+    IdedExpr, Value,
+    common::ast::{EntryExpr, Expr},
+    parser::Parser,
+};
+use praxa_json::text::clip;
+
+use crate::{Facts, facts::VARIABLES};
+
+const MAX_CHARS: usize = 2048;
+const MAX_NESTING: u16 = 32;
+const MAX_STEPS: u64 = 20_000_000;
+const TYPE_NAMES: [&str; 10] = ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
+
+#[derive(Debug)]
+pub struct Condition {
+    expression: IdedExpr,
+    shape: Shape,
+}
+
+/// What an expression's cost depends on. The evaluator has no fuel, so the worst case is worked out beforehand.
+#[derive(Debug, Default)]
+struct Shape {
+    nodes: u64,
+    loop_depth: u32,
+    longest_literal: u64,
+    additions: u64,
+    /// How many times its loops, one after another, can copy an item.
+    copies: u64,
+}
+
+impl Condition {
+    /// The error names the position.
+    pub fn compile(source: &str) -> Result<Self, String> {
+        if source.chars().count() > MAX_CHARS {
+            return Err(format!("a condition may have {MAX_CHARS} characters"));
+        }
+        // The parser recurses with large frames, and this may be called on a small stack.
+        let parse = || {
+            Parser::new().max_recursion_depth(MAX_NESTING).parse(source).map_err(|faults| {
+                faults.errors.first().map_or_else(String::new, |fault| {
+                    format!("line {}, column {}: {}", fault.pos.0, fault.pos.1, clip(&fault.msg, 200))
+                })
+            })
+        };
+        let parsed = std::thread::scope(|scope| {
+            std::thread::Builder::new().stack_size(64 << 20).spawn_scoped(scope, parse).ok()?.join().ok()
+        });
+        let expression = parsed.ok_or("it cannot be parsed")??;
+
+        let mut shape = Shape { copies: 1, ..Shape::default() };
+        shape.measure(&expression, &mut Vec::new(), 0).map_err(|fault| match fault {
+            Fault::TooDeep => format!("it is nested more than {MAX_NESTING} levels deep"),
+            Fault::Unknown(name) => {
+                let before = &source[..position_of(source, &name)];
+                let (line, column) =
+                    (before.split('\n').count(), before.rsplit('\n').next().unwrap_or("").chars().count() + 1);
+                format!("line {line}, column {column}: `{name}` is none of {}", VARIABLES.join(", "))
+            }
+        })?;
+        if shape.steps(1) > MAX_STEPS {
+            return Err(format!("it could take more than {MAX_STEPS} steps"));
+        }
+        Ok(Self { expression, shape })
+    }
+
+    pub fn holds(&self, facts: &Facts<'_>) -> Result<bool, String> {
+        let (context, longest) = facts.variables();
+        if self.shape.steps(longest) > MAX_STEPS {
+            return Err(format!("on lists this long it could take more than {MAX_STEPS} steps"));
+        }
+        match catch_unwind(AssertUnwindSafe(|| context.resolve(&self.expression))) {
+            Ok(Ok(Value::Bool(holds))) => Ok(holds),
+            Ok(Ok(_)) => Err("its value is not true or false".to_owned()),
+            Ok(Err(error)) => Err(clip(&error.to_string(), 300)),
+            Err(_) => Err("the evaluator failed".to_owned()),
+        }
+    }
+}
+
+fn position_of(source: &str, name: &str) -> usize {
+    let continues_name = |character: char| character.is_alphanumeric() || "_.".contains(character);
+    let stands_alone = |at: &usize| {
+        !source[..*at].ends_with(continues_name) && !source[at + name.len()..].starts_with(char::is_alphanumeric)
+    };
+    source.match_indices(name).map(|(at, _)| at).find(stands_alone).unwrap_or(0)
+}
+
+enum Fault {
+    TooDeep,
+    Unknown(String),
+}
+
+/// A loop's variable, and how often the loop's body has used it.
+type Bound<'a> = Vec<(&'a str, u64)>;
+
+impl Shape {
+    fn steps(&self, longest_input: u64) -> u64 {
+        let longest = longest_input.max(self.longest_literal).saturating_mul(self.additions + 1);
+        self.nodes.saturating_mul(self.copies).saturating_mul(longest.saturating_pow(self.loop_depth))
+    }
+
+    fn measure<'a>(&mut self, node: &'a IdedExpr, bound: &mut Bound<'a>, depth: u16) -> Result<(), Fault> {
+        if depth > MAX_NESTING {
+            return Err(Fault::TooDeep);
+        }
+        self.nodes += 1;
+        let children: Vec<&IdedExpr> = match &node.expr {
+            Expr::Ident(name) => {
+                match bound.iter_mut().rfind(|(variable, _)| variable == name) {
+                    Some((_, uses)) => *uses += 1,
+                    None if name.starts_with('@') || VARIABLES.iter().chain(&TYPE_NAMES).any(|known| known == name) => {
+                    }
+                    None => return Err(Fault::Unknown(name.clone())),
+                }
+                Vec::new()
+            }
+            Expr::Call(call) => {
+                self.additions += u64::from(call.func_name == "_+_");
+                call.target.as_deref().into_iter().chain(&call.args).collect()
+            }
+            Expr::Select(select) => vec![&select.operand],
+            Expr::List(list) => list.elements.iter().collect(),
+            Expr::Map(map) => map
+                .entries
+                .iter()
+                .flat_map(|entry| match &entry.expr {
+                    EntryExpr::MapEntry(entry) => vec![&entry.key, &entry.value],
+                    EntryExpr::StructField(field) => vec![&field.value],
+                })
+                .collect(),
+            Expr::Comprehension(each) => {
+                bound.push((&each.iter_var, 0));
+                self.loop_depth = self.loop_depth.max(bound.len() as u32);
+                self.measure(&each.loop_step, bound, depth + 1)?;
+                let uses = bound.pop().map_or(1, |(_, uses)| uses.max(1));
+                self.copies = self.copies.saturating_mul(uses);
+                vec![&each.iter_range]
+            }
+            Expr::Struct(message) => return Err(Fault::Unknown(message.type_name.clone())),
+            Expr::Literal(_) | Expr::Unspecified => Vec::new(),
+        };
+        if matches!(node.expr, Expr::List(_) | Expr::Map(_)) {
+            self.longest_literal = self.longest_literal.max(children.len() as u64);
+        }
+        children.into_iter().try_for_each(|child| self.measure(child, bound, depth + 1))
+    }
+}

@@ -1,0 +1,97 @@
+//! What a condition can see of a call.
+
+use std::{cell::OnceCell, collections::HashMap};
+
+use cel::{Context, Value};
+use praxa_contract::{event::stored_json, timestamp};
+use praxa_run::{Call, CallState, Run};
+use serde_json::{Value as Json, json};
+
+pub(crate) const VARIABLES: [&str; 6] = ["args", "tool", "subject", "context", "now", "run"];
+
+/// A call as it stood when it was proposed, so that a simulation months later sees what the policy saw.
+pub struct Facts<'a> {
+    pub(crate) run: &'a Run,
+    pub(crate) call: &'a Call,
+    pub(crate) now_ms: i64,
+    variables: OnceCell<(Context<'static, 'static>, u64)>,
+}
+
+impl<'a> Facts<'a> {
+    pub fn new(run: &'a Run, call: &'a Call, now_ms: i64) -> Self {
+        Self { run, call, now_ms, variables: OnceCell::new() }
+    }
+
+    /// The variables, and the length of the longest list or map among them.
+    pub(crate) fn variables(&self) -> (&Context<'static, 'static>, u64) {
+        let (context, longest) = self.variables.get_or_init(|| {
+            let (mut context, mut longest) = (Context::default(), 0);
+            let request_context = self.run.terms.prompt.as_ref().map(|prompt| stored_json(&prompt.context_json));
+            for (name, value) in [
+                ("args", stored_json(&self.call.proposed.arguments_json)),
+                ("tool", self.tool()),
+                ("subject", json!(self.run.terms.subject)),
+                ("context", request_context.filter(Json::is_object).unwrap_or_else(|| json!({}))),
+                ("run", self.run_so_far()),
+            ] {
+                context.add_variable_from_value(name, convert(value, &mut longest));
+            }
+            context.add_variable_from_value("now", Value::Timestamp(timestamp(self.now_ms).fixed_offset()));
+            (context, longest)
+        });
+        (context, *longest)
+    }
+
+    fn tool(&self) -> Json {
+        let (name, traits) = (&self.call.proposed.tool, self.call.proposed.traits.clone().unwrap_or_default());
+        json!({
+            "name": name,
+            "server": name.split('.').next(),
+            "readOnly": traits.read_only,
+            "idempotent": traits.idempotent,
+            "labels": traits.labels,
+            "annotations": traits.annotations,
+        })
+    }
+
+    /// Earlier calls of the same reply are listed too, so a limit cannot be dodged by making the calls at once.
+    fn run_so_far(&self) -> Json {
+        let mut calls = Vec::new();
+        for step in &self.run.steps {
+            let own_place = step.calls.iter().position(|call| call.id() == self.call.id());
+            calls.extend(step.calls[..own_place.unwrap_or(step.calls.len())].iter().map(|call| {
+                let status = match call.state {
+                    _ if own_place.is_some() => "pending",
+                    CallState::Completed { .. } => "completed",
+                    _ => "failed",
+                };
+                json!({"tool": call.proposed.tool, "args": stored_json(&call.proposed.arguments_json), "status": status})
+            }));
+            if own_place.is_some() {
+                break;
+            }
+        }
+        json!({"id": self.run.key.run, "spentMicros": self.call.spent_before_micros, "calls": calls})
+    }
+}
+
+/// Integers become `int`, which is what CEL's literals are and what its arithmetic needs.
+fn convert(value: Json, longest: &mut u64) -> Value {
+    match value {
+        Json::Null => Value::Null,
+        Json::Bool(value) => value.into(),
+        Json::String(text) => text.into(),
+        Json::Number(number) => (number.as_i64().map(Value::Int))
+            .or(number.as_u64().map(Value::UInt))
+            .or(number.as_f64().map(Value::Float))
+            .unwrap_or(Value::Null),
+        Json::Array(items) => {
+            *longest = (*longest).max(items.len() as u64);
+            items.into_iter().map(|item| convert(item, longest)).collect::<Vec<_>>().into()
+        }
+        Json::Object(members) => {
+            *longest = (*longest).max(members.len() as u64);
+            members.into_iter().map(|(name, member)| (name, convert(member, longest))).collect::<HashMap<_, _>>().into()
+        }
+    }
+}

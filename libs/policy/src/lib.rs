@@ -1,0 +1,9 @@
+//! Decides tool calls by a pack of rules. It is pure, and whatever it cannot evaluate it denies.
+
+mod condition;
+mod facts;
+mod pack;
+
+pub use condition::Condition;
+pub use facts::Facts;
+pub use pack::{Policy, StandingGrant};
