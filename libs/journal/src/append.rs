@@ -1,0 +1,123 @@
+//! Conditional appends. They alone order a run's writers.
+
+use std::time::Duration;
+
+use async_nats::jetstream::{context::PublishErrorKind, message::PublishMessage};
+use bytes::Bytes;
+use praxa_run::Decision;
+use prost::Message;
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    Entry, Error, Journal, RunLog,
+    objects::content_name,
+    streams::{PREVIOUS_HEADER, WAKE_HEADER, subject},
+};
+
+const MAX_INLINE_CONTENT_BYTES: usize = 64 * 1024;
+/// How long a caller who is waiting for an answer is kept while NATS is in doubt.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// A run that streams appends some twenty times a second, so losing this many races in a row is not chance.
+const MAX_RACES: u32 = 100;
+
+impl Journal {
+    /// Stores the decision if nothing was appended since `log` was read, and folds it into `log`.
+    pub async fn append(&self, log: &mut RunLog, decision: Decision) -> Result<Entry, Error> {
+        self.append_within(log, decision, PATIENCE).await
+    }
+
+    /// Like [`append`](Self::append), for a writer who holds a result that would be costly to lose.
+    pub async fn append_within(
+        &self,
+        log: &mut RunLog,
+        decision: Decision,
+        patience: Duration,
+    ) -> Result<Entry, Error> {
+        let deadline = Instant::now() + patience;
+        let (mut stored, commit) = log.log.seal(decision, rand::random());
+        let object = (stored.content.len() > MAX_INLINE_CONTENT_BYTES)
+            .then(|| (content_name(&log.log.key, &commit.record.content_hash), std::mem::take(&mut stored.content)));
+        if let Some((name, content)) = &object {
+            stored.content_is_detached = true;
+            persist(deadline, || self.objects.put(name, content)).await?;
+        }
+
+        let (subject, payload) = (subject(&log.log.key), Bytes::from(stored.encode_to_vec()));
+        let mut message = PublishMessage::build()
+            .payload(payload.clone())
+            .expected_last_subject_sequence(log.position)
+            .header(PREVIOUS_HEADER, log.position.to_string());
+        if commit.is_wake() {
+            message = message.header(WAKE_HEADER, "1");
+        }
+        match persist(deadline, || self.publish(&subject, message.clone(), log.position, &payload)).await {
+            Ok(position) => {
+                if let Some((_, content)) = object {
+                    stored.content = content;
+                }
+                let entry = Entry { position, stored, commit: Ok(commit) };
+                log.absorb(&entry);
+                Ok(entry)
+            }
+            Err(error) => {
+                if let (Error::Conflict, Some((name, _))) = (&error, object)
+                    && let Err(error) = self.objects.delete(&name).await
+                {
+                    tracing::warn!(%error, name, "an unreferenced object was left behind");
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// Decides on the log and appends, reading on and deciding again whenever another writer came first.
+    pub async fn update<E: From<Error>>(
+        &self,
+        log: &mut RunLog,
+        mut decide: impl FnMut(&RunLog) -> Result<Option<Decision>, E>,
+    ) -> Result<(), E> {
+        for _ in 0..MAX_RACES {
+            let Some(decision) = decide(log)? else { return Ok(()) };
+            match self.append(log, decision).await {
+                Err(Error::Conflict) => self.catch_up(log).await?,
+                outcome => return Ok(outcome.map(drop)?),
+            }
+        }
+        Err(Error::Conflict.into())
+    }
+
+    async fn publish(
+        &self,
+        subject: &str,
+        message: PublishMessage,
+        expected: u64,
+        payload: &Bytes,
+    ) -> Result<u64, Error> {
+        self.check_connection()?;
+        let acknowledged = async { self.jetstream.send_publish(subject.to_owned(), message).await?.await };
+        match acknowledged.await {
+            Ok(ack) => Ok(ack.sequence),
+            // The message that came first may be an earlier try of ours whose acknowledgement was lost.
+            Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => {
+                match self.message_following(subject, expected).await? {
+                    Some(first) if first.payload == payload => Ok(first.sequence),
+                    Some(_) => Err(Error::Conflict),
+                    None => Err(Error::nats("another append to the run is still being replicated")),
+                }
+            }
+            Err(error) => Err(Error::nats(error)),
+        }
+    }
+}
+
+async fn persist<T, F: Future<Output = Result<T, Error>>>(
+    deadline: Instant,
+    attempt: impl Fn() -> F,
+) -> Result<T, Error> {
+    loop {
+        match attempt().await {
+            Err(Error::Unavailable(_)) if Instant::now() < deadline => sleep(Duration::from_millis(100)).await,
+            outcome => return outcome,
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Following a run as it is written, with no consumer: the stream republishes each commit to core NATS.
+
+use std::time::Duration;
+
+use async_nats::{Message, Subscriber, header::NATS_SEQUENCE};
+use futures::StreamExt;
+use praxa_run::RunKey;
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use crate::{Entry, Error, Journal, read::previous_position, streams::live_subject};
+
+/// Core NATS may drop a message, and only a later one would show it. So a silence is checked against the log.
+const FIRST_SILENCE: Duration = Duration::from_secs(2);
+const LONGEST_SILENCE: Duration = Duration::from_secs(8);
+
+pub struct Follower {
+    journal: Journal,
+    key: RunKey,
+    subscriber: Subscriber,
+    heard_at: Instant,
+    silence: Duration,
+}
+
+/// A sign that the log may have grown.
+pub struct Notice(Option<(u64, Message)>);
+
+impl Journal {
+    /// Call this before reading the log, so that nothing falls between the two.
+    pub async fn follow(&self, key: &RunKey) -> Result<Follower, Error> {
+        self.check_connection()?;
+        let subscriber = self.client.subscribe(live_subject(key)).await.map_err(Error::nats)?;
+        Ok(Follower {
+            journal: self.clone(),
+            key: key.clone(),
+            subscriber,
+            heard_at: Instant::now(),
+            silence: FIRST_SILENCE,
+        })
+    }
+}
+
+impl Follower {
+    /// Waits for a sign of anything after `position`. Safe to cancel.
+    pub async fn notice(&mut self, position: u64) -> Notice {
+        loop {
+            let deadline = self.heard_at + self.silence;
+            let Ok(Some(message)) = timeout_at(deadline, self.subscriber.next()).await else {
+                sleep_until(deadline).await;
+                (self.heard_at, self.silence) = (Instant::now(), LONGEST_SILENCE.min(self.silence * 2));
+                return Notice(None);
+            };
+            (self.heard_at, self.silence) = (Instant::now(), FIRST_SILENCE);
+            let stored_at =
+                message.headers.as_ref().and_then(|headers| headers.get(NATS_SEQUENCE)?.as_str().parse().ok());
+            if let Some(stored_at) = stored_at.filter(|stored_at| *stored_at > position) {
+                return Notice(Some((stored_at, message)));
+            }
+        }
+    }
+
+    /// What follows `position`: the notice's own commit if that comes next, and otherwise whatever the log has.
+    pub async fn read(&self, notice: Notice, position: u64) -> Result<Vec<Entry>, Error> {
+        match notice.0 {
+            Some((stored_at, message)) if message.headers.as_ref().and_then(previous_position) == Some(position) => {
+                Ok(vec![self.journal.open(&self.key, stored_at, &message.payload).await?])
+            }
+            _ => self.journal.read_after(&self.key, position).await,
+        }
+    }
+}

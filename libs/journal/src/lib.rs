@@ -1,0 +1,105 @@
+//! Runs' logs on JetStream. A run is one subject, and a message is one commit.
+//!
+//! Once [`Journal::append`] returns, the commit is stored and no other writer's took its place.
+
+mod append;
+mod follow;
+mod objects;
+mod read;
+mod streams;
+mod wakes;
+
+use std::{
+    sync::Arc,
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use async_nats::{
+    Client,
+    connection::State,
+    jetstream::{self, stream::Stream},
+};
+pub use follow::{Follower, Notice};
+pub use objects::Objects;
+use praxa_run::{Log, Run, RunKey};
+pub use read::{Entry, Fact};
+pub use streams::{STREAM, provision, stream_config};
+pub use wakes::{LEASE, Wake, Wakes};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("another writer appended first")]
+    Conflict,
+    /// After an append, this means that the commit may or may not be stored.
+    #[error("NATS: {0}")]
+    Unavailable(String),
+    #[error("the run was written by a newer release")]
+    TooNew,
+}
+
+impl Error {
+    fn nats(error: impl ToString) -> Self {
+        Self::Unavailable(error.to_string())
+    }
+}
+
+#[derive(Clone)]
+pub struct Journal {
+    client: Client,
+    jetstream: jetstream::Context,
+    stream: Arc<Stream<()>>,
+    objects: Objects,
+}
+
+/// A run's log, as far as it has been read.
+#[derive(Clone, Debug)]
+pub struct RunLog {
+    pub log: Log,
+    /// Where its last message is in the stream; 0 if it has none.
+    pub position: u64,
+    pub last_wake_position: u64,
+}
+
+impl Journal {
+    pub async fn new(client: Client) -> Result<Self, Error> {
+        let jetstream = jetstream::new(client.clone());
+        let stream = Arc::new(jetstream.get_stream_no_info(STREAM).await.map_err(Error::nats)?);
+        let objects = Objects::new(jetstream.clone(), streams::BUCKET).await?;
+        Ok(Self { client, jetstream, stream, objects })
+    }
+
+    /// The share of the stream's size limit that is used.
+    pub async fn fullness(&self) -> Result<f64, Error> {
+        self.check_connection()?;
+        let info = self.stream.get_info().await.map_err(Error::nats)?;
+        Ok(info.state.bytes as f64 / info.config.max_bytes.max(1) as f64)
+    }
+
+    /// Without this, a request would wait out its timeout in the client's buffer.
+    fn check_connection(&self) -> Result<(), Error> {
+        (self.client.connection_state() == State::Connected).then_some(()).ok_or_else(|| Error::nats("not connected"))
+    }
+}
+
+impl RunLog {
+    pub fn new(key: RunKey) -> Self {
+        Self { log: Log::new(key), position: 0, last_wake_position: 0 }
+    }
+
+    pub fn run(&self) -> Option<&Run> {
+        self.log.run.as_ref()
+    }
+
+    pub fn absorb(&mut self, entry: &Entry) {
+        self.position = entry.position;
+        match &entry.commit {
+            Ok(commit) if self.log.extend(commit) && commit.is_wake() => self.last_wake_position = entry.position,
+            Ok(_) => {}
+            Err(damage) => self.log.note_damage(damage),
+        }
+    }
+}
+
+pub fn now_ms() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_millis() as i64)
+}

@@ -1,0 +1,60 @@
+//! The names and settings of what the journal keeps in NATS.
+
+use async_nats::{
+    Client,
+    jetstream::{
+        self, object_store,
+        stream::{Config, DiscardPolicy, Republish, StorageType},
+    },
+};
+use praxa_run::RunKey;
+
+use crate::Error;
+
+pub const STREAM: &str = "RUNS";
+pub(crate) const BUCKET: &str = "RUN_CONTENT";
+
+/// Where the run's message before this one is in the stream, so that a log can be read without a consumer.
+pub(crate) const PREVIOUS_HEADER: &str = "Praxa-Previous";
+pub(crate) const WAKE_HEADER: &str = "Praxa-Wake";
+
+pub(crate) fn subject(key: &RunKey) -> String {
+    debug_assert!(key.tenant.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_'));
+    format!("runs.{}.{}", key.tenant, key.run)
+}
+
+pub(crate) fn live_subject(key: &RunKey) -> String {
+    format!("live.{}.{}", key.tenant, key.run)
+}
+
+pub(crate) fn key_of(subject: &str) -> Option<RunKey> {
+    let (tenant, run) = subject.split_once('.')?.1.split_once('.')?;
+    Some(RunKey::new(tenant, run.parse().ok()?))
+}
+
+/// A stream on disk that refuses new messages when it is full, and never drops old ones by itself.
+pub fn stream_config(name: &str, subjects: &str, replicas: usize, max_bytes: i64) -> Config {
+    Config {
+        name: name.to_owned(),
+        subjects: vec![subjects.to_owned()],
+        storage: StorageType::File,
+        discard: DiscardPolicy::New,
+        num_replicas: replicas,
+        max_bytes,
+        ..Config::default()
+    }
+}
+
+/// Creates or updates the stream, its work queue and its object store. Safe to repeat.
+pub async fn provision(client: &Client, replicas: usize, max_bytes: i64) -> Result<(), Error> {
+    let jetstream = jetstream::new(client.clone());
+    let republish = Republish { source: "runs.>".to_owned(), destination: "live.>".to_owned(), headers_only: false };
+    let config = Config { republish: Some(republish), ..stream_config(STREAM, "runs.>", replicas, max_bytes) };
+    jetstream.create_or_update_stream(config).await.map_err(Error::nats)?;
+    jetstream.create_consumer_on_stream(crate::wakes::consumer_config(), STREAM).await.map_err(Error::nats)?;
+    if jetstream.get_object_store(BUCKET).await.is_err() {
+        let bucket = object_store::Config { bucket: BUCKET.to_owned(), num_replicas: replicas, ..Default::default() };
+        jetstream.create_object_store(bucket).await.map_err(Error::nats)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,97 @@
+//! The log as the schedulers' work queue.
+
+use std::time::Duration;
+
+use async_nats::{
+    Client, Subject,
+    jetstream::consumer::{AckPolicy, PullConsumer, pull},
+};
+use futures::StreamExt;
+use praxa_run::RunKey;
+
+use crate::{
+    Error, Journal,
+    streams::{WAKE_HEADER, key_of},
+};
+
+/// A wake that is not renewed for this long goes to another worker.
+pub const LEASE: Duration = Duration::from_secs(7);
+const CONSUMER: &str = "scheduler";
+
+pub(crate) fn consumer_config() -> pull::Config {
+    pull::Config {
+        durable_name: Some(CONSUMER.to_owned()),
+        ack_policy: AckPolicy::Explicit,
+        ack_wait: LEASE,
+        // Any limit here would be filled by one tenant's queue, and keep the others' wakes from being seen.
+        max_ack_pending: -1,
+        headers_only: true,
+        ..pull::Config::default()
+    }
+}
+
+pub struct Wakes {
+    client: Client,
+    messages: pull::Stream,
+}
+
+/// A run that needs a worker. Whoever holds this holds the run.
+#[derive(Clone)]
+pub struct Wake {
+    pub key: RunKey,
+    pub position: u64,
+    client: Client,
+    reply: Subject,
+}
+
+impl Journal {
+    pub async fn wakes(&self) -> Result<Wakes, Error> {
+        self.check_connection()?;
+        let consumer: PullConsumer = self.stream.get_consumer(CONSUMER).await.map_err(Error::nats)?;
+        // A short expiry, so that a paused replica's open request does not go on taking wakes.
+        let pulls = consumer.stream().max_messages_per_batch(256).expires(Duration::from_secs(2));
+        let messages = pulls.heartbeat(Duration::from_millis(900)).messages().await.map_err(Error::nats)?;
+        Ok(Wakes { client: self.client.clone(), messages })
+    }
+}
+
+impl Wakes {
+    /// After an error, ask the journal for a new `Wakes`.
+    pub async fn next(&mut self) -> Result<Wake, Error> {
+        loop {
+            let message =
+                self.messages.next().await.ok_or_else(|| Error::nats("the queue closed"))?.map_err(Error::nats)?;
+            let is_wake = message.headers.as_ref().is_some_and(|headers| headers.get(WAKE_HEADER).is_some());
+            match (key_of(&message.subject).filter(|_| is_wake), message.reply.clone()) {
+                (Some(key), Some(reply)) => {
+                    let position = message.info().map_err(Error::nats)?.stream_sequence;
+                    return Ok(Wake { key, position, client: self.client.clone(), reply });
+                }
+                _ => message.ack().await.map_err(Error::nats)?,
+            }
+        }
+    }
+}
+
+impl Wake {
+    pub async fn renew(&self) {
+        self.answer("+WPI").await;
+    }
+
+    /// The run has parked or ended.
+    pub async fn finish(&self) {
+        self.answer("+ACK").await;
+    }
+
+    /// Hands the run to another worker now.
+    pub async fn give_back(&self) {
+        self.answer("-NAK").await;
+    }
+
+    /// A lost answer costs a redelivery, which every worker is ready for.
+    async fn answer(&self, verb: &'static str) {
+        if let Err(error) = self.client.publish(self.reply.clone(), verb.into()).await {
+            tracing::debug!(%error, "a wake could not be answered");
+        }
+    }
+}

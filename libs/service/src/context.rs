@@ -1,0 +1,90 @@
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use anyhow::Context as _;
+use async_nats::{Client, ConnectOptions, ServerAddr};
+use praxa_config::{Config, process_variables};
+use praxa_journal::Journal;
+use secrecy::SecretString;
+use tokio_util::sync::CancellationToken;
+
+/// The process's variables, beneath any that `praxa dev` or a test supplies.
+#[derive(Clone, Default)]
+pub struct Environment(pub BTreeMap<String, String>);
+
+impl Environment {
+    pub fn get(&self, name: &str) -> Option<String> {
+        self.0.get(name).cloned().or_else(|| process_variables(name))
+    }
+
+    pub fn require(&self, name: &str) -> anyhow::Result<String> {
+        self.get(name).with_context(|| format!("the variable {name} is not set"))
+    }
+
+    /// A credential that callers present.
+    pub fn token(&self, name: &str) -> anyhow::Result<SecretString> {
+        let token = self.require(name)?;
+        let is_sound = token.len() >= 16 && token.bytes().all(|byte| byte.is_ascii_graphic());
+        anyhow::ensure!(is_sound, "{name} must be at least 16 printable ASCII characters, without spaces");
+        Ok(token.into())
+    }
+}
+
+/// What a service is started with.
+#[derive(Clone)]
+pub struct Context {
+    pub config: Arc<Config>,
+    pub environment: Arc<Environment>,
+    pub nats: Client,
+    pub journal: Journal,
+    pub shutdown: CancellationToken,
+}
+
+impl Context {
+    /// Does not wait for NATS, so services can start in any order.
+    pub async fn new(config: Config, environment: Environment) -> anyhow::Result<Self> {
+        let nats = connect_nats(&environment, ConnectOptions::new().retry_on_initial_connect()).await?;
+        Ok(Self {
+            config: Arc::new(config),
+            environment: Arc::new(environment),
+            journal: Journal::new(nats.clone()).await?,
+            nats,
+            shutdown: CancellationToken::new(),
+        })
+    }
+
+    /// Runs `work` now and again after each pause, until shutdown. A failure is logged when it first appears.
+    pub async fn every<E: ToString, F: Future<Output = Result<(), E>>>(
+        &self,
+        pause: Duration,
+        what: &'static str,
+        mut work: impl FnMut() -> F,
+    ) {
+        let repeating = async {
+            let mut last_failure = None;
+            loop {
+                let failure = work().await.err().map(|error| error.to_string());
+                if let Some(error) = failure.as_ref().filter(|_| failure != last_failure) {
+                    tracing::warn!(error, "{what} failed, and will be tried again");
+                }
+                last_failure = failure;
+                tokio::time::sleep(pause).await;
+            }
+        };
+        self.shutdown.run_until_cancelled(repeating).await;
+    }
+}
+
+/// `PRAXA_NATS_URL` is one URL or several with commas between them. The first may carry a user and password.
+pub async fn connect_nats(environment: &Environment, mut options: ConnectOptions) -> anyhow::Result<Client> {
+    let urls = environment.require("PRAXA_NATS_URL")?;
+    let servers = urls.split(',').map(|url| url.trim().parse::<ServerAddr>()).collect::<Result<Vec<_>, _>>();
+    let servers = servers.ok().context("PRAXA_NATS_URL is not a list of nats:// URLs")?;
+    if let Some((user, password)) = servers[0].username().zip(servers[0].password()) {
+        let decoded = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+        options = options.user_and_password(decoded(user), decoded(password));
+    }
+    // Each follower has a buffer of this size. What overflows it is read from the log instead.
+    let options = options.subscription_capacity(1024).ping_interval(Duration::from_secs(5));
+    let options = options.reconnect_delay_callback(|attempts| Duration::from_millis(50 * attempts.min(10) as u64));
+    options.connect(servers).await.context("connecting to NATS")
+}

@@ -1,0 +1,53 @@
+use std::time::Duration;
+
+use anyhow::Context as _;
+use sqlx::{
+    AssertSqlSafe, ConnectOptions, Connection, PgPool, SqlSafeStr,
+    migrate::{Migration, MigrationType, Migrator},
+    postgres::{PgConnectOptions, PgPoolOptions},
+};
+
+use crate::Environment;
+
+/// A service's own part of the database. No other service reads it.
+pub struct Schema {
+    pub name: &'static str,
+    /// Descriptions and SQL, in order. A released one is never edited.
+    pub migrations: &'static [(&'static str, &'static str)],
+}
+
+impl Schema {
+    /// Connects when first used.
+    pub fn pool(&self, environment: &Environment) -> anyhow::Result<PgPool> {
+        let pool = PgPoolOptions::new().max_connections(8).acquire_timeout(Duration::from_secs(3));
+        Ok(pool.idle_timeout(Duration::from_secs(60)).connect_lazy_with(self.options(environment)?))
+    }
+
+    /// Takes the database's migration lock, so two can run at once.
+    pub async fn migrate(&self, environment: &Environment) -> anyhow::Result<()> {
+        let migrations = (1..).zip(self.migrations).map(|(version, (description, sql))| {
+            Migration::new(
+                version,
+                (*description).into(),
+                MigrationType::Simple,
+                AssertSqlSafe(*sql).into_sql_str(),
+                false,
+            )
+        });
+        let mut migrator = Migrator::with_migrations(migrations.collect());
+        migrator.create_schema(self.name);
+        let options = self.options(environment)?.options([("idle_in_transaction_session_timeout", "0")]);
+        let mut connection = options.connect().await.context("connecting to PostgreSQL")?;
+        migrator.run_direct(None, &mut connection, false).await.with_context(|| format!("migrating {}", self.name))?;
+        Ok(connection.close().await?)
+    }
+
+    fn options(&self, environment: &Environment) -> anyhow::Result<PgConnectOptions> {
+        let options = environment.require("PRAXA_DATABASE_URL")?.parse::<PgConnectOptions>();
+        let options = options.ok().context("PRAXA_DATABASE_URL is not a postgres:// URL")?;
+        // The timeout frees the rows that a paused replica has locked.
+        let settings =
+            [("search_path", self.name), ("TimeZone", "UTC"), ("idle_in_transaction_session_timeout", "10s")];
+        Ok(options.application_name(self.name).options(settings).disable_statement_logging())
+    }
+}

@@ -1,0 +1,111 @@
+//! Calls between services. Each carries the service credential.
+
+use std::time::Duration;
+
+use anyhow::Context as _;
+use axum::{
+    Router,
+    extract::Request,
+    http::{HeaderMap, header::AUTHORIZATION},
+    middleware::{self, Next},
+    serve::ListenerExt,
+};
+use praxa_contract::Problem;
+use praxa_proto::api::{Caller, Document, PutRequest};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Serialize, de::DeserializeOwned};
+use sqlx::PgPool;
+use subtle::ConstantTimeEq;
+use tokio::net::TcpListener;
+use tonic::{
+    Response, Status,
+    metadata::AsciiMetadataValue,
+    service::{Interceptor, Routes, interceptor::InterceptedService},
+    transport::{Channel, Endpoint},
+};
+
+use crate::{Context, Environment, Failure, Outcome, health};
+
+/// Above the largest body that the gateway takes, and the largest page that a service gives.
+pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub type Peer = InterceptedService<Channel, Credential>;
+pub type Answer<T> = Result<Response<T>, Status>;
+
+#[derive(Clone)]
+pub struct Credential(AsciiMetadataValue);
+
+impl Interceptor for Credential {
+    fn call(&mut self, mut request: tonic::Request<()>) -> Result<tonic::Request<()>, Status> {
+        request.metadata_mut().insert("authorization", self.0.clone());
+        Ok(request)
+    }
+}
+
+/// The service whose URL is in `variable`. Connects when first used, and again whenever it must.
+pub fn peer(environment: &Environment, variable: &str) -> anyhow::Result<Peer> {
+    let endpoint =
+        Endpoint::from_shared(environment.require(variable)?).ok().filter(|endpoint| endpoint.uri().scheme().is_some());
+    let channel = endpoint
+        .with_context(|| format!("{variable} is not an http:// URL"))?
+        .connect_timeout(Duration::from_secs(2))
+        .timeout(CALL_TIMEOUT)
+        .http2_keep_alive_interval(Duration::from_secs(2))
+        .keep_alive_timeout(Duration::from_secs(5))
+        .connect_lazy();
+    let mut credential =
+        AsciiMetadataValue::try_from(format!("Bearer {}", environment.token("PRAXA_SERVICE_TOKEN")?.expose_secret()))?;
+    credential.set_sensitive(true);
+    Ok(InterceptedService::new(channel, Credential(credential)))
+}
+
+/// Serves gRPC and the health routes on one port, until shutdown.
+pub async fn serve(context: &Context, listener: TcpListener, routes: Routes, database: &PgPool) -> anyhow::Result<()> {
+    let token = context.environment.token("PRAXA_SERVICE_TOKEN")?;
+    let guard = middleware::from_fn(move |request: Request, next: Next| {
+        let is_ours = presents(request.headers(), &token);
+        async move {
+            if is_ours { next.run(request).await } else { Status::unauthenticated("no service credential").into_http() }
+        }
+    });
+    let router: Router = routes.into_axum_router().layer(guard).merge(health::routes(context, database));
+    let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
+    let serving = axum::serve(listener, router).with_graceful_shutdown(context.shutdown.clone().cancelled_owned());
+    let overdue = async {
+        context.shutdown.cancelled().await;
+        tokio::time::sleep(Duration::from_secs(5)).await;
+    };
+    tokio::select! {
+        served = serving => Ok(served?),
+        () = overdue => Ok(()),
+    }
+}
+
+pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+pub fn presents(headers: &HeaderMap, token: &SecretString) -> bool {
+    bearer(headers).is_some_and(|given| given.as_bytes().ct_eq(token.expose_secret().as_bytes()).into())
+}
+
+pub fn document(body: impl Serialize) -> Document {
+    Document { json: serde_json::to_string(&body).expect("the API's bodies are JSON") }
+}
+
+/// Answers with a body of the public API.
+pub fn answer(outcome: Outcome<impl Serialize>) -> Answer<Document> {
+    Ok(Response::new(document(outcome?)))
+}
+
+pub fn caller(caller: Option<Caller>) -> Outcome<Caller> {
+    caller.ok_or_else(|| Failure::from(Problem::invalid("The call names no caller.")))
+}
+
+/// The caller, the id and the body, which the gateway has validated.
+pub fn unpack<T: DeserializeOwned>(request: tonic::Request<PutRequest>) -> Outcome<(Caller, String, T)> {
+    let PutRequest { caller: given, id, document } = request.into_inner();
+    Ok((caller(given)?, id, serde_json::from_str(&document.unwrap_or_default().json)?))
+}

@@ -1,0 +1,33 @@
+//! What every service needs to start, talk to its peers and keep projections.
+//!
+//! A service is a crate with a [`Schema`] and an `async fn run(Context, TcpListener)` that returns once
+//! [`Context::shutdown`] is cancelled and it has drained.
+
+pub mod access;
+pub mod audit;
+mod cache;
+mod context;
+mod database;
+mod failure;
+pub mod grpc;
+pub mod health;
+mod keyring;
+pub mod projection;
+pub mod telemetry;
+
+pub use cache::Cache;
+pub use context::{Context, Environment, connect_nats};
+pub use database::Schema;
+pub use failure::{Failure, Outcome};
+pub use keyring::{Keyring, decode_keys};
+
+/// A prefix and `BYTES` random bytes in hex.
+pub fn random_id<const BYTES: usize>(prefix: &str) -> String {
+    format!("{prefix}{}", hex::encode(rand::random::<[u8; BYTES]>()))
+}
+
+/// Whether text has the shape of a [`random_id`]. Anything else names nothing, and is kept out of queries and subjects.
+pub fn is_id<const BYTES: usize>(prefix: &str, text: &str) -> bool {
+    let is_digit = |byte: u8| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
+    text.strip_prefix(prefix).is_some_and(|digits| digits.len() == BYTES * 2 && digits.bytes().all(is_digit))
+}
