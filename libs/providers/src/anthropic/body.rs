@@ -1,0 +1,95 @@
+use serde_json::{Map, Value, json};
+
+use crate::{AssistantPart, Message, Request, UserPart};
+
+const MIN_THINKING_TOKENS: u64 = 1024;
+
+pub(crate) fn body(request: &Request, extra_body: Map<String, Value>) -> Value {
+    let mut body = json!({"model": request.model, "max_tokens": request.max_output_tokens, "stream": true});
+    for (name, value) in extra_body {
+        body[name] = value;
+    }
+    fit_thinking(&mut body, request.max_output_tokens);
+
+    // The cache has a mark after the tools and after the instructions, which other runs share, and after the last
+    // message, which this run's next step shares.
+    if let Some(instructions) = text_block(&request.instructions) {
+        body["system"] = cached(vec![instructions]);
+    }
+    if !request.tools.is_empty() {
+        let tools = request.tools.iter();
+        let tools =
+            tools.map(|tool| json!({"name": tool.name, "description": tool.description, "input_schema": tool.schema}));
+        body["tools"] = cached(tools.collect());
+        if request.require_tool_call {
+            body["tool_choice"] = json!({"type": "any"});
+        }
+    } else if let Some(body) = body.as_object_mut() {
+        body.shift_remove("tool_choice");
+    }
+    let mut turns = turns(&request.messages);
+    let last = turns.pop().map(|(role, blocks)| json!({"role": role, "content": cached(blocks)}));
+    body["messages"] =
+        turns.into_iter().map(|(role, blocks)| json!({"role": role, "content": blocks})).chain(last).collect();
+    body
+}
+
+/// The thinking budget must stay under the output limit, which a run's cap may have lowered.
+fn fit_thinking(body: &mut Value, max_output_tokens: u64) {
+    if body["thinking"]["budget_tokens"].as_u64().is_some_and(|budget| budget >= max_output_tokens) {
+        if max_output_tokens > MIN_THINKING_TOKENS {
+            body["thinking"]["budget_tokens"] = json!(MIN_THINKING_TOKENS.max(max_output_tokens / 2));
+        } else {
+            body["thinking"] = json!({"type": "disabled"});
+        }
+    }
+}
+
+/// Empty messages are refused, so they are left out, and the neighbours that then share a role are joined.
+fn turns(messages: &[Message]) -> Vec<(&'static str, Vec<Value>)> {
+    let mut turns: Vec<(_, Vec<Value>)> = Vec::new();
+    for message in messages {
+        let (role, blocks): (_, Vec<Value>) = match message {
+            Message::User(parts) => ("user", parts.iter().filter_map(user_block).collect()),
+            Message::Assistant(parts) => ("assistant", parts.iter().filter_map(assistant_block).collect()),
+            Message::Results(results) => {
+                let blocks = results.iter().map(|result| {
+                    json!({"type": "tool_result", "tool_use_id": result.call_id, "content": result.text, "is_error": result.is_error})
+                });
+                ("user", blocks.collect())
+            }
+        };
+        match turns.last_mut() {
+            _ if blocks.is_empty() => {}
+            Some((last_role, earlier)) if *last_role == role => earlier.extend(blocks),
+            _ => turns.push((role, blocks)),
+        }
+    }
+    turns
+}
+
+fn user_block(UserPart::Text(text): &UserPart) -> Option<Value> {
+    text_block(text)
+}
+
+fn assistant_block(part: &AssistantPart) -> Option<Value> {
+    match part {
+        AssistantPart::Text(text) => text_block(text),
+        AssistantPart::Native(block) => Some(block.clone()),
+        AssistantPart::Call(call) => {
+            let input: Map<_, _> = serde_json::from_str(&call.arguments_json).unwrap_or_default();
+            Some(json!({"type": "tool_use", "id": call.id, "name": call.name, "input": input}))
+        }
+    }
+}
+
+fn text_block(text: &str) -> Option<Value> {
+    (!text.trim().is_empty()).then(|| json!({"type": "text", "text": text}))
+}
+
+fn cached(mut blocks: Vec<Value>) -> Value {
+    if let Some(last) = blocks.last_mut() {
+        last["cache_control"] = json!({"type": "ephemeral"});
+    }
+    blocks.into()
+}

@@ -1,0 +1,89 @@
+use praxa_config::{MaxTokensMember, ProviderConfig};
+use reqwest::Url;
+use serde_json::{Map, Value, json};
+
+use crate::{AssistantPart, Message, Request, UserPart};
+
+pub(crate) fn body(request: &Request, config: &ProviderConfig, url: &Url, extra_body: Map<String, Value>) -> Value {
+    let mut messages = Vec::new();
+    if !request.instructions.is_empty() {
+        messages.push(json!({"role": "system", "content": request.instructions}));
+    }
+    for message in &request.messages {
+        match message {
+            Message::User(parts) => messages.push(json!({"role": "user", "content": user_content(parts)})),
+            Message::Assistant(parts) => messages.extend(assistant(parts, config)),
+            Message::Results(results) => messages.extend(results.iter().map(|result| {
+                let content = if result.is_error { format!("Error: {}", result.text) } else { result.text.clone() };
+                json!({"role": "tool", "tool_call_id": result.call_id, "content": content})
+            })),
+        }
+    }
+
+    let mut body = json!({"model": request.model, "messages": messages, "stream": true, "stream_options": {"include_usage": true}});
+    for (name, value) in extra_body {
+        body[name] = value;
+    }
+    body[max_tokens_member(config, url)] = json!(request.max_output_tokens);
+    if !request.tools.is_empty() {
+        let tools = request.tools.iter().map(|tool| {
+            let function = json!({"name": tool.name, "description": tool.description, "parameters": tool.schema});
+            json!({"type": "function", "function": function})
+        });
+        body["tools"] = tools.collect();
+        if request.require_tool_call {
+            body["tool_choice"] = json!("required");
+        }
+    } else if let Some(body) = body.as_object_mut() {
+        // OpenAI refuses these in a request without tools.
+        body.retain(|name, _| name != "tool_choice" && name != "parallel_tool_calls");
+    }
+    body
+}
+
+/// OpenAI's reasoning models refuse the old name, and several other servers ignore the new one.
+fn max_tokens_member(config: &ProviderConfig, url: &Url) -> &'static str {
+    let is_openai = url.host_str().is_some_and(|host| host.ends_with(".openai.com") || host.ends_with(".azure.com"));
+    match config.max_tokens_member {
+        Some(MaxTokensMember::MaxCompletionTokens) => "max_completion_tokens",
+        None if is_openai => "max_completion_tokens",
+        Some(MaxTokensMember::MaxTokens) | None => "max_tokens",
+    }
+}
+
+fn user_content(parts: &[UserPart]) -> Value {
+    parts.iter().map(|UserPart::Text(text)| text.as_str()).collect::<Vec<_>>().join("\n\n").into()
+}
+
+fn assistant(parts: &[AssistantPart], config: &ProviderConfig) -> Option<Value> {
+    let (mut message, mut text, mut calls) = (json!({"role": "assistant"}), String::new(), Vec::new());
+    if config.always_send_reasoning {
+        message["reasoning_content"] = json!("");
+    }
+    for part in parts {
+        match part {
+            AssistantPart::Text(more) => text.push_str(more),
+            AssistantPart::Native(members) => merge(&mut message, members),
+            AssistantPart::Call(call) => {
+                let function = json!({"name": call.name, "arguments": call.arguments_json});
+                let mut entry = json!({"id": call.id, "type": "function", "function": function});
+                call.native.iter().for_each(|members| merge(&mut entry, members));
+                calls.push(entry);
+            }
+        }
+    }
+    if text.is_empty() && calls.is_empty() {
+        return None;
+    }
+    message["content"] = Some(text).filter(|text| !text.is_empty()).into();
+    if !calls.is_empty() {
+        message["tool_calls"] = calls.into();
+    }
+    Some(message)
+}
+
+fn merge(target: &mut Value, members: &Value) {
+    for (name, value) in members.as_object().into_iter().flatten() {
+        target[name] = value.clone();
+    }
+}

@@ -1,0 +1,7 @@
+//! Chat Completions, as OpenAI and the many servers that imitate it speak it.
+
+mod body;
+mod frames;
+
+pub(crate) use body::body;
+pub(crate) use frames::Frames;

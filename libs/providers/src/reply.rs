@@ -1,0 +1,140 @@
+//! Gathering a streamed reply, and judging whether it is whole.
+
+use praxa_run::{
+    MAX_CALLS_PER_STEP, ModelFault, Progress, ReportedTokens,
+    events::{Block, BlockCall, FinishReason, Tokens, block},
+};
+use serde_json::{Map, Value};
+
+use crate::fault;
+
+pub struct Reply {
+    pub blocks: Vec<Block>,
+    /// One for each call among the blocks.
+    pub calls: Vec<ToolUse>,
+    pub finish_reason: FinishReason,
+    pub tokens: ReportedTokens,
+}
+
+pub struct ToolUse {
+    /// As the model wrote it.
+    pub name: String,
+    pub arguments: Value,
+}
+
+pub(crate) enum Part {
+    Text(String),
+    Call(PartialCall),
+    Native(Value),
+}
+
+#[derive(Default)]
+pub(crate) struct PartialCall {
+    pub id: String,
+    pub name: String,
+    pub arguments: String,
+    pub native: Map<String, Value>,
+}
+
+/// Reads one provider's frames.
+pub(crate) trait Decoder: Send {
+    fn take(&mut self, frame: Value, meter: &mut Meter) -> Result<(), ModelFault>;
+    /// The reply, and why it ended if the provider said.
+    fn finish(&mut self) -> (Vec<Part>, Option<FinishReason>);
+}
+
+/// What a call has produced and cost so far.
+#[derive(Default)]
+pub(crate) struct Meter {
+    pub tokens: ReportedTokens,
+    /// The provider has said that nothing follows.
+    pub ended: bool,
+    estimated_output: u64,
+    reasoning: bool,
+    unreported: Option<Progress>,
+}
+
+impl Meter {
+    pub fn text(&mut self, text: &str) {
+        if !text.is_empty() {
+            self.hidden(text);
+            self.unreported.get_or_insert_default().text.push_str(text);
+        }
+    }
+
+    pub fn reasoning(&mut self, text: &str) {
+        self.hidden(text);
+        if !std::mem::replace(&mut self.reasoning, true) {
+            self.unreported.get_or_insert_default().began_reasoning = true;
+        }
+    }
+
+    /// Output that is paid for and not shown. Every fragment is at least one token.
+    pub fn hidden(&mut self, text: &str) {
+        if !text.is_empty() {
+            self.estimated_output += text.len().div_ceil(4) as u64;
+            self.unreported.get_or_insert_default();
+        }
+    }
+
+    pub fn take_progress(&mut self) -> Option<Progress> {
+        let ReportedTokens { input, cache_read, cache_write, .. } = self.tokens;
+        let reported_input = input.map(|input| Tokens { input, output: 0, cache_read, cache_write });
+        self.unreported.take().map(|progress| Progress {
+            output_tokens: self.estimated_output,
+            reported_input,
+            ..progress
+        })
+    }
+}
+
+/// Arguments are never repaired: a call that may have been cut off makes the whole reply a fault.
+pub(crate) fn assemble(
+    parts: Vec<Part>,
+    finish_reason: FinishReason,
+    tokens: ReportedTokens,
+    max_output_tokens: u64,
+) -> Result<Reply, ModelFault> {
+    // Some servers report a cut-off call as finished, and only the count gives it away.
+    let at_limit = tokens.output.is_some_and(|output| output >= max_output_tokens);
+    let out_of_tokens = finish_reason == FinishReason::Length || at_limit;
+    let mut reply = Reply { blocks: Vec::new(), calls: Vec::new(), finish_reason, tokens };
+    for part in parts {
+        let kind = match part {
+            Part::Text(text) if text.is_empty() => continue,
+            Part::Text(text) => block::Kind::Text(text),
+            Part::Native(value) => block::Kind::NativeJson(value.to_string()),
+            Part::Call(_) if finish_reason == FinishReason::ContentFilter => continue,
+            Part::Call(_) if out_of_tokens => {
+                let message = format!("A tool call was cut off at the output limit of {max_output_tokens} tokens.");
+                return Err(ModelFault { out_of_tokens, ..fault::passing(message) });
+            }
+            Part::Call(call) => {
+                if call.name.is_empty() {
+                    return Err(fault::passing("A tool call has no name."));
+                }
+                reply.calls.push(ToolUse { name: call.name.clone(), arguments: parse_arguments(&call.arguments)? });
+                let native_json =
+                    if call.native.is_empty() { String::new() } else { Value::from(call.native).to_string() };
+                block::Kind::Call(BlockCall { provider_call_id: call.id, name: call.name, native_json })
+            }
+        };
+        reply.blocks.push(Block { kind: Some(kind) });
+    }
+    Ok(reply)
+}
+
+pub(crate) fn check_call_count(calls: usize) -> Result<(), ModelFault> {
+    let within = calls <= MAX_CALLS_PER_STEP;
+    within
+        .then_some(())
+        .ok_or_else(|| fault::passing(format!("The reply has more than {MAX_CALLS_PER_STEP} tool calls.")))
+}
+
+fn parse_arguments(text: &str) -> Result<Value, ModelFault> {
+    if matches!(text.trim(), "" | "null") {
+        return Ok(Map::new().into());
+    }
+    praxa_json::parse_bounded(praxa_json::repair_surrogates(text).as_bytes())
+        .map_err(|error| fault::passing(format!("A tool call's arguments are cut off or malformed: {error}")))
+}

@@ -1,0 +1,72 @@
+//! A request, in no provider's form.
+
+use praxa_config::ModelConfig;
+use secrecy::SecretString;
+use serde_json::Value;
+
+pub struct Request {
+    /// What the provider calls the model.
+    pub model: String,
+    pub instructions: String,
+    pub messages: Vec<Message>,
+    pub tools: Vec<ToolSpec>,
+    pub max_output_tokens: u64,
+    pub require_tool_call: bool,
+    /// The model's `extra_body`, from [`ModelConfig`].
+    pub extra_body: serde_json::Map<String, Value>,
+    /// The tenant's key, to use instead of the operator's.
+    pub own_key: Option<SecretString>,
+}
+
+impl Request {
+    pub fn new(model: &str, config: Option<&ModelConfig>, max_output_tokens: u64) -> Self {
+        Self {
+            model: model.to_owned(),
+            instructions: String::new(),
+            messages: Vec::new(),
+            tools: Vec::new(),
+            max_output_tokens,
+            require_tool_call: false,
+            extra_body: config.map(|config| config.extra_body.clone()).unwrap_or_default(),
+            own_key: None,
+        }
+    }
+}
+
+pub enum Message {
+    User(Vec<UserPart>),
+    Assistant(Vec<AssistantPart>),
+    /// One for each call of the assistant message before, in the calls' order.
+    Results(Vec<ToolResult>),
+}
+
+pub enum UserPart {
+    Text(String),
+}
+
+pub enum AssistantPart {
+    Text(String),
+    Call(PastCall),
+    /// What this same model sent and wants back, such as signed thinking.
+    Native(Value),
+}
+
+pub struct PastCall {
+    pub id: String,
+    pub name: String,
+    pub arguments_json: String,
+    pub native: Option<Value>,
+}
+
+pub struct ToolResult {
+    pub call_id: String,
+    pub text: String,
+    pub is_error: bool,
+}
+
+pub struct ToolSpec {
+    pub name: String,
+    pub description: String,
+    /// From [`portable_schema`](crate::portable_schema).
+    pub schema: Value,
+}

@@ -1,0 +1,97 @@
+//! Calling a tool, and telling whether it may have run.
+
+use std::time::{Duration, SystemTime};
+
+use praxa_json::text::clip;
+use praxa_run::CallOutcome;
+use rmcp::{
+    ServiceError,
+    model::{CallToolRequestParams, CallToolResponse, ErrorCode, MetaObject, RequestMetaObject},
+};
+use serde_json::{Map, Value, json};
+use tokio::time::{Instant, timeout_at};
+
+use crate::{
+    Server,
+    connect::http_fault,
+    http::{HttpFault, SENT_BY_SERVER},
+    result,
+};
+
+pub struct ToolCall {
+    /// What the server calls the tool.
+    pub name: String,
+    pub arguments: Map<String, Value>,
+    pub meta: Map<String, Value>,
+    /// Nothing is sent after this time.
+    pub send_by: Option<SystemTime>,
+    pub timeout: Duration,
+}
+
+impl Server {
+    /// Dropping the future tells the server to stop, so a write's future must be awaited.
+    pub async fn call(&self, call: ToolCall) -> CallOutcome {
+        let not_sent =
+            |cause: &str| CallOutcome::NotSent { message: format!("The call was not made: {}: {cause}.", self.name()) };
+        let mut params = CallToolRequestParams::new(call.name).with_arguments(call.arguments);
+        params.meta = Some(RequestMetaObject(MetaObject(call.meta)));
+
+        let mut expired = None;
+        loop {
+            let connecting =
+                timeout_at(Instant::now() + self.config.startup_timeout_seconds.0, self.connection(expired.as_ref()));
+            let connection = match connecting.await {
+                Ok(Ok(connection)) => connection,
+                Ok(Err(cause)) => return not_sent(&cause),
+                Err(_) => return not_sent("it did not start in time"),
+            };
+            if call.send_by.is_some_and(|send_by| SystemTime::now() > send_by) {
+                return not_sent("the time to send it had passed");
+            }
+            let answering =
+                timeout_at(Instant::now() + call.timeout, connection.service.call_tool_once(params.clone()));
+            let error = match answering.await {
+                Err(_) => return CallOutcome::TimedOut,
+                Ok(Ok(response)) => return self.outcome_of(response),
+                Ok(Err(error)) => error,
+            };
+            let fault = if let ServiceError::TransportSend(error) = &error { http_fault(error) } else { None };
+            return match (fault, &error) {
+                (Some(HttpFault::SessionGone), _) if expired.is_none() => {
+                    expired = Some(connection);
+                    continue;
+                }
+                (Some(fault), _) if !matches!(fault, HttpFault::Lost(_)) => not_sent(&fault.to_string()),
+                (_, ServiceError::McpError(answer))
+                    if answer.code != ErrorCode::INTERNAL_ERROR
+                        || self.config.url.is_none()
+                        || answer.data == Some(json!(SENT_BY_SERVER)) =>
+                {
+                    CallOutcome::Failed { message: clip(&answer.message, 4096) }
+                }
+                _ => {
+                    CallOutcome::Lost { message: format!("No answer came from {}: {}.", self.name(), describe(&error)) }
+                }
+            };
+        }
+    }
+
+    fn outcome_of(&self, response: CallToolResponse) -> CallOutcome {
+        match response {
+            CallToolResponse::Complete(result) => result::outcome(json!(result), self.config.max_result_bytes),
+            CallToolResponse::InputRequired(_) => {
+                CallOutcome::Failed { message: "The tool asked for further input, which a run cannot give.".to_owned() }
+            }
+            _ => CallOutcome::Lost { message: "The tool started a background task and gave no result.".to_owned() },
+        }
+    }
+}
+
+pub(crate) fn describe(error: &ServiceError) -> String {
+    match error {
+        ServiceError::TransportSend(error) if let Some(fault) = http_fault(error) => fault.to_string(),
+        ServiceError::TransportSend(_) | ServiceError::TransportClosed => "the connection closed".to_owned(),
+        ServiceError::McpError(error) => clip(&error.message, 200),
+        other => clip(&other.to_string(), 200),
+    }
+}

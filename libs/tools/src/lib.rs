@@ -1,0 +1,21 @@
+//! MCP servers as a run sees them: their tools, and calls whose outcome says whether the tool may have run.
+//!
+//! Nothing here sends a call twice unless the server has said that it did not take the first.
+
+mod call;
+mod connect;
+mod http;
+mod offer;
+mod result;
+mod server;
+mod stdio;
+mod tool;
+
+pub use call::ToolCall;
+pub use offer::Offer;
+pub use result::result_text;
+pub use server::Server;
+pub use tool::{Listing, Tool};
+
+/// The most that is read of one message from a server.
+const MAX_MESSAGE_BYTES: usize = 16 << 20;

@@ -1,0 +1,174 @@
+//! One MCP server: its connection, kept up, and its list of tools, kept fresh.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
+use parking_lot::Mutex;
+use praxa_config::{ConfigError, ToolServerConfig, Variables, headers_from_env};
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use rmcp::{
+    ServiceError,
+    model::{ClientRequest, ErrorCode, ListToolsRequest, PaginatedRequestParams},
+};
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout};
+
+use crate::{
+    Listing,
+    call::describe,
+    connect::{Connection, Transport},
+    http::HttpClient,
+};
+
+const LISTING_LIFETIME: Duration = Duration::from_secs(5);
+/// How long a run waits for a server that was down when last tried. The attempt goes on without it.
+const WAIT_WHEN_DOWN: Duration = Duration::from_secs(1);
+const MAX_TOOLS: usize = 2000;
+const MAX_PAGES: usize = 200;
+
+type Listed = Result<Arc<Listing>, String>;
+
+pub struct Server {
+    name: String,
+    pub(crate) config: ToolServerConfig,
+    transport: Transport,
+    connection: tokio::sync::Mutex<Option<Arc<Connection>>>,
+    state: Mutex<ListingState>,
+}
+
+#[derive(Default)]
+struct ListingState {
+    last: Arc<Listing>,
+    listed_at: Option<Instant>,
+    failure: Option<String>,
+    refreshing: Option<Shared<BoxFuture<'static, Listed>>>,
+}
+
+impl Server {
+    pub fn new(name: &str, config: &ToolServerConfig, variables: Variables<'_>) -> Result<Arc<Self>, ConfigError> {
+        let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+        // Servers commonly close an idle connection after 5 s, and a write sent at that moment would be in doubt.
+        let client = client.connect_timeout(Duration::from_secs(4)).pool_idle_timeout(Duration::from_secs(2));
+        Self::with_client(name, config, variables, client.build().map_err(|error| ConfigError(error.to_string()))?)
+    }
+
+    pub fn with_client(
+        name: &str,
+        config: &ToolServerConfig,
+        variables: Variables<'_>,
+        client: reqwest::Client,
+    ) -> Result<Arc<Self>, ConfigError> {
+        let transport = if let Some(url) = &config.url {
+            let mut headers = HeaderMap::new();
+            for (name, value) in headers_from_env(&config.headers, &config.headers_env, variables)? {
+                let header = HeaderName::try_from(&name).ok().zip(HeaderValue::try_from(value).ok());
+                let (name, mut value) =
+                    header.ok_or(ConfigError(format!("the header {name:?} has an illegal name or value")))?;
+                value.set_sensitive(true);
+                headers.insert(name, value);
+            }
+            Transport::Http { url: url.0.to_string(), client: HttpClient { client, headers } }
+        } else {
+            let passed = config.pass_env.iter().filter_map(|name| Some((name.clone(), variables(name)?)));
+            Transport::Stdio { env: passed.chain(config.env.clone()).collect() }
+        };
+        let (name, config) = (name.to_owned(), config.clone());
+        Ok(Arc::new(Self { name, config, transport, connection: Default::default(), state: Mutex::default() }))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// At most a few seconds old. Runs that ask at the same time share one request.
+    pub async fn listing(self: &Arc<Self>) -> Listed {
+        let (refreshing, failure) = {
+            let mut state = self.state.lock();
+            if state.listed_at.is_some_and(|at| at.elapsed() < LISTING_LIFETIME) {
+                return Ok(state.last.clone());
+            }
+            let refreshing = state.refreshing.get_or_insert_with(|| {
+                let server = self.clone();
+                let task = tokio::spawn(async move {
+                    let listed = server.fresh_listing().await;
+                    server.state.lock().refreshing = None;
+                    listed
+                });
+                task.map(|joined| joined.unwrap_or_else(|error| Err(error.to_string()))).boxed().shared()
+            });
+            (refreshing.clone(), state.failure.clone())
+        };
+        match failure {
+            Some(failure) => timeout(WAIT_WHEN_DOWN, refreshing).await.unwrap_or(Err(failure)),
+            None => refreshing.await,
+        }
+    }
+
+    /// Asks the server now.
+    pub async fn fresh_listing(&self) -> Listed {
+        let limit = self.config.startup_timeout_seconds.0;
+        let definitions =
+            timeout(limit, self.list()).await.unwrap_or_else(|_| Err(format!("it did not answer in {limit:?}")));
+        let listed =
+            definitions.map(|found| Arc::new(Listing::read(&self.name, &self.config, &found, &self.last_listing())));
+        let mut state = self.state.lock();
+        match &listed {
+            Ok(listing) => (state.last, state.listed_at, state.failure) = (listing.clone(), Some(Instant::now()), None),
+            Err(cause) => {
+                if state.failure.as_ref() != Some(cause) {
+                    tracing::warn!(server = self.name, cause, "a tool server is unavailable");
+                }
+                (state.listed_at, state.failure) = (None, Some(cause.clone()));
+            }
+        }
+        listed
+    }
+
+    pub(crate) fn last_listing(&self) -> Arc<Listing> {
+        self.state.lock().last.clone()
+    }
+
+    /// The live connection, or a new one if it is closed or is the one that `failed`. Calls still in flight on an old
+    /// connection keep it open.
+    pub(crate) async fn connection(&self, failed: Option<&Arc<Connection>>) -> Result<Arc<Connection>, String> {
+        let mut current = self.connection.lock().await;
+        current.take_if(|live| live.is_closed() || failed.is_some_and(|failed| Arc::ptr_eq(failed, live)));
+        if let Some(live) = &*current {
+            return Ok(live.clone());
+        }
+        let opened = Connection::open(&self.name, &self.config, &self.transport).await?;
+        Ok(current.insert(Arc::new(opened)).clone())
+    }
+
+    async fn list(&self) -> Result<Vec<Value>, String> {
+        let connection = self.connection(None).await?;
+        match list_pages(&connection).await {
+            Err(_) => list_pages(&*self.connection(Some(&connection)).await?).await,
+            listed => listed,
+        }
+    }
+}
+
+/// Reads the definitions as plain JSON, past rmcp's cache, so that one malformed tool does not hide the rest.
+async fn list_pages(connection: &Connection) -> Result<Vec<Value>, String> {
+    let (mut definitions, mut cursor) = (Vec::new(), None);
+    for _ in 0..MAX_PAGES {
+        let request = ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor));
+        let page = match connection.service.send_request(ClientRequest::ListToolsRequest(request)).await {
+            Err(ServiceError::McpError(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => return Ok(definitions),
+            answer => json!(answer.map_err(|error| describe(&error))?),
+        };
+        definitions.extend(page["tools"].as_array().ok_or("its answer to tools/list has no tools")?.iter().cloned());
+        cursor = page["nextCursor"].as_str().filter(|cursor| !cursor.is_empty()).map(str::to_owned);
+        if definitions.len() > MAX_TOOLS {
+            break;
+        }
+        if cursor.is_none() {
+            return Ok(definitions);
+        }
+    }
+    Err(format!("it lists more than {MAX_TOOLS} tools or {MAX_PAGES} pages"))
+}

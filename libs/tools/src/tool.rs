@@ -1,0 +1,108 @@
+use std::sync::Arc;
+
+use jsonschema::Validator;
+use praxa_config::ToolServerConfig;
+use praxa_json::{canonical_hash, text::clip};
+use praxa_run::events::ToolTraits;
+use serde_json::{Value, json};
+
+const MAX_NAME_CHARS: usize = 512;
+const HINTS: [&str; 4] = ["readOnlyHint", "idempotentHint", "destructiveHint", "openWorldHint"];
+
+pub struct Tool {
+    /// `SERVER.TOOL`.
+    pub name: String,
+    /// What its server calls it.
+    pub own_name: String,
+    pub description: String,
+    pub schema: Value,
+    pub traits: ToolTraits,
+    pub timeout_ms: u64,
+    validator: Validator,
+}
+
+/// A server's tools, and why any are left out.
+#[derive(Default)]
+pub struct Listing {
+    pub tools: Vec<Arc<Tool>>,
+    /// Each with the tool's name.
+    pub unusable: Vec<(String, String)>,
+}
+
+impl Listing {
+    /// Tools that have not changed since `earlier` keep their compiled schemas.
+    pub(crate) fn read(server: &str, config: &ToolServerConfig, definitions: &[Value], earlier: &Self) -> Self {
+        let mut listing = Self::default();
+        for definition in definitions {
+            let name = format!("{server}.{}", clip(definition["name"].as_str().unwrap_or_default(), MAX_NAME_CHARS));
+            let hash = definition_hash(definition);
+            let unchanged = earlier.tools.iter().find(|tool| tool.traits.definition_hash == hash).cloned();
+            match unchanged.map_or_else(|| Tool::new(&name, config, definition).map(Arc::new), Ok) {
+                Ok(_) if listing.tools.iter().any(|tool| tool.name == name) => {
+                    listing.unusable.push((name, "the server lists it twice, and the first is used".to_owned()));
+                }
+                Ok(tool) => listing.tools.push(tool),
+                Err(reason) => listing.unusable.push((name, reason)),
+            }
+        }
+        // A steady order keeps the provider's prompt cache warm.
+        listing.tools.sort_by(|a, b| a.name.cmp(&b.name));
+        listing
+    }
+}
+
+impl Tool {
+    /// From a definition as `tools/list` gives it.
+    pub fn new(name: &str, config: &ToolServerConfig, definition: &Value) -> Result<Self, String> {
+        let own_name = definition["name"].as_str().filter(|name| (1..=MAX_NAME_CHARS).contains(&name.chars().count()));
+        let own_name = own_name.ok_or(format!("its name is not 1 to {MAX_NAME_CHARS} characters long"))?;
+        let schema = definition.get("inputSchema").cloned().unwrap_or_else(|| json!({}));
+        if !schema.is_object() || schema["type"].as_str().is_some_and(|kind| kind != "object") {
+            return Err("its input schema does not describe an object".to_owned());
+        }
+        let validator = jsonschema::options().offline().build(&schema);
+        let validator = validator.map_err(|error| format!("its input schema is invalid: {}", error.masked()))?;
+
+        let hint = |name: &str| definition["annotations"][name].as_bool();
+        let believed = |name: &str| config.trust_annotations && hint(name) == Some(true);
+        let said = config.overrides.get(own_name).cloned().unwrap_or_default();
+        Ok(Self {
+            name: name.to_owned(),
+            own_name: own_name.to_owned(),
+            description: definition["description"].as_str().unwrap_or_default().to_owned(),
+            traits: ToolTraits {
+                definition_hash: definition_hash(definition),
+                read_only: said.read_only.unwrap_or(believed("readOnlyHint")),
+                idempotent: said.idempotent.unwrap_or(believed("idempotentHint")),
+                labels: said.labels,
+                annotations: HINTS.iter().filter_map(|name| Some(((*name).to_owned(), hint(name)?))).collect(),
+            },
+            timeout_ms: said.timeout_seconds.unwrap_or(config.timeout_seconds).ms(),
+            schema,
+            validator,
+        })
+    }
+
+    pub fn server(&self) -> &str {
+        self.name.split('.').next().unwrap_or_default()
+    }
+
+    /// The error is worded for the model.
+    pub fn check_arguments(&self, arguments: &Value) -> Result<(), String> {
+        if !arguments.is_object() {
+            return Err("The arguments must be a JSON object.".to_owned());
+        }
+        let faults = praxa_contract::schema_faults(&self.validator, arguments);
+        let listed: Vec<_> = faults.iter().take(8).map(|fault| format!("{}: {}", fault.path, fault.message)).collect();
+        if listed.is_empty() {
+            Ok(())
+        } else {
+            Err(format!("The arguments do not fit the tool's schema. {}", listed.join("; ")))
+        }
+    }
+}
+
+fn definition_hash(definition: &Value) -> String {
+    let members = ["name", "title", "description", "inputSchema", "outputSchema", "annotations"];
+    canonical_hash(&members.into_iter().map(|member| (member, definition[member].clone())).collect())
+}
