@@ -1,0 +1,207 @@
+//! What a receipt says. It holds facts and hashes, and none of the run's content.
+
+use praxa_contract::{
+    ErrorCode, Timestamp,
+    approval::Tier,
+    run::{Mode, Outcome, RunResource, Status, Usage},
+    timestamp,
+};
+use praxa_run::{
+    Call, CallState, Log,
+    commit::Opened,
+    events::{ModelEnded, ModelResult, event::Kind},
+    money,
+};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+const FORMAT: u32 = 1;
+
+/// Members may be added, with a default. None is ever renamed or removed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Receipt {
+    pub format: u32,
+    #[serde(flatten)]
+    pub link: Link,
+    pub tenant_id: String,
+    pub run_id: Uuid,
+    pub request_id: String,
+    pub request_hash: String,
+    pub mode: Mode,
+    pub subject: String,
+    pub api_key_id: String,
+    pub policy_version: u32,
+    pub price_version: String,
+    pub created_at: Timestamp,
+    pub completed_at: Timestamp,
+    pub status: Status,
+    pub outcome: Outcome,
+    pub failure_code: Option<ErrorCode>,
+    pub cancelled_by: Option<String>,
+    pub model_calls: Vec<ModelCall>,
+    pub tool_calls: Vec<ToolCall>,
+    pub usage: Usage,
+    /// Some of the usage is our estimate.
+    pub estimated: bool,
+    pub cap_micros: u64,
+    /// The hash of the log's last commit.
+    pub log_head: String,
+}
+
+/// A receipt's place among its tenant's.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Link {
+    /// From 1, without gaps.
+    pub sequence: u64,
+    /// SHA-256 of the payload of the receipt before.
+    pub previous_receipt: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ModelCall {
+    pub model: String,
+    /// `replied`, `failed` or `abandoned`.
+    pub result: String,
+    /// Cached tokens included.
+    pub input_tokens: u64,
+    pub cache_read_tokens: u64,
+    pub cache_write_tokens: u64,
+    pub output_tokens: u64,
+    pub estimated: bool,
+    pub own_key: bool,
+    pub billable_amount_micros: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ToolCall {
+    pub tool_call_id: String,
+    pub tool: String,
+    /// Absent, like the ruling, for a call that failed before policy was asked.
+    pub digest: Option<String>,
+    pub tier: Option<Tier>,
+    pub rule: Option<String>,
+    pub policy_version: Option<u32>,
+    pub grant_id: Option<String>,
+    pub approval: Option<Attestation>,
+    pub reconciliations: Vec<Attestation>,
+    /// How many times it was started.
+    pub attempts: u32,
+    /// `completed`, `failed` or `unknown`.
+    pub result: String,
+    pub failure_code: Option<ErrorCode>,
+    pub billable_amount_micros: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Attestation {
+    pub decision: String,
+    pub by: String,
+    pub at: Timestamp,
+}
+
+fn present(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.to_owned())
+}
+
+impl Receipt {
+    /// `None` unless the run has ended. The link is left for billing to fill in.
+    pub fn of<'a>(log: &Log, commits: impl IntoIterator<Item = &'a Opened>) -> Option<Self> {
+        let run = log.run.as_ref()?;
+        let (ending, resource, terms) = (run.finished.as_ref()?, RunResource::from(run), &run.terms);
+        let ended_calls = commits.into_iter().flat_map(Opened::events).filter_map(|(_, event)| match event {
+            Kind::ModelEnded(ended) => Some(ended),
+            _ => None,
+        });
+        let has_own_key =
+            |ended: &ModelEnded| terms.models.iter().any(|model| model.id == ended.model && model.own_key);
+        let model_calls: Vec<_> = ended_calls.map(|ended| ModelCall::of(ended, has_own_key(ended))).collect();
+        Some(Self {
+            format: FORMAT,
+            link: Link::default(),
+            tenant_id: run.key.tenant.clone(),
+            run_id: run.key.run,
+            request_id: run.request_id.clone(),
+            request_hash: terms.request_hash.clone(),
+            mode: resource.summary.mode,
+            subject: terms.subject.clone(),
+            api_key_id: terms.api_key_id.clone(),
+            policy_version: terms.policy_version,
+            price_version: terms.pricing.as_ref().map(|pricing| pricing.version.clone()).unwrap_or_default(),
+            created_at: resource.summary.created_at,
+            completed_at: resource.summary.updated_at,
+            status: resource.summary.status,
+            outcome: ending.outcome().into(),
+            failure_code: resource.failure.map(|failure| failure.code),
+            cancelled_by: present(&ending.cancelled_by),
+            estimated: model_calls.iter().any(|call| call.estimated),
+            model_calls,
+            tool_calls: run.calls().map(ToolCall::of).collect(),
+            usage: resource.summary.usage,
+            cap_micros: run.budget().cap_micros,
+            log_head: hex::encode(&log.head_hash),
+        })
+    }
+}
+
+impl ModelCall {
+    fn of(ended: &ModelEnded, own_key: bool) -> Self {
+        let tokens = ended.tokens.unwrap_or_default();
+        let result = match ended.result() {
+            ModelResult::Replied => "replied",
+            ModelResult::Failed => "failed",
+            ModelResult::Abandoned | ModelResult::Unspecified => "abandoned",
+        };
+        Self {
+            model: ended.model.clone(),
+            result: result.to_owned(),
+            input_tokens: money::all_input(tokens),
+            cache_read_tokens: tokens.cache_read,
+            cache_write_tokens: tokens.cache_write,
+            output_tokens: tokens.output,
+            estimated: ended.estimated,
+            own_key,
+            billable_amount_micros: ended.billed_micros,
+        }
+    }
+}
+
+impl ToolCall {
+    fn of(call: &Call) -> Self {
+        let attest = |decision: &str, by: &str, at_ms: i64| Attestation {
+            decision: decision.to_owned(),
+            by: by.to_owned(),
+            at: timestamp(at_ms),
+        };
+        let (result, failure_code) = match &call.state {
+            CallState::Completed { .. } => ("completed", None),
+            CallState::Failed(failure) => ("failed", Some(failure.code().into())),
+            _ => ("unknown", None),
+        };
+        let verdict = call.verdict.as_ref();
+        Self {
+            tool_call_id: call.id().to_owned(),
+            tool: call.proposed.tool.clone(),
+            digest: present(&call.digest),
+            tier: verdict.map(|verdict| verdict.tier().into()),
+            rule: verdict.map(|verdict| verdict.rule.clone()),
+            policy_version: verdict.map(|verdict| verdict.policy_version),
+            grant_id: verdict.and_then(|verdict| present(&verdict.grant_id)),
+            approval: (call.decision.as_ref()).map(|(decided, at)| {
+                attest(if decided.approved { "approved" } else { "rejected" }, &decided.approver, *at)
+            }),
+            reconciliations: (call.reconciliations.iter())
+                .map(|(found, at)| {
+                    attest(if found.happened { "happened" } else { "not_happened" }, &found.reconciler, *at)
+                })
+                .collect(),
+            attempts: call.attempts,
+            result: result.to_owned(),
+            failure_code,
+            billable_amount_micros: call.billed_micros,
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The gRPC interface.
+
+use praxa_proto::api::{
+    Document, Empty, GetRulesRequest, ItemRequest, ListRequest, PutRequest, RedeemReceiptsRequest,
+    RedeemReceiptsResponse, Rules, approval_service_server::ApprovalService,
+};
+use praxa_service::grpc::{Answer, answer, caller, unpack};
+use tonic::{Request, Response};
+
+use crate::Approval;
+
+#[tonic::async_trait]
+impl ApprovalService for Approval {
+    async fn get_rules(&self, request: Request<GetRulesRequest>) -> Answer<Rules> {
+        let GetRulesRequest { tenant_id, version } = request.into_inner();
+        let (version, pack_json) = self.stored_pack(&tenant_id, version).await?;
+        Ok(Response::new(Rules { version, pack_json, grants: self.grants_in_force(&tenant_id).await? }))
+    }
+
+    async fn put_policy(&self, request: Request<PutRequest>) -> Answer<Document> {
+        let (caller, _, pack) = unpack(request)?;
+        answer(self.publish_pack(&caller, pack).await)
+    }
+
+    async fn get_policy(&self, request: Request<ItemRequest>) -> Answer<Document> {
+        let request = request.into_inner();
+        answer(self.pack(&caller(request.caller)?.tenant_id, request.id.parse().ok()).await)
+    }
+
+    async fn simulate_policy(&self, request: Request<PutRequest>) -> Answer<Document> {
+        let (caller, _, draft) = unpack(request)?;
+        answer(self.simulate(&caller, draft).await)
+    }
+
+    async fn create_grant(&self, request: Request<PutRequest>) -> Answer<Document> {
+        let (caller, _, grant) = unpack(request)?;
+        answer(self.add_grant(&caller, grant).await)
+    }
+
+    async fn list_grants(&self, request: Request<ListRequest>) -> Answer<Document> {
+        let request = request.into_inner();
+        answer(self.grant_page(&caller(request.caller)?, request.limit, &request.cursor).await)
+    }
+
+    async fn revoke_grant(&self, request: Request<ItemRequest>) -> Answer<Empty> {
+        let request = request.into_inner();
+        self.remove_grant(&caller(request.caller)?, &request.id).await?;
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn list_inbox(&self, request: Request<ListRequest>) -> Answer<Document> {
+        let request = request.into_inner();
+        answer(self.inbox_page(&caller(request.caller)?, request.limit, &request.cursor).await)
+    }
+
+    async fn get_approval(&self, request: Request<ItemRequest>) -> Answer<Document> {
+        let request = request.into_inner();
+        answer(self.inbox_item(&caller(request.caller)?, &request.id).await)
+    }
+
+    async fn mint_receipt(&self, request: Request<ItemRequest>) -> Answer<Document> {
+        let request = request.into_inner();
+        answer(self.mint(&caller(request.caller)?, &request.id).await)
+    }
+
+    async fn redeem_receipts(&self, request: Request<RedeemReceiptsRequest>) -> Answer<RedeemReceiptsResponse> {
+        let request = request.into_inner();
+        Ok(Response::new(self.redeem(&caller(request.caller)?, &request.receipts, &request.carrier).await?))
+    }
+
+    async fn decide(&self, request: Request<PutRequest>) -> Answer<Document> {
+        let (caller, run_id, decision) = unpack(request)?;
+        answer(self.record_decision(&caller, &run_id, decision).await)
+    }
+
+    async fn reconcile(&self, request: Request<PutRequest>) -> Answer<Document> {
+        let (caller, run_id, finding) = unpack(request)?;
+        answer(self.record_reconciliation(&caller, &run_id, finding).await)
+    }
+}

@@ -1,0 +1,57 @@
+//! Policy packs, standing grants, the inbox, people's decisions, and expiry.
+
+mod api;
+mod decisions;
+mod grants;
+mod inbox;
+mod inline;
+mod packs;
+mod simulate;
+
+use std::time::Duration;
+
+use praxa_proto::api::approval_service_server::ApprovalServiceServer;
+use praxa_service::{Context, Schema, audit, grpc, projection};
+use sqlx::PgPool;
+use tokio::net::TcpListener;
+use tonic::service::Routes;
+
+pub const SCHEMA: Schema = Schema {
+    name: "approval",
+    migrations: &[
+        projection::MIGRATION,
+        audit::MIGRATION,
+        ("approvals", include_str!("../../../migrations/approval/0001_approvals.sql")),
+    ],
+};
+
+#[derive(Clone)]
+struct Approval {
+    context: Context,
+    database: PgPool,
+}
+
+pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> {
+    let database = SCHEMA.pool(&context.environment)?;
+    let approval = Approval { context: context.clone(), database: database.clone() };
+    let api = ApprovalServiceServer::new(approval.clone()).max_decoding_message_size(grpc::MAX_MESSAGE_BYTES);
+    let routes = Routes::new(api).add_service(audit::service(&database));
+    let working = async {
+        tokio::join!(
+            projection::keep(&context, &database, inbox::Inbox(context.journal.clone())),
+            context.every(Duration::from_millis(250), "expiring approvals", || approval.expire_overdue()),
+            context.every(Duration::from_secs(3600), "pruning", || approval.prune()),
+        );
+        Ok(())
+    };
+    tokio::try_join!(grpc::serve(&context, listener, routes, &database), working).map(drop)
+}
+
+impl Approval {
+    /// A week's delay keeps "expired" a different answer from "never existed".
+    async fn prune(&self) -> sqlx::Result<()> {
+        let expired = "delete from inline_receipts where expires_at < now() - interval '7 days';
+                       delete from grants where expires_at < now() - interval '7 days'";
+        sqlx::raw_sql(expired).execute(&self.database).await.map(drop)
+    }
+}

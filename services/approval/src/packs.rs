@@ -1,0 +1,68 @@
+//! Policy packs. A version, once stored, never changes.
+
+use praxa_contract::{
+    Problem,
+    approval::{Pack, PolicyVersion, Rule},
+};
+use praxa_json::sha256_hex;
+use praxa_policy::Policy;
+use praxa_proto::api::Caller;
+use praxa_service::{Failure, Outcome, audit};
+use serde_json::json;
+
+use crate::Approval;
+
+pub async fn compile(rules: Vec<Rule>) -> Outcome<Policy> {
+    let compiled = tokio::task::spawn_blocking(|| Policy::compile(0, rules)).await.map_err(Failure::internal)?;
+    Ok(compiled.map_err(Problem::invalid_fields)?)
+}
+
+impl Approval {
+    pub async fn publish_pack(&self, caller: &Caller, pack: Pack) -> Outcome<PolicyVersion> {
+        compile(pack.rules.clone()).await?;
+        let json = serde_json::to_string(&pack)?;
+        let mut transaction = self.database.begin().await?;
+        sqlx::query("select pg_advisory_xact_lock(hashtext('packs'), hashtext($1))")
+            .bind(&caller.tenant_id)
+            .execute(&mut *transaction)
+            .await?;
+        let version: i32 = sqlx::query_scalar(
+            "insert into packs select $1, coalesce(max(version), 0) + 1, $2 from packs where tenant_id = $1 returning version",
+        )
+        .bind(&caller.tenant_id)
+        .bind(&json)
+        .fetch_one(&mut *transaction)
+        .await?;
+        audit::record(
+            &mut transaction,
+            caller,
+            "policy.published",
+            json!({"version": version, "sha256": sha256_hex(&json)}),
+        )
+        .await?;
+        transaction.commit().await?;
+        Ok(PolicyVersion { version: version.unsigned_abs(), rules: pack.rules })
+    }
+
+    pub async fn pack(&self, tenant: &str, version: Option<u32>) -> Outcome<PolicyVersion> {
+        let (version, json) = self.stored_pack(tenant, version).await?;
+        Ok(PolicyVersion { version, rules: serde_json::from_str::<Pack>(&json)?.rules })
+    }
+
+    /// The current pack, unless a version is named.
+    pub async fn stored_pack(&self, tenant: &str, version: Option<u32>) -> Outcome<(u32, String)> {
+        let stored: Option<(i32, String)> = sqlx::query_as(
+            "select version, pack from packs where tenant_id = $1 and ($2::bigint is null or version = $2)
+             order by version desc limit 1",
+        )
+        .bind(tenant)
+        .bind(version.map(i64::from))
+        .fetch_optional(&self.database)
+        .await?;
+        match (stored, version) {
+            (Some((version, json)), _) => Ok((version.unsigned_abs(), json)),
+            (None, None | Some(0)) => Ok((0, serde_json::to_string(&Pack::default())?)),
+            (None, Some(_)) => Err(Problem::not_found("policy version").into()),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! The ledger, usage, and sealing receipts.
+
+mod api;
+mod credit;
+mod ledger;
+mod receipts;
+mod reserve;
+mod settle;
+mod sweep;
+mod usage;
+
+use std::{sync::Arc, time::Duration};
+
+use praxa_proto::api::billing_service_server::BillingServiceServer;
+use praxa_receipt::Signer;
+use praxa_service::{Context, Schema, audit, decode_keys, grpc, projection};
+use sqlx::PgPool;
+use tokio::{net::TcpListener, sync::mpsc};
+use tonic::service::Routes;
+pub use usage::rebuild as rebuild_usage;
+
+pub const SCHEMA: Schema = Schema {
+    name: "billing",
+    migrations: &[
+        projection::MIGRATION,
+        audit::MIGRATION,
+        ("ledger", include_str!("../../../migrations/billing/0001_ledger.sql")),
+    ],
+};
+
+#[derive(Clone)]
+struct Billing {
+    context: Context,
+    database: PgPool,
+    /// The first one signs.
+    signers: Arc<[Signer]>,
+    reservations: mpsc::Sender<reserve::Waiting>,
+}
+
+pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> {
+    let database = SCHEMA.pool(&context.environment)?;
+    let signers = decode_keys(&context.environment, "PRAXA_SIGNING_KEYS")?.iter().map(Signer::new).collect();
+    let (reservations, waiting) = mpsc::channel(reserve::MAX_WAITING);
+    let billing = Billing { context: context.clone(), database: database.clone(), signers, reservations };
+    let routes = Routes::new(BillingServiceServer::new(billing.clone())).add_service(audit::service(&database));
+    let serving = async {
+        tokio::select! {
+            served = grpc::serve(&context, listener, routes, &database) => served,
+            () = billing.take_reservations(waiting) => Ok(()),
+        }
+    };
+    let working = async {
+        tokio::join!(
+            projection::keep(&context, &database, settle::Settlement(billing.clone())),
+            context.every(Duration::from_secs(1), "sweeping holds", || billing.sweep()),
+        );
+        Ok(())
+    };
+    tokio::try_join!(serving, working).map(drop)
+}

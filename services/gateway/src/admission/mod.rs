@@ -1,0 +1,149 @@
+//! Admitting a run: the duplicate check, the hold, and the first commit.
+
+mod pricing;
+mod submission;
+
+use std::sync::{Arc, atomic::Ordering};
+
+use praxa_contract::{ErrorCode, Problem};
+use praxa_journal::{Entry, Error, RunLog, now_ms};
+use praxa_proto::api::{GetRulesRequest, ReserveRequest, ReserveResponse};
+use praxa_run::{
+    RunKey,
+    events::{Budget, Warned},
+};
+use praxa_service::{Failure, Outcome};
+pub use submission::Submission;
+use uuid::Uuid;
+
+use crate::{Gateway, auth::Principal};
+
+/// A full stream would refuse the appends that let runs finish, so new runs are refused well before.
+const MAX_FULLNESS: f64 = 0.7;
+/// A try fails only when billing has fenced its hold in the meantime.
+const MAX_TRIES: usize = 3;
+
+pub struct Admission {
+    pub log: RunLog,
+    /// The first commit, unless the request was a replay.
+    pub opening: Option<Entry>,
+}
+
+pub fn run_key(principal: &Principal, idempotency_key: Option<&str>) -> RunKey {
+    match idempotency_key {
+        Some(key) => RunKey::for_idempotency_key(principal.tenant(), &principal.caller.subject, key),
+        None => RunKey::new(principal.tenant(), Uuid::now_v7()),
+    }
+}
+
+impl Gateway {
+    pub async fn admit(&self, principal: &Principal, key: &RunKey, mut submission: Submission) -> Outcome<Admission> {
+        let journal = &self.context.journal;
+        let mut log =
+            if submission.idempotency_key.is_some() { journal.load(key).await? } else { RunLog::new(key.clone()) };
+        if log.run().is_some() {
+            return replay(log, &submission);
+        }
+        if self.log_is_full.load(Ordering::Relaxed) {
+            let detail =
+                "The run log is 70% full, so no new runs are admitted. The operator can raise storage.log_mebibytes.";
+            return Err(Problem::new(ErrorCode::InternalFailed, detail).with_status(503).retry_after(30_000).into());
+        }
+        let wanted = self.freeze_terms(principal, &mut submission).await?;
+        let request_id = submission.request_id.clone().unwrap_or_else(|| key.run.to_string());
+
+        for _ in 0..MAX_TRIES {
+            let hold = self.reserve(principal, key, &submission, wanted).await?;
+            let (mut terms, mut warnings) = (submission.terms.clone(), submission.warnings.clone());
+            let mut budget = Budget {
+                hold_micros: hold.granted_micros,
+                admit_by_ms: hold.admit_by_ms,
+                ..terms.budget.unwrap_or_default()
+            };
+            if hold.granted_micros < wanted {
+                budget.cap_micros = hold.granted_micros;
+                let message = format!(
+                    "The run's cap is lowered to {} micros, which is all that is available.",
+                    budget.cap_micros
+                );
+                warnings.push(Warned { code: "budget_reduced".to_owned(), message });
+            }
+            (terms.hold_id, terms.budget) = (hold.hold_id, Some(budget));
+
+            if let Some(decision) =
+                log.log.admit(&request_id, terms, &warnings, now_ms()).filter(|_| !hold.already_settled)
+            {
+                match journal.append(&mut log, decision).await {
+                    Err(Error::Conflict) => {}
+                    appended => return Ok(Admission { opening: Some(appended?), log }),
+                }
+            }
+            journal.catch_up(&mut log).await?;
+            if log.run().is_some() {
+                return replay(log, &submission);
+            }
+        }
+        Err(Problem::unavailable("Admission").into())
+    }
+
+    pub async fn measure_log(&self) -> Result<(), Error> {
+        self.log_is_full.store(self.context.journal.fullness().await? >= MAX_FULLNESS, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Fixes the policy version, the lane, its prices and the cap. Returns what to hold.
+    async fn freeze_terms(&self, principal: &Principal, submission: &mut Submission) -> Outcome<u64> {
+        let tenant = principal.tenant();
+        let ask_version = async {
+            let rules = self
+                .peers
+                .approval()
+                .get_rules(GetRulesRequest { tenant_id: tenant.to_owned(), version: None })
+                .await?;
+            Ok::<_, Failure>(rules.into_inner().version)
+        };
+        let ask_providers = async {
+            let query = sqlx::query_scalar("select provider from own_providers where tenant_id = $1").bind(tenant);
+            Ok(Arc::new(query.fetch_all(&self.database).await?))
+        };
+        let (version, own_providers) = tokio::try_join!(
+            self.policy_versions.get_or_load(tenant.to_owned(), ask_version),
+            self.own_providers.get_or_load(tenant.to_owned(), ask_providers),
+        )?;
+        let (config, terms) = (&self.context.config, &mut submission.terms);
+        terms.policy_version = version;
+        pricing::freeze_lane(config, submission.model.as_ref(), &own_providers, terms)?;
+        let cap_micros = submission.stated_cap.unwrap_or(config.billing.default_cap_usd.micros);
+        terms.budget = Some(Budget { cap_micros, ..Budget::default() });
+        Ok(cap_micros.min(pricing::most_it_could_bill(terms)))
+    }
+
+    async fn reserve(
+        &self,
+        principal: &Principal,
+        key: &RunKey,
+        submission: &Submission,
+        amount_micros: u64,
+    ) -> Outcome<ReserveResponse> {
+        let (api_key_id, limits) = principal.key.clone().unwrap_or_default();
+        let request = ReserveRequest {
+            tenant_id: key.tenant.clone(),
+            run_id: key.run.to_string(),
+            request_hash: submission.terms.request_hash.clone(),
+            amount_micros,
+            may_shrink: submission.stated_cap.is_none(),
+            api_key_id,
+            daily_cap_micros: limits.daily_cap_micros.map(i64::unsigned_abs),
+            monthly_cap_micros: limits.monthly_cap_micros.map(i64::unsigned_abs),
+        };
+        Ok(self.peers.billing().reserve(request).await?.into_inner())
+    }
+}
+
+fn replay(log: RunLog, submission: &Submission) -> Outcome<Admission> {
+    if log.run().is_some_and(|run| run.terms.request_hash == submission.terms.request_hash) {
+        Ok(Admission { log, opening: None })
+    } else {
+        Err(Problem::new(ErrorCode::Conflict, "This idempotency key was used with a different body.").into())
+    }
+}

@@ -1,0 +1,107 @@
+//! The lane and the prices that a run is admitted with.
+
+use praxa_config::{Config, Dollars, ModelConfig, NO_MODEL_ADVICE, ProviderKind};
+use praxa_contract::{ErrorCode, Problem};
+use praxa_json::canonical_hash;
+use praxa_run::{
+    MAX_CALLS_PER_STEP, MAX_TAKEOVERS, allows_tool,
+    events::{Admitted, Model, Price, Pricing, Tokens},
+    money,
+};
+use serde_json::json;
+
+/// `asked` is the request's member that names a model or lane, and its value.
+pub fn freeze_lane(
+    config: &Config,
+    asked: Option<&(&str, String)>,
+    own_providers: &[String],
+    terms: &mut Admitted,
+) -> Result<(), Problem> {
+    if config.models.is_empty() {
+        return Err(Problem::new(ErrorCode::ProviderFailed, NO_MODEL_ADVICE).with_status(503));
+    }
+    let (member, name) = asked.map_or(("policy.model", "default"), |(member, name)| (member, name));
+    let lane = config.lane(name).ok_or_else(|| {
+        let known: Vec<_> = config.lanes.keys().chain(config.models.keys()).map(String::as_str).collect();
+        Problem::invalid_field(member, format!("{name:?} is no model or lane; there are: {}", known.join(", ")))
+    })?;
+
+    let mut pricing = Pricing {
+        version: price_version(config),
+        own_key_fee_micros: config.billing.own_key_fee_usd.micros,
+        ..Pricing::default()
+    };
+    for (id, model) in lane {
+        let own_key = own_providers.contains(&model.provider);
+        pricing.models.push(price(config, model, if own_key { 0 } else { config.billing.margin_percent }));
+        terms.models.push(Model {
+            id: id.to_owned(),
+            provider: model.provider.clone(),
+            name: model.name.clone(),
+            max_output_tokens: model.max_output_tokens.get(),
+            context_tokens: model.context_tokens.map_or(0, Into::into),
+            max_attempts: config.providers[&model.provider].max_attempts.get(),
+            own_key,
+        });
+    }
+    let filter = terms.tools.clone().unwrap_or_default();
+    pricing.tool_micros = tool_prices(config).filter(|(tool, _)| allows_tool(&filter, tool)).collect();
+    terms.pricing = Some(pricing);
+    Ok(())
+}
+
+/// Every step at its dearest, with every attempt used. Unbounded for a priced model whose context is unknown.
+pub fn most_it_could_bill(terms: &Admitted) -> u64 {
+    let pricing = terms.pricing.clone().unwrap_or_default();
+    let dearest_call = |(model, price): (&Model, &Price)| {
+        let input = if model.context_tokens == 0 { u64::MAX } else { model.context_tokens };
+        let tokens = Tokens { input, output: model.max_output_tokens, ..Tokens::default() };
+        if model.own_key { pricing.own_key_fee_micros } else { money::cost(money::at_dearest_input(*price), tokens) }
+    };
+    let model_call = terms.models.iter().zip(&pricing.models).map(dearest_call).max().unwrap_or(0);
+    let tool_call = pricing.tool_micros.values().copied().max().unwrap_or(0);
+
+    let steps = u64::from(terms.limits.unwrap_or_default().max_steps);
+    let attempts: u64 = terms.models.iter().map(|model| u64::from(model.max_attempts)).sum();
+    let models = model_call.saturating_mul(steps * attempts + u64::from(MAX_TAKEOVERS));
+    models.saturating_add(tool_call.saturating_mul(steps * MAX_CALLS_PER_STEP as u64))
+}
+
+/// Unstated cache prices err on the side of the operator: a read as plain input, and a write at Anthropic's premium.
+fn price(config: &Config, model: &ModelConfig, margin_percent: u16) -> Price {
+    let charged = |micros: u64| {
+        u64::try_from((u128::from(micros) * (100 + u128::from(margin_percent))).div_ceil(100)).unwrap_or(u64::MAX)
+    };
+    let stated = |price: Option<Dollars>| price.map(|price| price.micros);
+    let input = model.input_usd_per_mtok.micros;
+    let write_premium = if config.providers[&model.provider].kind == ProviderKind::Anthropic { input / 4 } else { 0 };
+    Price {
+        input: charged(input),
+        output: charged(model.output_usd_per_mtok.micros),
+        cache_read: charged(stated(model.cache_read_usd_per_mtok).unwrap_or(input)),
+        cache_write: charged(stated(model.cache_write_usd_per_mtok).unwrap_or(input + write_premium)),
+    }
+}
+
+fn tool_prices(config: &Config) -> impl Iterator<Item = (String, u64)> {
+    config.tools.iter().flat_map(|(server, tools)| {
+        tools
+            .overrides
+            .iter()
+            .filter_map(move |(tool, said)| Some((format!("{server}.{tool}"), said.price_usd?.micros)))
+    })
+}
+
+/// Changes whenever any price that a tenant pays does.
+fn price_version(config: &Config) -> String {
+    let models = config.models.iter().map(|(id, model)| {
+        let Price { input, output, cache_read, cache_write } = price(config, model, config.billing.margin_percent);
+        json!([id, input, output, cache_read, cache_write])
+    });
+    let list = json!([
+        models.collect::<Vec<_>>(),
+        tool_prices(config).collect::<Vec<_>>(),
+        config.billing.own_key_fee_usd.micros
+    ]);
+    canonical_hash(&list)[..16].to_owned()
+}

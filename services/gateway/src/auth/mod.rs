@@ -1,0 +1,156 @@
+//! Who is calling, and whether they may.
+//!
+//! A route's scope is stated once, in its OpenAPI declaration, and enforced from there. A route that states none is
+//! closed to everyone.
+
+mod jwt;
+pub mod keys;
+
+use std::{collections::HashMap, sync::Arc};
+
+use axum::{
+    Extension,
+    extract::{MatchedPath, Request, State},
+    http::{Method, StatusCode, header::ALLOW},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use praxa_contract::{
+    ErrorCode, PageQuery, Problem,
+    access::{KeyLimits, Scope},
+};
+use praxa_proto::api::{Caller, ItemRequest, ListRequest, PutRequest};
+use praxa_service::{Context, Failure, Outcome, grpc};
+use secrecy::SecretString;
+use serde::Serialize;
+use serde_json::Value;
+use sqlx::PgPool;
+
+use crate::Gateway;
+
+pub type Who = Extension<Arc<Principal>>;
+
+pub struct Principal {
+    pub caller: Caller,
+    pub scopes: Vec<Scope>,
+    /// Absent for a person with a JWT.
+    pub key: Option<(String, KeyLimits)>,
+}
+
+impl Principal {
+    pub fn tenant(&self) -> &str {
+        &self.caller.tenant_id
+    }
+
+    pub fn item(&self, id: impl ToString) -> ItemRequest {
+        ItemRequest { caller: Some(self.caller.clone()), id: id.to_string() }
+    }
+
+    pub fn put(&self, id: impl ToString, body: impl Serialize) -> PutRequest {
+        PutRequest { caller: Some(self.caller.clone()), id: id.to_string(), document: Some(grpc::document(body)) }
+    }
+
+    pub fn list(&self, page: PageQuery) -> Outcome<ListRequest> {
+        Ok(ListRequest {
+            caller: Some(self.caller.clone()),
+            limit: page.limit()?,
+            cursor: page.cursor.unwrap_or_default(),
+        })
+    }
+}
+
+pub struct Authenticator {
+    pub keys: keys::Keys,
+    issuers: jwt::Issuers,
+    operator_token: SecretString,
+}
+
+impl Authenticator {
+    pub fn new(context: &Context, database: &PgPool) -> anyhow::Result<Self> {
+        Ok(Self {
+            keys: keys::Keys::new(database.clone()),
+            issuers: jwt::Issuers::new(&context.config.jwt, database.clone())?,
+            operator_token: context.environment.token("PRAXA_OPERATOR_TOKEN")?,
+        })
+    }
+
+    async fn principal(&self, token: Option<&str>) -> Outcome<Arc<Principal>> {
+        match token {
+            None => Err(unauthenticated("Send an API key as `Authorization: Bearer KEY`.")),
+            Some(key) if key.starts_with(keys::PREFIX) => self.keys.authenticate(key).await,
+            Some(token) => self.issuers.authenticate(token).await.map(Arc::new),
+        }
+    }
+}
+
+fn unauthenticated(detail: &str) -> Failure {
+    Problem::new(ErrorCode::AuthenticationFailed, detail).into()
+}
+
+fn forbidden(detail: &str) -> Failure {
+    Problem::new(ErrorCode::AuthorizationFailed, detail).into()
+}
+
+enum Requirement {
+    Public,
+    Operator,
+    Scopes(Vec<Scope>),
+}
+
+/// By method and path.
+pub struct Requirements(HashMap<(String, String), Requirement>);
+
+impl Requirements {
+    pub fn of(openapi: &Value) -> Self {
+        let mut requirements = HashMap::new();
+        for (path, operations) in openapi["paths"].as_object().into_iter().flatten() {
+            for (method, operation) in operations.as_object().into_iter().flatten() {
+                let security = &operation["security"][0];
+                let requirement = match security.as_object() {
+                    Some(schemes) if schemes.is_empty() => Some(Requirement::Public),
+                    Some(schemes) if schemes.contains_key("OperatorAuth") => Some(Requirement::Operator),
+                    _ => serde_json::from_value(security["ApiKeyAuth"].clone()).ok().map(Requirement::Scopes),
+                };
+                requirements
+                    .extend(requirement.map(|requirement| ((method.to_uppercase(), path.clone()), requirement)));
+            }
+        }
+        Self(requirements)
+    }
+}
+
+pub async fn guard(
+    State((gateway, requirements)): State<(Arc<Gateway>, Arc<Requirements>)>,
+    path: MatchedPath,
+    mut request: Request,
+    next: Next,
+) -> Outcome<Response> {
+    let method = if request.method() == Method::HEAD { &Method::GET } else { request.method() };
+    let (auth, token) = (&gateway.auth, grpc::bearer(request.headers()));
+    let is_operator = grpc::presents(request.headers(), &auth.operator_token);
+    match requirements.0.get(&(method.to_string(), path.as_str().to_owned())) {
+        None => {
+            let methods =
+                requirements.0.keys().filter(|(_, known)| known == path.as_str()).map(|(method, _)| method.as_str());
+            let allowed = [(ALLOW, methods.collect::<Vec<_>>().join(", "))];
+            return Ok((StatusCode::METHOD_NOT_ALLOWED, allowed).into_response());
+        }
+        Some(Requirement::Public) => {}
+        Some(Requirement::Operator) if is_operator => {}
+        Some(Requirement::Operator) => {
+            auth.principal(token).await?;
+            return Err(forbidden("This route takes the operator token."));
+        }
+        Some(Requirement::Scopes(_)) if is_operator => {
+            return Err(unauthenticated("The operator token serves /v1/admin only."));
+        }
+        Some(Requirement::Scopes(scopes)) => {
+            let principal = auth.principal(token).await?;
+            if let Some(missing) = scopes.iter().find(|scope| !principal.scopes.contains(scope)) {
+                return Err(forbidden(&format!("This route needs the scope {}.", missing.name())));
+            }
+            request.extensions_mut().insert(principal);
+        }
+    }
+    Ok(next.run(request).await)
+}

@@ -1,0 +1,79 @@
+//! The public HTTP API: authentication, admission, streaming and the run index.
+
+mod admission;
+mod auth;
+mod extract;
+mod peers;
+mod router;
+mod routes;
+mod run_index;
+mod sse;
+
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
+
+use axum::serve::ListenerExt;
+use praxa_contract::BodyReader;
+use praxa_service::{Cache, Context, Schema, audit, projection};
+pub use router::openapi;
+use sqlx::PgPool;
+use tokio::net::TcpListener;
+
+use crate::{auth::Authenticator, peers::Peers};
+
+pub const SCHEMA: Schema = Schema {
+    name: "gateway",
+    migrations: &[
+        projection::MIGRATION,
+        audit::MIGRATION,
+        ("tenants, keys and runs", include_str!("../../../migrations/gateway/0001_tenants_keys_runs.sql")),
+    ],
+};
+
+/// A change made on another replica holds here within this.
+const CACHE_LIFETIME: Duration = Duration::from_secs(2);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+
+struct Gateway {
+    context: Context,
+    database: PgPool,
+    peers: Peers,
+    auth: Authenticator,
+    bodies: BodyReader,
+    /// By tenant.
+    policy_versions: Cache<String, u32>,
+    own_providers: Cache<String, Arc<Vec<String>>>,
+    log_is_full: AtomicBool,
+}
+
+type App = axum::extract::State<Arc<Gateway>>;
+
+pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> {
+    let database = SCHEMA.pool(&context.environment)?;
+    let gateway = Arc::new(Gateway {
+        peers: Peers::new(&context.environment)?,
+        auth: Authenticator::new(&context, &database)?,
+        bodies: BodyReader::default(),
+        policy_versions: Cache::new(CACHE_LIFETIME),
+        own_providers: Cache::new(CACHE_LIFETIME),
+        log_is_full: AtomicBool::new(false),
+        database: database.clone(),
+        context: context.clone(),
+    });
+    let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
+    let serving = axum::serve(listener, router::build(&gateway))
+        .with_graceful_shutdown(context.shutdown.clone().cancelled_owned());
+    let working = async {
+        tokio::join!(
+            projection::keep(&context, &database, run_index::RunIndex),
+            context.every(Duration::from_secs(1), "measuring the run log", || gateway.measure_log()),
+        );
+        tokio::time::sleep(DRAIN_TIMEOUT).await;
+    };
+    tokio::select! {
+        served = serving => Ok(served?),
+        () = working => Ok(()),
+    }
+}

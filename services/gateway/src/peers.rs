@@ -1,0 +1,53 @@
+//! The other services.
+
+use axum::{
+    http::header::CONTENT_TYPE,
+    response::{IntoResponse, Response},
+};
+use praxa_proto::api::{
+    Document, approval_service_client::ApprovalServiceClient, audit_service_client::AuditServiceClient,
+    billing_service_client::BillingServiceClient, scheduler_service_client::SchedulerServiceClient,
+};
+use praxa_service::{
+    Environment, Outcome,
+    grpc::{self, Answer, MAX_MESSAGE_BYTES, Peer},
+};
+
+pub struct Peers {
+    approval: Peer,
+    billing: Peer,
+    scheduler: Peer,
+}
+
+impl Peers {
+    pub fn new(environment: &Environment) -> anyhow::Result<Self> {
+        Ok(Self {
+            approval: grpc::peer(environment, "PRAXA_APPROVAL_URL")?,
+            billing: grpc::peer(environment, "PRAXA_BILLING_URL")?,
+            scheduler: grpc::peer(environment, "PRAXA_SCHEDULER_URL")?,
+        })
+    }
+
+    pub fn approval(&self) -> ApprovalServiceClient<Peer> {
+        ApprovalServiceClient::new(self.approval.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub fn billing(&self) -> BillingServiceClient<Peer> {
+        BillingServiceClient::new(self.billing.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub fn scheduler(&self) -> SchedulerServiceClient<Peer> {
+        SchedulerServiceClient::new(self.scheduler.clone())
+    }
+
+    /// Every service that keeps part of the audit trail.
+    pub fn audit_trails(&self) -> Vec<AuditServiceClient<Peer>> {
+        let client = |peer: &Peer| AuditServiceClient::new(peer.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        [&self.approval, &self.billing].map(client).into()
+    }
+}
+
+/// Passes on a body that another service made.
+pub fn relay(answer: Answer<Document>) -> Outcome<Response> {
+    Ok(([(CONTENT_TYPE, "application/json")], answer?.into_inner().json).into_response())
+}

@@ -1,0 +1,115 @@
+use std::sync::Arc;
+
+use axum::{
+    Json,
+    extract::Request,
+    http::{HeaderMap, header},
+    response::{IntoResponse, Response},
+};
+use praxa_contract::{
+    Identifier, Problem,
+    event::Event,
+    request::{ExecuteRequest, TurnRequest},
+    run::{Links, RunResource},
+};
+use praxa_json::canonical_hash;
+use praxa_proto::api::{InlineReceipt, RedeemReceiptsRequest};
+use praxa_run::{RunKey, events::Mode};
+use praxa_service::{Outcome, access, telemetry};
+use serde_json::{Value, json};
+use tracing::Instrument;
+
+use crate::{
+    App, Gateway,
+    admission::{self, Submission},
+    auth::{Principal, Who},
+    extract::read_json,
+    sse::{self, Source, View},
+};
+
+/// Start a run
+///
+/// A turn answers with its events. A task answers with the run, or with its events if `Accept` asks for them.
+#[utoipa::path(post, path = "/v1/execute", tag = "Runs", security(("ApiKeyAuth" = ["execute:write"])),
+    params(("Idempotency-Key" = Option<Identifier>, Header, nullable = false, description = "The same key and body return the first run.")),
+    request_body = ExecuteRequest,
+    responses((status = 200, description = "The run is admitted.", headers(("Location" = String)),
+        content((RunResource = "application/json"), (Event = "text/event-stream")))))]
+pub async fn execute(gateway: App, principal: Who, headers: HeaderMap, request: Request) -> Outcome<Response> {
+    let body = read_json(request).await?;
+    let is_task = match body.get("mode") {
+        Some(mode) if mode == "task" || mode == "turn" => mode == "task",
+        Some(_) => return Err(Problem::invalid_field("mode", "must be task or turn").into()),
+        None => body.get("task").is_some(),
+    };
+    submit(&gateway, &principal, &headers, body, is_task).await
+}
+
+/// Start a turn
+#[utoipa::path(post, path = "/v1/chat", tag = "Runs", security(("ApiKeyAuth" = ["execute:write"])),
+    params(("Idempotency-Key" = Option<Identifier>, Header, nullable = false, description = "The same key and body return the first run.")),
+    request_body = TurnRequest,
+    responses((status = 200, description = "The run's events.", body = Event, content_type = "text/event-stream", headers(("Location" = String)))))]
+pub async fn chat(gateway: App, principal: Who, headers: HeaderMap, request: Request) -> Outcome<Response> {
+    submit(&gateway, &principal, &headers, read_json(request).await?, false).await
+}
+
+async fn submit(
+    gateway: &Arc<Gateway>,
+    principal: &Principal,
+    headers: &HeaderMap,
+    body: Value,
+    is_task: bool,
+) -> Outcome<Response> {
+    let mut submission = Submission::read(gateway, principal, headers, &body, is_task)?;
+    drop(body);
+    if !submission.approvals.is_empty() {
+        return resume(gateway, principal, submission).await;
+    }
+    let header_text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let streams = submission.terms.mode() == Mode::Turn || header_text("accept").contains("text/event-stream");
+    let key = admission::run_key(principal, submission.idempotency_key.as_deref());
+    let span = tracing::info_span!("admit", run_id = %key.run, tenant_id = key.tenant);
+    telemetry::continue_trace(&span, header_text("traceparent"));
+    submission.terms.traceparent = telemetry::traceparent(&span);
+
+    let follower = if streams { Some(gateway.context.journal.follow(&key).await?) } else { None };
+    let admission = gateway.admit(principal, &key, submission).instrument(span).await?;
+    let replayed = admission.opening.is_none();
+    let response = match (follower, admission.opening) {
+        (Some(follower), Some(opening)) => {
+            sse::respond(gateway, Source { follower, backlog: vec![opening] }, View::default())
+        }
+        (Some(_), None) => sse::respond(
+            gateway,
+            Source::open(gateway, &principal.caller, &key).await?,
+            View { replayed, ..View::default() },
+        ),
+        (None, _) => {
+            let run = admission.log.run().ok_or_else(access::no_such_run)?;
+            Json(RunResource { replayed: Some(replayed), ..run.into() }).into_response()
+        }
+    };
+    Ok(located(&key, response))
+}
+
+async fn resume(gateway: &Arc<Gateway>, principal: &Principal, turn: Submission) -> Outcome<Response> {
+    let identity = |key| canonical_hash(&json!([principal.caller.subject, key, turn.terms.request_hash]));
+    let request = RedeemReceiptsRequest {
+        caller: Some(principal.caller.clone()),
+        carrier: turn.idempotency_key.as_ref().map(identity).unwrap_or_default(),
+        receipts: turn
+            .approvals
+            .into_iter()
+            .map(|given| InlineReceipt { approval_id: given.approval_id.0, receipt: given.receipt })
+            .collect(),
+    };
+    let redeemed = gateway.peers.approval().redeem_receipts(request).await?.into_inner();
+    let key = access::run_key(&principal.caller, &redeemed.run_id)?;
+    let view = View { after: redeemed.sequence, replayed: redeemed.replayed, resumed_as: turn.request_id };
+    Ok(located(&key, sse::respond(gateway, Source::open(gateway, &principal.caller, &key).await?, view)))
+}
+
+fn located(key: &RunKey, response: Response) -> Response {
+    ([(header::LOCATION, Links::of(key.run).this)], response).into_response()
+}

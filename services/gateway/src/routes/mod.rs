@@ -1,0 +1,47 @@
+//! The handlers. Each declares its path, its scope and its shapes in one place.
+
+mod admin;
+mod approvals;
+mod audit;
+mod execute;
+mod keys;
+mod policy;
+mod provider_keys;
+mod runs;
+mod usage;
+
+use std::sync::Arc;
+
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use crate::Gateway;
+
+pub fn all() -> OpenApiRouter<Arc<Gateway>> {
+    OpenApiRouter::new()
+        .routes(routes!(execute::execute))
+        .routes(routes!(execute::chat))
+        .routes(routes!(runs::list_runs))
+        .routes(routes!(runs::get_run))
+        .routes(routes!(runs::stream_run_events))
+        .routes(routes!(runs::cancel_run))
+        .routes(routes!(approvals::approve_run))
+        .routes(routes!(approvals::reconcile_run))
+        .routes(routes!(approvals::list_approvals))
+        .routes(routes!(approvals::get_approval))
+        .routes(routes!(approvals::mint_approval_receipt))
+        .routes(routes!(policy::get_policy, policy::put_policy))
+        .routes(routes!(policy::simulate_policy))
+        .routes(routes!(policy::list_grants, policy::create_grant))
+        .routes(routes!(policy::revoke_grant))
+        .routes(routes!(usage::get_usage))
+        .routes(routes!(audit::get_receipt))
+        .routes(routes!(audit::get_receipt_keys))
+        .routes(routes!(audit::export_run_log))
+        .routes(routes!(audit::export_audit_trail))
+        .routes(routes!(keys::list_keys, keys::create_key))
+        .routes(routes!(keys::revoke_key))
+        .routes(routes!(provider_keys::list_provider_keys, provider_keys::put_provider_key))
+        .routes(routes!(provider_keys::delete_provider_key))
+        .routes(routes!(admin::list_tenants, admin::create_tenant))
+        .routes(routes!(admin::add_credit))
+}

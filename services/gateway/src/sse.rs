@@ -1,0 +1,130 @@
+//! A run's events as Server-Sent Events.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use axum::{
+    body::Body,
+    http::header,
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
+use praxa_contract::{
+    event::{Event, EventBody, public_events},
+    request::ApiVersion,
+    timestamp,
+};
+use praxa_journal::{Entry, Follower, now_ms};
+use praxa_proto::api::Caller;
+use praxa_run::{RunKey, events::event::Kind};
+use praxa_service::{Outcome, access};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep_until},
+};
+
+use crate::Gateway;
+
+/// How one client sees a run's events.
+#[derive(Default)]
+pub struct View {
+    /// Only events after this sequence are sent.
+    pub after: u64,
+    pub replayed: bool,
+    /// For a turn that resumes a run: its own request id, under which the stream opens anew.
+    pub resumed_as: Option<String>,
+}
+
+/// A run's log so far, and a follower that was listening before it was read.
+pub struct Source {
+    pub follower: Follower,
+    pub backlog: Vec<Entry>,
+}
+
+impl Source {
+    pub async fn open(gateway: &Gateway, caller: &Caller, key: &RunKey) -> Outcome<Self> {
+        let follower = gateway.context.journal.follow(key).await?;
+        let backlog = gateway.context.journal.read_after(key, 0).await?;
+        let mut events = backlog.iter().flat_map(|entry| &entry.commit).flat_map(|commit| commit.events());
+        let is_visible = events.any(|(_, event)| matches!(event, Kind::Admitted(terms) if access::sees(caller, terms)));
+        drop(events);
+        if is_visible { Ok(Self { follower, backlog }) } else { Err(access::no_such_run()) }
+    }
+}
+
+struct Feed {
+    view: View,
+    client: mpsc::Sender<Bytes>,
+    stall_timeout: Duration,
+    sent_at: Instant,
+}
+
+pub fn respond(gateway: &Arc<Gateway>, source: Source, view: View) -> Response {
+    let (client, mut frames) = mpsc::channel(4);
+    let (settings, shutdown) = (gateway.context.config.streaming.clone(), gateway.context.shutdown.clone());
+    let feed = Feed { view, client, stall_timeout: settings.stall_timeout_seconds.0, sent_at: Instant::now() };
+    tokio::spawn(shutdown.run_until_cancelled_owned(feed.run(source, settings.heartbeat_seconds.0)));
+
+    let body =
+        futures::stream::poll_fn(move |context| frames.poll_recv(context).map(|frame| frame.map(Ok::<_, Infallible>)));
+    let headers = [
+        (header::CONTENT_TYPE, "text/event-stream"),
+        (header::CACHE_CONTROL, "no-cache, no-transform"),
+        (header::HeaderName::from_static("x-accel-buffering"), "no"),
+    ];
+    (headers, Body::from_stream(body)).into_response()
+}
+
+impl Feed {
+    /// Ends with the run, or when the client leaves or stalls. Nothing is buffered for a client beyond a few frames.
+    async fn run(mut self, Source { mut follower, mut backlog }: Source, heartbeat: Duration) -> Option<()> {
+        if let Some(request_id) = self.view.resumed_as.clone() {
+            let (body, at) = (EventBody::RequestAccepted { replayed: self.view.replayed }, timestamp(now_ms()));
+            self.send(frame(&Event { body, api_version: ApiVersion::V1, request_id, sequence: self.view.after, at }))
+                .await?;
+        }
+        let mut position = 0;
+        loop {
+            for entry in backlog.drain(..) {
+                position = entry.position;
+                let Ok(commit) = entry.commit else { continue };
+                let frames: String = public_events(&commit).filter_map(|event| self.view.show(event)).collect();
+                if !frames.is_empty() {
+                    self.send(frames).await?;
+                }
+                (!commit.is_terminal()).then_some(())?;
+            }
+            tokio::select! {
+                // A read that fails is tried again at the next notice, which a silence also brings.
+                notice = follower.notice(position) => backlog = follower.read(notice, position).await.unwrap_or_default(),
+                () = sleep_until(self.sent_at + heartbeat) => self.send(": heartbeat\n\n".to_owned()).await?,
+                () = self.client.closed() => return None,
+            }
+        }
+    }
+
+    async fn send(&mut self, frames: String) -> Option<()> {
+        self.client.send_timeout(frames.into(), self.stall_timeout).await.ok()?;
+        self.sent_at = Instant::now();
+        Some(())
+    }
+}
+
+impl View {
+    fn show(&mut self, mut event: Event) -> Option<String> {
+        self.after = Some(event.sequence).filter(|sequence| *sequence > self.after)?;
+        if let EventBody::RequestAccepted { replayed } = &mut event.body {
+            *replayed = self.replayed;
+        }
+        if let Some(request_id) = &self.resumed_as {
+            event.request_id.clone_from(request_id);
+        }
+        Some(frame(&event))
+    }
+}
+
+/// JSON leaves three line separators unescaped, at which some clients' line readers would split the frame.
+fn frame(event: &Event) -> String {
+    let json = serde_json::to_string(event).expect("events are JSON");
+    let json = json.replace('\u{85}', "\\u0085").replace('\u{2028}', "\\u2028").replace('\u{2029}', "\\u2029");
+    format!("id: {}\ndata: {json}\n\n", event.sequence)
+}

@@ -1,0 +1,192 @@
+//! Model and tool calls, started once their intent is committed.
+
+use std::{
+    sync::Arc,
+    time::{Duration, UNIX_EPOCH},
+};
+
+use parking_lot::Mutex;
+use praxa_contract::event::stored_json;
+use praxa_providers::Request;
+use praxa_run::{Call, CallOutcome, Effect, Input, ModelFault, Progress, Run};
+use praxa_service::telemetry;
+use praxa_tools::ToolCall;
+use serde_json::{Map, json};
+use tokio::{
+    sync::Notify,
+    task::JoinSet,
+    time::{Instant, sleep_until},
+};
+use tracing::Instrument;
+
+use crate::{
+    Shared,
+    supplies::{ModelSupply, Supplies},
+    transcript,
+};
+
+const SHORTEST_TEXT_INTERVAL: Duration = Duration::from_millis(40);
+const LONGEST_TEXT_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Dropping it stops the model call and any reads. Writes run on.
+pub struct Effects {
+    shared: Arc<Shared>,
+    tasks: JoinSet<Input>,
+    stream: Arc<Stream>,
+    reported_at: Instant,
+    /// How many times the current call's text has been committed.
+    text_commits: u32,
+}
+
+/// A model call's output on its way to the worker.
+#[derive(Default)]
+struct Stream {
+    unreported: Mutex<Option<Progress>>,
+    grew: Notify,
+}
+
+impl Effects {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, tasks: JoinSet::new(), stream: Arc::default(), reported_at: Instant::now(), text_commits: 0 }
+    }
+
+    pub fn start(&mut self, effect: Effect, run: &Run, supplies: &mut Supplies) {
+        match effect {
+            Effect::CallModel => {
+                self.call_model(run, supplies.model.take().expect("a model call starts from its supply"))
+            }
+            Effect::CallTool { call_id } => {
+                self.call_tool(run, run.call(&call_id).expect("it has just started"), supplies)
+            }
+        }
+    }
+
+    /// What has come of the effects since it was last asked. Safe to cancel.
+    pub async fn next(&mut self) -> Vec<Input> {
+        loop {
+            let (due, now) = (self.report_due(), Instant::now());
+            tokio::select! {
+                biased;
+                Some(ended) = self.tasks.join_next() => {
+                    let all_ended = std::iter::once(ended).chain(std::iter::from_fn(|| self.tasks.try_join_next()));
+                    // After a panic the worker must go, so that its successor treats the call as lost.
+                    let ended: Vec<_> = all_ended.map(|joined| joined.expect("a call does not panic")).collect();
+                    return self.report().into_iter().chain(ended).collect();
+                }
+                () = sleep_until(due.unwrap_or(now)), if due > Some(now) => {}
+                () = std::future::ready(()), if due.is_some_and(|due| due <= now) => {
+                    return self.report().into_iter().collect();
+                }
+                () = self.stream.grew.notified() => {}
+            }
+        }
+    }
+
+    /// The first text is committed at once. Later text waits longer as the reply grows and as the replica gets busier,
+    /// since appends are what runs compete for.
+    fn report_due(&self) -> Option<Instant> {
+        let unreported = self.stream.unreported.lock();
+        let progress = unreported.as_ref()?;
+        let pause = if progress.began_reasoning || !progress.text.is_empty() && self.text_commits == 0 {
+            Duration::ZERO
+        } else if progress.text.is_empty() {
+            LONGEST_TEXT_INTERVAL
+        } else {
+            let extra_ms = u64::from(self.text_commits.min(160)) + self.shared.streaming_calls() as u64 / 2;
+            LONGEST_TEXT_INTERVAL.min(SHORTEST_TEXT_INTERVAL + Duration::from_millis(extra_ms))
+        };
+        Some(self.reported_at + pause)
+    }
+
+    fn report(&mut self) -> Option<Input> {
+        let progress = self.stream.unreported.lock().take()?;
+        self.reported_at = Instant::now();
+        self.text_commits += u32::from(!progress.text.is_empty());
+        Some(Input::ModelStreamed(progress))
+    }
+
+    fn call_model(&mut self, run: &Run, mut supply: ModelSupply) {
+        let (model, shared, stream) = (run.model().clone(), self.shared.clone(), self.stream.clone());
+        let config = shared.context.config.models.get(&model.id);
+        let mut request =
+            Request::new(&model.name, config, run.model_call.as_ref().map_or(0, |call| call.max_output_tokens));
+        request.require_tool_call = run.steps.is_empty() && config.is_some_and(|config| config.require_first_tool_call);
+        request.tools = std::mem::take(&mut supply.specs);
+        transcript::write(run, &supply.offer, &mut request);
+        (self.reported_at, self.text_commits) = (Instant::now(), 0);
+
+        let span = tracing::info_span!("chat", gen_ai.request.model = model.name);
+        let calling = async move {
+            let supply = supply;
+            let refuse =
+                |message: &str| Input::ModelFailed(ModelFault { message: message.to_owned(), ..Default::default() });
+            let Some((provider, _)) = shared.providers.get(&model.provider) else {
+                return refuse("Its provider is no longer configured.");
+            };
+            // The operator's key must never stand in, since such a call is not billed at its price.
+            request.own_key = match supply.own_key.clone() {
+                Ok(key) if key.is_some() == model.own_key => key,
+                _ => return refuse("The tenant's own key for its provider has been removed, or cannot be opened."),
+            };
+            match provider.call(&request, |progress| stream.add(progress)).await {
+                Ok(reply) => Input::ModelReplied(transcript::read_reply(reply, &supply.offer)),
+                Err(fault) => Input::ModelFailed(fault),
+            }
+        };
+        self.tasks.spawn(calling.instrument(span));
+    }
+
+    fn call_tool(&mut self, run: &Run, call: &Call, supplies: &Supplies) {
+        let (server, tool) = supplies.tool_of(call).cloned().expect("a tool call starts from its clearance");
+        let (call_id, intent) = (call.id().to_owned(), call.last_start.clone().unwrap_or_default());
+        let span = tracing::info_span!("execute_tool", gen_ai.tool.name = tool.name, gen_ai.tool.call.id = call_id);
+        let meta = [
+            ("praxa/idempotencyKey", call.digest.clone()),
+            ("praxa/tenantId", run.key.tenant.clone()),
+            ("praxa/subject", run.terms.subject.clone()),
+            ("praxa/userId", run.terms.user_id.clone()),
+            ("praxa/runId", run.key.run.to_string()),
+            ("praxa/toolCallId", call_id.clone()),
+            ("traceparent", telemetry::traceparent(&span)),
+        ];
+        let request = ToolCall {
+            name: tool.own_name.clone(),
+            arguments: stored_json(&call.proposed.arguments_json).as_object().cloned().unwrap_or_else(Map::new),
+            meta: meta
+                .into_iter()
+                .filter(|(_, value)| !value.is_empty())
+                .map(|(name, value)| (name.to_owned(), json!(value)))
+                .collect(),
+            send_by: (!call.is_read_only())
+                .then(|| UNIX_EPOCH + Duration::from_millis(intent.send_by_ms.unsigned_abs())),
+            timeout: Duration::from_millis(intent.timeout_ms),
+        };
+        let calling = async move { server.call(request).await }.instrument(span);
+        if call.is_read_only() {
+            self.tasks.spawn(async move { Input::CallEnded { call_id, outcome: calling.await } });
+        } else {
+            let writing = self.shared.tasks.spawn(calling);
+            self.tasks.spawn(async move {
+                let outcome =
+                    writing.await.unwrap_or_else(|_| CallOutcome::Lost { message: "The call failed.".to_owned() });
+                Input::CallEnded { call_id, outcome }
+            });
+        }
+    }
+}
+
+impl Stream {
+    fn add(&self, newer: Progress) {
+        let mut unreported = self.unreported.lock();
+        let Progress { mut text, began_reasoning, .. } = unreported.take().unwrap_or_default();
+        text.push_str(&newer.text);
+        *unreported = Some(Progress { text, began_reasoning: began_reasoning || newer.began_reasoning, ..newer });
+        self.grew.notify_one();
+    }
+}
+
+impl Shared {
+    fn streaming_calls(&self) -> usize {
+        self.providers.values().map(|(_, gate)| gate.taken()).sum()
+    }
+}

@@ -1,0 +1,226 @@
+//! What a run's next step needs from outside the log, and taking that step once it is there.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures::{
+    FutureExt,
+    future::{BoxFuture, join_all},
+};
+use praxa_config::ProviderKind;
+use praxa_policy::{Facts, Policy};
+use praxa_providers::ToolSpec;
+use praxa_run::{Call, Draft, Input, Next, Run, events::TokenCount, money};
+use praxa_service::Outcome;
+use praxa_tools::{Offer, Server, Tool};
+use secrecy::SecretString;
+use tokio::time::{Instant, sleep};
+
+use crate::{Shared, fair::Place, rules::CurrentRules, transcript};
+
+/// With the rule book's own 2 s, this keeps the current pack under 5 s stale when a call starts.
+const CLEARANCE_LIFETIME: Duration = Duration::from_secs(2);
+/// Anthropic adds instructions on tool use to every request that has tools.
+const ANTHROPIC_TOOL_PROMPT_TOKENS: u64 = 600;
+
+#[derive(Clone, Copy)]
+pub enum Need {
+    Model,
+    Clearance,
+}
+
+pub enum Supply {
+    Model(ModelSupply),
+    Clearance(Clearance),
+}
+
+/// Everything for one model call.
+pub struct ModelSupply {
+    pub offer: Offer,
+    pub specs: Vec<ToolSpec>,
+    pub own_key: Outcome<Option<SecretString>>,
+    pub _place: Option<Place>,
+    provider: String,
+    tools_size: TokenCount,
+}
+
+/// The policy and the tools' definitions, as they stand now, for the run's open calls.
+pub struct Clearance {
+    frozen: Arc<Policy>,
+    current: Arc<CurrentRules>,
+    /// By call id and whether the call had waited for a person.
+    tools: HashMap<(String, bool), Located>,
+    obtained_at: Instant,
+}
+
+type Located = Result<(Arc<Server>, Arc<Tool>), String>;
+
+#[derive(Default)]
+pub struct Supplies {
+    pub model: Option<ModelSupply>,
+    clearance: Option<Clearance>,
+}
+
+impl Supplies {
+    pub fn store(&mut self, supply: Supply) {
+        match supply {
+            Supply::Model(model) => self.model = Some(model),
+            Supply::Clearance(clearance) => self.clearance = Some(clearance),
+        }
+    }
+
+    /// Takes every step that the supplies allow, and says what the next one lacks.
+    pub fn advance(&self, draft: &mut Draft) -> Option<Need> {
+        loop {
+            let (run, now_ms) = (draft.run(), draft.now_ms());
+            let inputs = match draft.next() {
+                Next::Wait | Next::Leave => return None,
+                Next::CallModel(model) => {
+                    match self.model.as_ref().filter(|supply| supply.provider == model.provider) {
+                        Some(supply) => supply.start(),
+                        None => return Some(Need::Model),
+                    }
+                }
+                Next::Rule(call) => match self.clearance_for(call) {
+                    Some(clearance) => vec![clearance.rule(&Facts::new(run, call, now_ms), call)],
+                    None => return Some(Need::Clearance),
+                },
+                Next::Start(call) => match self.clearance_for(call) {
+                    Some(clearance) => vec![clearance.start(&Facts::new(run, call, now_ms), call)],
+                    None => return Some(Need::Clearance),
+                },
+            };
+            for input in inputs {
+                draft.decide(input).ok()?;
+            }
+        }
+    }
+
+    /// The tool that a call which has just started was cleared for.
+    pub fn tool_of(&self, call: &Call) -> Option<&(Arc<Server>, Arc<Tool>)> {
+        self.clearance.as_ref()?.tools.get(&clearance_key(call))?.as_ref().ok()
+    }
+
+    fn clearance_for(&self, call: &Call) -> Option<&Clearance> {
+        self.clearance.as_ref().filter(|clearance| {
+            clearance.obtained_at.elapsed() < CLEARANCE_LIFETIME && clearance.tools.contains_key(&clearance_key(call))
+        })
+    }
+}
+
+fn clearance_key(call: &Call) -> (String, bool) {
+    (call.id().to_owned(), has_waited(call))
+}
+
+fn has_waited(call: &Call) -> bool {
+    call.decision.is_some() || !call.reconciliations.is_empty()
+}
+
+impl ModelSupply {
+    fn start(&self) -> Vec<Input> {
+        let warnings = self.offer.warnings.iter().take(32);
+        let warnings =
+            warnings.map(|(code, message)| Input::Warn { code: (*code).to_owned(), message: message.clone() });
+        warnings.chain([Input::StartModel { tools_size: self.tools_size }]).collect()
+    }
+}
+
+impl Clearance {
+    fn rule(&self, facts: &Facts<'_>, call: &Call) -> Input {
+        let verdict = self.newer_denial(facts).unwrap_or_else(|| self.frozen.decide(facts, &self.current.grants));
+        Input::Rule { call_id: call.id().to_owned(), verdict }
+    }
+
+    fn start(&self, facts: &Facts<'_>, call: &Call) -> Input {
+        let call_id = call.id().to_owned();
+        // Even an unchanged pack can deny a call that has waited, if its rule depends on the time.
+        let denial = if has_waited(call) { self.current.policy.denial(facts) } else { self.newer_denial(facts) };
+        if let Some(verdict) = denial {
+            return Input::Rule { call_id, verdict };
+        }
+        let proposed_hash = call.proposed.traits.as_ref().map(|traits| &traits.definition_hash);
+        match &self.tools[&clearance_key(call)] {
+            Ok((_, tool)) if Some(&tool.traits.definition_hash) == proposed_hash => {
+                Input::StartCall { call_id, timeout_ms: tool.timeout_ms }
+            }
+            Ok(_) => {
+                let reason =
+                    "The call was not made: the tool's definition has changed since it was proposed.".to_owned();
+                Input::Withhold { call_id, reason }
+            }
+            Err(cause) => Input::Withhold { call_id, reason: format!("The call was not made: {cause}.") },
+        }
+    }
+
+    fn newer_denial(&self, facts: &Facts<'_>) -> Option<praxa_run::events::Verdict> {
+        (self.current.policy.version > self.frozen.version).then(|| self.current.policy.denial(facts)).flatten()
+    }
+}
+
+impl Need {
+    /// Never fails: a run waits for a service that is away.
+    pub fn fetch(self, shared: Arc<Shared>, run: Run) -> BoxFuture<'static, Supply> {
+        match self {
+            Self::Model => async move { Supply::Model(fetch_model(&shared, &run).await) }.boxed(),
+            Self::Clearance => async move { Supply::Clearance(fetch_clearance(&shared, &run).await) }.boxed(),
+        }
+    }
+}
+
+async fn fetch_model(shared: &Shared, run: &Run) -> ModelSupply {
+    let (model, tenant) = (run.model(), &run.key.tenant);
+    let offer = Offer::gather(&shared.servers, &run.terms.tools.clone().unwrap_or_default()).await;
+    let specs = transcript::tool_specs(&offer);
+    let texts: Vec<_> =
+        specs.iter().map(|spec| format!("{} {} {}", spec.name, spec.description, spec.schema)).collect();
+    let mut tools_size = money::count_tokens(texts.iter().map(String::as_str));
+    let kind = shared.context.config.providers.get(&model.provider).map(|provider| provider.kind);
+    if !specs.is_empty() && kind == Some(ProviderKind::Anthropic) {
+        tools_size.conservative += ANTHROPIC_TOOL_PROMPT_TOKENS;
+    }
+    let own_key =
+        if model.own_key { while_away(|| shared.vault.open(tenant, &model.provider)).await } else { Ok(None) };
+    let place = match shared.providers.get(&model.provider) {
+        Some((_, gate)) => Some(gate.enter(tenant).await),
+        None => None,
+    };
+    ModelSupply { offer, specs, own_key, _place: place, provider: model.provider.clone(), tools_size }
+}
+
+async fn fetch_clearance(shared: &Shared, run: &Run) -> Clearance {
+    let calls: Vec<_> = run.open_calls().collect();
+    let listings = shared.servers.iter().filter_map(|server| {
+        let mut own_calls =
+            calls.iter().filter(|call| call.proposed.tool.split('.').next() == Some(server.name())).peekable();
+        own_calls.peek()?;
+        let must_ask = own_calls.any(|call| has_waited(call));
+        Some(async move { (server, if must_ask { server.fresh_listing().await } else { server.listing().await }) })
+    });
+    let listings = join_all(listings.collect::<Vec<_>>()).await;
+    let locate = |call: &Call| -> Located {
+        let name = &call.proposed.tool;
+        let found = listings.iter().find(|(server, _)| name.split('.').next() == Some(server.name()));
+        let (server, listing) = found.ok_or("its server is no longer configured")?;
+        let listing = listing.as_ref().map_err(|cause| format!("{}: {cause}", server.name()))?;
+        let tool = listing.tools.iter().find(|tool| tool.name == *name).ok_or("the server no longer has this tool")?;
+        Ok((Arc::clone(server), tool.clone()))
+    };
+    let tools = calls.iter().map(|call| (clearance_key(call), locate(call))).collect();
+
+    // Reads may go by a cached pack. For anything else, a rule or grant made a moment ago counts.
+    let must_ask = calls.iter().any(|call| !call.is_read_only() || has_waited(call));
+    loop {
+        match shared.rules.for_run(&run.key.tenant, run.terms.policy_version, must_ask).await {
+            Ok((frozen, current)) => return Clearance { frozen, current, tools, obtained_at: Instant::now() },
+            Err(_) => sleep(Duration::from_millis(500)).await,
+        }
+    }
+}
+
+async fn while_away<T, F: Future<Output = Outcome<T>>>(attempt: impl Fn() -> F) -> Outcome<T> {
+    loop {
+        match attempt().await {
+            Err(failure) if failure.0.retryable => sleep(Duration::from_millis(500)).await,
+            outcome => return outcome,
+        }
+    }
+}

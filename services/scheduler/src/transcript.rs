@@ -1,0 +1,96 @@
+//! Between a run's state and what a model reads and writes.
+
+use std::collections::HashSet;
+
+use praxa_contract::event::stored_json;
+use praxa_json::{canonical, text::clip};
+use praxa_providers::{
+    AssistantPart, Message, PastCall, Reply, Request, ToolResult, ToolSpec, ToolUse, UserPart, portable_schema,
+};
+use praxa_run::{
+    Call, ModelReply, Proposal, Run, Step,
+    events::{FailureCode, PromptMessage, block, prompt_part},
+};
+use praxa_tools::{Offer, result_text};
+
+pub fn tool_specs(offer: &Offer) -> Vec<ToolSpec> {
+    let spec = |(alias, tool): &(String, std::sync::Arc<praxa_tools::Tool>)| ToolSpec {
+        name: alias.clone(),
+        description: tool.description.clone(),
+        schema: portable_schema(&tool.schema),
+    };
+    offer.tools.iter().map(spec).collect()
+}
+
+/// Fills in the instructions and the messages.
+pub fn write(run: &Run, offer: &Offer, request: &mut Request) {
+    if let Some(prompt) = &run.terms.prompt {
+        request.instructions.clone_from(&prompt.instructions);
+        request.messages.extend(prompt.messages.iter().map(prompt_message));
+    }
+    let mut used_ids = HashSet::new();
+    for step in &run.steps {
+        request.messages.extend(step_messages(run, step, offer, &mut used_ids));
+    }
+}
+
+fn prompt_message(message: &PromptMessage) -> Message {
+    let texts = message.parts.iter().filter_map(|part| part.kind.clone()).map(|prompt_part::Kind::Text(text)| text);
+    if message.from_assistant {
+        Message::Assistant(texts.map(AssistantPart::Text).collect())
+    } else {
+        Message::User(texts.map(UserPart::Text).collect())
+    }
+}
+
+/// A model gets back its own signed blocks, and a provider its own call ids. Any other gets our ids and no blocks.
+fn step_messages<'a>(run: &Run, step: &'a Step, offer: &Offer, used_ids: &mut HashSet<&'a str>) -> [Message; 2] {
+    let (author, reader) = (&run.terms.models[step.position], run.model());
+    let native = |json: &str| Some(stored_json(json)).filter(|value| author.id == reader.id && !value.is_null());
+    let (mut parts, mut results, mut calls) = (Vec::new(), Vec::new(), step.calls.iter());
+    for block in step.blocks.iter().filter_map(|block| block.kind.as_ref()) {
+        match block {
+            block::Kind::Text(text) => parts.push(AssistantPart::Text(text.clone())),
+            block::Kind::NativeJson(json) => parts.extend(native(json).map(AssistantPart::Native)),
+            block::Kind::Call(written) => {
+                let Some(call) = calls.next() else { continue };
+                let theirs = written.provider_call_id.as_str();
+                let keeps_id = author.provider == reader.provider && !theirs.is_empty() && used_ids.insert(theirs);
+                let id = if keeps_id { theirs } else { call.id() }.to_owned();
+                results.push(result_of(call, id.clone()));
+                parts.push(AssistantPart::Call(PastCall {
+                    id,
+                    name: offer.alias_of(&call.proposed.tool, &written.name),
+                    arguments_json: call.proposed.arguments_json.clone(),
+                    native: native(&written.native_json),
+                }));
+            }
+        }
+    }
+    [Message::Assistant(parts), Message::Results(results)]
+}
+
+fn result_of(call: &Call, call_id: String) -> ToolResult {
+    let (answer, is_error) = call.answer().unwrap_or(("The call did not finish.", true));
+    let text = if is_error { answer.to_owned() } else { result_text(&stored_json(answer)) };
+    ToolResult { call_id, text, is_error }
+}
+
+pub fn read_reply(reply: Reply, offer: &Offer) -> ModelReply {
+    let calls = reply.calls.iter().map(|call| proposal(call, offer)).collect();
+    ModelReply { blocks: reply.blocks, calls, finish_reason: reply.finish_reason, tokens: reply.tokens }
+}
+
+fn proposal(call: &ToolUse, offer: &Offer) -> Proposal {
+    let arguments_json = canonical(&call.arguments);
+    let Some((tool, is_offered)) = offer.resolve(&call.name) else {
+        let fault = Some((FailureCode::Tool, "No such tool is available.".to_owned()));
+        return Proposal { tool: clip(&call.name, 128), arguments_json, fault, ..Proposal::default() };
+    };
+    let fault = if is_offered {
+        tool.check_arguments(&call.arguments).err().map(|complaint| (FailureCode::Tool, complaint))
+    } else {
+        Some((FailureCode::NotAuthorized, "This run may not use this tool.".to_owned()))
+    };
+    Proposal { tool: tool.name.clone(), arguments_json, traits: tool.traits.clone(), fault }
+}

@@ -1,0 +1,193 @@
+//! One worker drives one run: decide, commit, act, and wait for what comes of it.
+
+use std::{future::pending, sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+use praxa_journal::{Error, Follower, RunLog, Wake, now_ms};
+use praxa_run::{Call, Draft, Input, Next, Phase, Run};
+use praxa_service::telemetry;
+use tokio::time::{sleep, timeout};
+use tracing::Instrument;
+
+use crate::{
+    Shared,
+    effects::Effects,
+    supplies::{Need, Supplies, Supply},
+};
+
+/// How long a commit is held back for what the next step needs, so that both can share it.
+const GRACE: Duration = Duration::from_millis(250);
+/// How long a worker keeps its results while NATS is away.
+const COMMIT_PATIENCE: Duration = Duration::from_secs(120);
+
+pub enum Exit {
+    /// The run has parked or ended, or has a later wake.
+    Done,
+    /// This replica is shutting down.
+    HandOver,
+    /// Another worker has the run, or this one cannot reach the log.
+    Lost,
+}
+
+struct Worker<'a> {
+    shared: &'a Arc<Shared>,
+    wake: &'a Wake,
+    log: RunLog,
+    follower: Follower,
+    token: u64,
+    /// The claim that stood when this worker arrived.
+    earlier_claim: u64,
+    /// Inputs that are not committed yet.
+    inbox: Vec<Input>,
+    effects: Effects,
+    supplies: Supplies,
+    fetching: Option<BoxFuture<'static, Supply>>,
+}
+
+pub async fn drive(shared: &Arc<Shared>, wake: &Wake) -> Exit {
+    let driving = async {
+        let follower = shared.context.journal.follow(&wake.key).await?;
+        let log = shared.context.journal.load(&wake.key).await?;
+        let Some(run) = log.run() else { return Ok(Exit::Done) };
+        let span = tracing::info_span!("run", run_id = %run.key.run, tenant_id = run.key.tenant);
+        telemetry::continue_trace(&span, &run.terms.traceparent);
+        let worker = Worker {
+            shared,
+            wake,
+            follower,
+            token: rand::random::<u64>() | 1,
+            earlier_claim: run.claim,
+            inbox: Vec::new(),
+            effects: Effects::new(shared.clone()),
+            supplies: Supplies::default(),
+            fetching: None,
+            log,
+        };
+        worker.work().instrument(span).await
+    };
+    driving.await.unwrap_or_else(|error: Error| {
+        tracing::warn!(%error, run_id = %wake.key.run, "a run is left for another worker");
+        Exit::Lost
+    })
+}
+
+impl Worker<'_> {
+    async fn work(mut self) -> Result<Exit, Error> {
+        loop {
+            if let Some(exit) = self.exit() {
+                return Ok(exit);
+            }
+            let (mut draft, need) = self.draft();
+            if let Some(need) = need {
+                if self.fetching.is_none() {
+                    let fetching = self.fetching.insert(need.fetch(self.shared.clone(), draft.run().clone()));
+                    if let Ok(supply) = timeout(GRACE, fetching).await {
+                        self.receive(supply);
+                        continue;
+                    }
+                }
+                if !self.has_claimed() && self.run().phase == Phase::Queued {
+                    // The run is still queued, and a claim would say nothing new.
+                    self.wait().await;
+                    continue;
+                }
+                _ = draft.decide(Input::Queue);
+            }
+            if self.commit(draft).await? && self.exit().is_none() {
+                self.wait().await;
+            }
+        }
+    }
+
+    fn run(&self) -> &Run {
+        self.log.run().expect("checked before the worker was made")
+    }
+
+    fn has_claimed(&self) -> bool {
+        self.run().claim == self.token
+    }
+
+    fn is_draining(&self) -> bool {
+        self.shared.context.shutdown.is_cancelled()
+    }
+
+    fn exit(&self) -> Option<Exit> {
+        let run = self.run();
+        let awaits_write = self.has_claimed() && run.open_calls().any(Call::is_write_in_flight);
+        if run.next(now_ms()) == Next::Leave || self.log.last_wake_position > self.wake.position {
+            Some(Exit::Done)
+        } else if !self.has_claimed() && run.claim != self.earlier_claim {
+            Some(Exit::Lost)
+        } else if self.is_draining() && self.inbox.is_empty() && !awaits_write {
+            Some(Exit::HandOver)
+        } else {
+            None
+        }
+    }
+
+    /// Everything that can be decided now, and what stands in the way of more. A refused input is one that the run has
+    /// moved past.
+    fn draft(&self) -> (Draft, Option<Need>) {
+        let mut draft = Draft::new(self.run(), now_ms());
+        if !self.has_claimed() {
+            _ = draft.decide(Input::Claim { token: self.token });
+        }
+        for input in &self.inbox {
+            _ = draft.decide(input.clone());
+        }
+        if let Some(damage) = self.log.log.damage.as_ref().filter(|_| draft.run().stopping.is_none()) {
+            _ = draft.decide(Input::Abort { reason: format!("The run's log is damaged: {damage}.") });
+        }
+        _ = draft.decide(Input::Tick);
+        let need = if self.is_draining() { None } else { self.supplies.advance(&mut draft) };
+        (draft, need)
+    }
+
+    /// False if another writer came first, and the decision must be made again.
+    async fn commit(&mut self, draft: Draft) -> Result<bool, Error> {
+        let journal = &self.shared.context.journal;
+        if let Some(decision) = draft.finish() {
+            let effects = decision.effects.clone();
+            match journal.append_within(&mut self.log, decision, COMMIT_PATIENCE).await {
+                Err(Error::Conflict) => return journal.catch_up(&mut self.log).await.map(|()| false),
+                appended => appended?,
+            };
+            let run = self.log.run().expect("checked before the worker was made");
+            for effect in effects {
+                self.effects.start(effect, run, &mut self.supplies);
+            }
+        }
+        self.inbox.clear();
+        Ok(true)
+    }
+
+    /// Returns when there may be something new to decide.
+    async fn wait(&mut self) {
+        let now = now_ms();
+        let timer = self.run().next_timer_ms(now).map(|due| Duration::from_millis((due - now).max(1).unsigned_abs()));
+        let (position, is_draining) = (self.log.position, self.is_draining());
+        let fetching = async {
+            match &mut self.fetching {
+                Some(fetching) => fetching.await,
+                None => pending().await,
+            }
+        };
+        tokio::select! {
+            inputs = self.effects.next() => self.inbox.extend(inputs),
+            supply = fetching => self.receive(supply),
+            notice = self.follower.notice(position) => {
+                // If this fails, a later notice or the next append shows what was missed.
+                for entry in self.follower.read(notice, position).await.unwrap_or_default() {
+                    self.log.absorb(&entry);
+                }
+            }
+            () = sleep(timer.unwrap_or_default()), if timer.is_some() => {}
+            () = self.shared.context.shutdown.cancelled(), if !is_draining => {}
+        }
+    }
+
+    fn receive(&mut self, supply: Supply) {
+        self.fetching = None;
+        self.supplies.store(supply);
+    }
+}
