@@ -1,0 +1,85 @@
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::Context;
+use rustix::process::Signal;
+
+use crate::{
+    free_port,
+    process::{Process, find_program, lock_log, not_installed, tethered},
+    write_private,
+};
+
+pub struct Nats {
+    program: PathBuf,
+    directory: PathBuf,
+    port: u16,
+    password: String,
+    /// Whether an acknowledged write is on disk. Servers before 2.10 cannot promise that.
+    pub syncs_every_write: bool,
+    process: Option<Process>,
+}
+
+impl Nats {
+    /// Keeps its data in `directory/nats`. `PRAXA_NATS_SERVER` names the program, if the one on `PATH` is not wanted.
+    pub async fn start(directory: &Path, password: &str) -> anyhow::Result<Self> {
+        let found = || find_program("nats-server", ["/usr/sbin", "/opt/homebrew/bin"].map(PathBuf::from)).next();
+        let program = env::var_os("PRAXA_NATS_SERVER").map(PathBuf::from).or_else(found);
+        let program =
+            std::path::absolute(program.ok_or_else(|| not_installed("nats-server", "nats-server", "nats-server"))?)?;
+        let version = Command::new(&program)
+            .arg("--version")
+            .output()
+            .with_context(|| format!("running {}", program.display()))?;
+        let mut nats = Self {
+            syncs_every_write: !String::from_utf8_lossy(&version.stdout).contains("v2.9."),
+            program,
+            directory: std::path::absolute(directory)?,
+            port: free_port()?,
+            password: password.to_owned(),
+            process: None,
+        };
+        // Another process can take a port between our finding it free and the server's binding it.
+        if nats.restart().await.is_err() {
+            nats.port = free_port()?;
+            nats.restart().await?;
+        }
+        Ok(nats)
+    }
+
+    pub fn url(&self) -> String {
+        format!("nats://praxa:{}@127.0.0.1:{}", self.password, self.port)
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        self.process.as_mut().is_none_or(Process::has_exited)
+    }
+
+    /// As `kill -9` would.
+    pub fn kill(&mut self) {
+        self.process.take().inspect(|process| process.signal(Signal::KILL));
+    }
+
+    /// On the same port and data.
+    pub async fn restart(&mut self) -> anyhow::Result<()> {
+        self.process = None;
+        let (log_path, config_path, store) =
+            (self.directory.join("nats.log"), self.directory.join("nats.conf"), self.directory.join("nats"));
+        let log = lock_log(&log_path).await?;
+        fs::create_dir_all(&store)?;
+        let sync = if self.syncs_every_write { "sync_interval: always" } else { "" };
+        let Self { port, password, .. } = self;
+        // Streams reserve their limits, and the default allowance shrinks with the disk's free space.
+        let config = format!(
+            "listen: \"127.0.0.1:{port}\"\nauthorization {{ user: praxa, password: \"{password}\" }}\n\
+             jetstream {{\n  store_dir: \"nats\"\n  max_file_store: 1TB\n  {sync}\n}}\n"
+        );
+        write_private(&config_path, &config)?;
+        let mut command = tethered(&self.program, &store, &log)?;
+        command.arg("--config").arg(config_path).current_dir(&self.directory);
+        self.process.insert(Process::spawn("nats-server", command, &log_path)?).wait_for_line("Server is ready").await
+    }
+}

@@ -1,0 +1,46 @@
+# shellcheck shell=bash
+# What the other scripts share. It is sourced, not run.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/praxa
+export root cache
+
+say() { printf '%s\n' "$*" >&2; }
+die() { say "$*"; exit 1; }
+have() { command -v "$1" >/dev/null; }
+
+# Usage: install_package APT_PACKAGE BREW_FORMULA
+install_package() {
+  local as_root=(env)
+  [ "$(id -u)" = 0 ] || as_root=(sudo env)
+  say "Installing $1."
+  if have apt-get; then
+    "${as_root[@]}" apt-get update -qq >&2
+    # shellcheck disable=SC2086  # It may be several packages.
+    "${as_root[@]}" DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $1 >&2
+  elif have brew; then
+    brew install "$2" >&2
+  else
+    die "Neither apt-get nor Homebrew is here. Install $1 yourself, and run this again."
+  fi
+}
+
+install_servers() {
+  have cc || install_package build-essential gcc
+  have curl || install_package curl curl
+  [ -n "${PRAXA_NATS_SERVER:-}" ] || have nats-server || [ -x /usr/sbin/nats-server ] ||
+    install_package nats-server nats-server
+  [ -n "${PRAXA_POSTGRES_BIN:-}" ] || have initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null ||
+    compgen -G '/opt/homebrew/opt/postgresql*/bin/initdb' >/dev/null ||
+    compgen -G '/usr/local/opt/postgresql*/bin/initdb' >/dev/null || install_package postgresql postgresql@17
+}
+
+# Usage: python_environment DIRECTORY PIP_ARGUMENT...    Makes it, unless it was made with the same arguments.
+python_environment() {
+  local directory=$1
+  shift
+  [ "$(cat "$directory/installed" 2>/dev/null)" != "$*" ] || return 0
+  python3 -c 'import ensurepip' 2>/dev/null || install_package 'python3 python3-venv' python
+  python3 -m venv --clear "$directory" && "$directory/bin/pip" install --quiet "$@" >&2 || return
+  printf '%s' "$*" >"$directory/installed"
+}

@@ -1,0 +1,99 @@
+use std::path::Path;
+
+use clap::{Args, Subcommand};
+use praxa_contract::access::{ApiKey, ProviderKey, ProviderKeyRequest};
+use serde_json::json;
+
+use super::{parse_dollars, read_text};
+use crate::{
+    connection::Connection,
+    output::{self, time},
+};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List API keys (the default)
+    List,
+    /// Make an API key, and print it this once
+    Create {
+        /// The person or service that it stands for
+        subject: String,
+        /// Such as execute:write,runs:read
+        #[arg(long, required = true, value_delimiter = ',', alias = "scope")]
+        scopes: Vec<String>,
+        /// [default: the subject]
+        #[arg(long)]
+        name: Option<String>,
+        /// An RFC 3339 time
+        #[arg(long, value_name = "TIME")]
+        expires_at: Option<String>,
+        #[arg(long, value_name = "COUNT")]
+        requests_per_minute: Option<u32>,
+        #[arg(long, value_name = "DOLLARS", value_parser = parse_dollars)]
+        daily_cap: Option<u64>,
+        #[arg(long, value_name = "DOLLARS", value_parser = parse_dollars)]
+        monthly_cap: Option<u64>,
+    },
+    /// Revoke an API key by its id
+    Revoke { id: String },
+    /// List the providers that the tenant has its own key for
+    Providers,
+    /// Set the tenant's own key for a provider, from standard input
+    SetProvider { provider: String },
+    /// Go back to the operator's key for a provider
+    RemoveProvider { provider: String },
+}
+
+pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Result<()> {
+    let client = &connection.client;
+    match arguments.command.unwrap_or(Command::List) {
+        Command::List => {
+            let page = client.list(&["v1", "keys"], &(), usize::MAX).await?;
+            connection.show_page(&page, ["ID", "NAME", "SUBJECT", "EXPIRES", "SCOPES"], |key: &ApiKey| {
+                let scopes: Vec<_> = key.scopes.iter().map(|scope| scope.name()).collect();
+                [
+                    key.id.clone(),
+                    key.name.clone(),
+                    key.subject.clone(),
+                    key.limits.expires_at.map_or("never".to_owned(), time),
+                    scopes.join(","),
+                ]
+            })
+        }
+        Command::Create { subject, scopes, name, expires_at, requests_per_minute, daily_cap, monthly_cap } => {
+            let request = json!({
+                "name": name.as_ref().unwrap_or(&subject),
+                "subject": subject,
+                "scopes": scopes,
+                "expiresAt": expires_at,
+                "requestsPerMinute": requests_per_minute,
+                "dailyCapMicros": daily_cap,
+                "monthlyCapMicros": monthly_cap,
+            });
+            connection.show(&client.post(&["v1", "keys"], &request).await?, |key: &ApiKey| {
+                output::note(format_args!("Made {}. Its secret is shown only this once.", key.id));
+                output::print(key.key.as_deref().unwrap_or_default())
+            })
+        }
+        Command::Revoke { id } => Ok(client.delete(&["v1", "keys", &id]).await?),
+        Command::Providers => {
+            let page = client.get(&["v1", "provider-keys"]).await?;
+            connection
+                .show_page(&page, ["PROVIDER", "SET"], |key: &ProviderKey| [key.provider.clone(), time(key.created_at)])
+        }
+        Command::SetProvider { provider } => {
+            let request = ProviderKeyRequest { provider, key: read_text(Path::new("-"))?.trim().to_owned() };
+            let stored: ProviderKey = client.post(&["v1", "provider-keys"], &request).await?;
+            connection.show(&stored, |stored| {
+                output::print(format_args!("New runs use your own key for {}.", stored.provider))
+            })
+        }
+        Command::RemoveProvider { provider } => Ok(client.delete(&["v1", "provider-keys", &provider]).await?),
+    }
+}

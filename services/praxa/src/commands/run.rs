@@ -1,0 +1,64 @@
+use std::{path::Path, process::ExitCode};
+
+use clap::Args;
+use praxa_contract::run::RunResource;
+use serde_json::{Value, json};
+
+use super::{parse_dollars, read_text, watch};
+use crate::{connection::Connection, output};
+
+#[derive(Args)]
+#[command(after_help = "Exits 0 only if the run completes. Ctrl-C cancels it.\n\n\
+    Example: praxa run \"Refund order 7\" --allow 'shop.*' --max-cost 0.10")]
+pub struct Arguments {
+    /// What to do, or - to read that from standard input
+    task: String,
+    /// Standing instructions for the model
+    #[arg(long, value_name = "TEXT")]
+    instructions: Option<String>,
+    /// A model or a lane
+    #[arg(long)]
+    model: Option<String>,
+    /// Offer only these tools; * stands for any text
+    #[arg(long, value_name = "PATTERN")]
+    allow: Vec<String>,
+    /// Never offer these tools
+    #[arg(long, value_name = "PATTERN")]
+    deny: Vec<String>,
+    /// The most that the run may cost
+    #[arg(long, value_name = "DOLLARS", value_parser = parse_dollars)]
+    max_cost: Option<u64>,
+    /// The most model replies
+    #[arg(long, value_name = "COUNT")]
+    max_steps: Option<u32>,
+    /// The same key and task return the first run, and start no other
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
+    /// Print the run's id and return at once
+    #[arg(long)]
+    detach: bool,
+}
+
+pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let input = if arguments.task == "-" { read_text(Path::new("-"))? } else { arguments.task };
+    let request = json!({
+        "mode": "task",
+        "idempotencyKey": arguments.idempotency_key,
+        "task": {"input": input, "instructions": arguments.instructions},
+        "tools": {"allow": Some(arguments.allow).filter(|allow| !allow.is_empty()), "deny": arguments.deny},
+        "policy": {"model": arguments.model, "maxCostMicros": arguments.max_cost, "maxSteps": arguments.max_steps},
+    });
+    let run: RunResource = connection.client.post(&["v1", "execute"], &request).await?;
+    let id = run.summary.id.to_string();
+    if arguments.detach {
+        return connection.show(&run, |_| output::print(&id)).map(|()| ExitCode::SUCCESS);
+    }
+    tokio::select! {
+        ended = watch::watch(connection, &id) => ended,
+        _ = tokio::signal::ctrl_c() => {
+            let _: Value = connection.client.post(&["v1", "runs", &id, "cancel"], &json!({})).await?;
+            output::note(format_args!("\nCancelled run {id}."));
+            Ok(ExitCode::from(130))
+        }
+    }
+}

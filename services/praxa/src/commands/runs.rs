@@ -1,0 +1,109 @@
+use std::process::ExitCode;
+
+use clap::{Args, Subcommand};
+use praxa_client::Method;
+use praxa_contract::{
+    run::{RunResource, RunSummary},
+    wire_name,
+};
+use serde::Serialize;
+use serde_json::json;
+
+use super::watch;
+use crate::{
+    connection::Connection,
+    output::{self, dollars, time},
+};
+
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List runs, newest first (the default)
+    List(Filter),
+    /// Show one run
+    #[command(alias = "get")]
+    Show { run: String },
+    /// Follow a run from its start; exits 0 only if it completes
+    Watch { run: String },
+    /// Cancel a run
+    Cancel { run: String },
+    /// Print a run's commits as JSON Lines, for `praxa receipt verify --log`
+    Log { run: String },
+}
+
+#[derive(Args, Serialize)]
+struct Filter {
+    /// Such as running, waiting_approval or failed
+    #[arg(long)]
+    status: Option<String>,
+    /// A date or an RFC 3339 time
+    #[arg(long)]
+    from: Option<String>,
+    #[arg(long)]
+    to: Option<String>,
+    #[arg(long, default_value_t = 20)]
+    #[serde(skip)]
+    limit: usize,
+}
+
+pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let client = &connection.client;
+    match arguments.command.unwrap_or(Command::List(arguments.filter)) {
+        Command::Watch { run } => return watch::watch(connection, &run).await,
+        Command::List(filter) => {
+            let page = client.list(&["v1", "runs"], &filter, filter.limit).await?;
+            connection.show_page(&page, ["RUN", "CREATED", "STATUS", "SUBJECT", "COST"], |run: &RunSummary| {
+                let cost = format!("${}", dollars(run.usage.billable_amount_micros));
+                [run.id.to_string(), time(run.created_at), status(run), run.subject.clone(), cost]
+            })
+        }
+        Command::Show { run } => connection.show(&client.get(&["v1", "runs", &run]).await?, describe),
+        Command::Cancel { run } => {
+            connection.show(&client.post(&["v1", "runs", &run, "cancel"], &json!({})).await?, describe)
+        }
+        Command::Log { run } => {
+            output::print(client.text(client.request(Method::GET, &["v1", "runs", &run, "log"])).await?.trim_end())
+        }
+    }
+    .map(|()| ExitCode::SUCCESS)
+}
+
+fn status(run: &RunSummary) -> String {
+    let status = wire_name(run.status);
+    run.outcome
+        .map(wire_name)
+        .filter(|outcome| *outcome != status)
+        .map_or(status.clone(), |outcome| format!("{status} ({outcome})"))
+}
+
+fn describe(run: &RunResource) -> anyhow::Result<()> {
+    let summary = &run.summary;
+    output::print(format_args!(
+        "Run:     {}\nStatus:  {}\nCreated: {}",
+        summary.id,
+        status(summary),
+        time(summary.created_at)
+    ))?;
+    output::print(format_args!("Cost:    ${}", dollars(summary.usage.billable_amount_micros)))?;
+    let failure = run.failure.iter().map(|failure| format!("Failure: {}", failure.message));
+    let approvals = run
+        .pending_approvals
+        .iter()
+        .map(|pending| format!("Waiting: {}\n         {}", pending.approval_id, pending.summary));
+    let doubts = run
+        .pending_reconciliation
+        .iter()
+        .map(|pending| format!("Unknown: {}\n         {}", pending.tool_call_id, pending.summary));
+    let cancelling =
+        run.cancel_requested.then(|| "It will be cancelled once a write in flight has answered.".to_owned());
+    let text = run.result.iter().map(|result| format!("\n{}", result.text));
+    failure.chain(approvals).chain(doubts).chain(cancelling).chain(text).try_for_each(output::print)
+}

@@ -1,0 +1,76 @@
+use clap::{Args, ValueEnum};
+use praxa_client::Method;
+use praxa_contract::billing::{UsageReport, UsageTotals};
+
+use crate::{
+    connection::Connection,
+    output::{self, Table, dollars},
+};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// What each row stands for
+    #[arg(long, alias = "group-by", default_value = "day")]
+    by: Grouping,
+    /// A date or an RFC 3339 time
+    #[arg(long)]
+    from: Option<String>,
+    /// Runs that ended before then
+    #[arg(long)]
+    to: Option<String>,
+    /// Only this API key's runs
+    #[arg(long, value_name = "ID")]
+    key: Option<String>,
+    /// Print CSV that is safe to open in a spreadsheet
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Grouping {
+    Hour,
+    Day,
+    Month,
+    Key,
+    Model,
+}
+
+pub async fn run(connection: &Connection, Arguments { by, from, to, key, csv }: Arguments) -> anyhow::Result<()> {
+    let (heading, period, format) = match by {
+        Grouping::Hour => ("HOUR", "hour", "%Y-%m-%d %H:00"),
+        Grouping::Day => ("DAY", "day", "%Y-%m-%d"),
+        Grouping::Month => ("MONTH", "month", "%Y-%m"),
+        Grouping::Key => ("KEY", "month", ""),
+        Grouping::Model => ("MODEL", "month", ""),
+    };
+    let query = [("from", from), ("to", to), ("api_key_id", key), ("group_by", Some(period.to_owned()))];
+    let report: UsageReport =
+        connection.client.json(connection.client.request(Method::GET, &["v1", "usage"]).query(&query)).await?;
+    connection.show(&report, |report| {
+        let mut rows: Vec<_> = match by {
+            Grouping::Key => report.by_api_key.iter().map(|row| (row.api_key_id.clone(), row.totals)).collect(),
+            Grouping::Model => report.by_model.iter().map(|row| (row.model.clone(), row.totals)).collect(),
+            _ => report.series.iter().map(|row| (row.start.format(format).to_string(), row.totals)).collect(),
+        };
+        // A total among the rows would be summed twice in a spreadsheet.
+        rows.extend((!csv).then(|| ("Total".to_owned(), report.totals)));
+        let headings = [heading, "RUNS", "MODEL_CALLS", "TOOL_CALLS", "INPUT_TOKENS", "OUTPUT_TOKENS", "USD"];
+        let table = Table::new(headings, rows.into_iter().map(cells));
+        if csv {
+            return table.print_csv();
+        }
+        table.print()?;
+        output::print(format_args!(
+            "\nAvailable ${}, held ${}.",
+            dollars(report.balance.available_micros),
+            dollars(report.balance.held_micros)
+        ))
+    })
+}
+
+fn cells((label, UsageTotals { usage, runs, .. }): (String, UsageTotals)) -> [String; 7] {
+    let [runs, model_calls, tool_calls, input, output] =
+        [runs, usage.model_calls, usage.tool_calls, usage.input_tokens, usage.output_tokens]
+            .map(|count| count.to_string());
+    [label, runs, model_calls, tool_calls, input, output, dollars(usage.billable_amount_micros)]
+}

@@ -1,0 +1,62 @@
+//! Which gateway a client command talks to, and as whom.
+
+use std::fs;
+
+use anyhow::Context;
+use praxa_client::Client;
+use praxa_config::process_variables;
+use praxa_contract::Page;
+use serde::Serialize;
+
+use crate::{
+    launch::dev::{DEFAULT_PORT, DevInfo, default_data_dir},
+    output::{self, Table},
+};
+
+pub struct Connection {
+    pub client: Client,
+    pub json: bool,
+}
+
+impl Connection {
+    pub fn for_tenant(json: bool) -> anyhow::Result<Self> {
+        Self::new("PRAXA_API_KEY", |dev| dev.api_key, json)
+    }
+
+    pub fn for_operator(json: bool) -> anyhow::Result<Self> {
+        Self::new("PRAXA_OPERATOR_TOKEN", |dev| dev.operator_token, json)
+    }
+
+    fn new(variable: &str, credential_of: fn(DevInfo) -> String, json: bool) -> anyhow::Result<Self> {
+        let (given_url, dev) = (process_variables("PRAXA_URL"), local_dev());
+        let url =
+            given_url.or(dev.as_ref().map(|dev| dev.url.clone())).unwrap_or(format!("http://127.0.0.1:{DEFAULT_PORT}"));
+        // The development credentials are for that gateway only, and are never sent to another.
+        let credential =
+            process_variables(variable).or(dev.filter(|dev| dev.url == url.trim_end_matches('/')).map(credential_of));
+        let credential = credential.with_context(|| format!("start `praxa dev`, or set PRAXA_URL and {variable}"))?;
+        Ok(Self { client: Client::new(&url, &credential)?, json })
+    }
+
+    /// The value as JSON if that was asked for, else as `render` writes it.
+    pub fn show<T: Serialize>(&self, value: &T, render: impl FnOnce(&T) -> anyhow::Result<()>) -> anyhow::Result<()> {
+        if self.json { output::print_json(value) } else { render(value) }
+    }
+
+    pub fn show_page<T: Serialize, const N: usize>(
+        &self,
+        page: &Page<T>,
+        headings: [&str; N],
+        row: impl Fn(&T) -> [String; N],
+    ) -> anyhow::Result<()> {
+        self.show(page, |page| Table::new(headings, page.data.iter().map(row)).print())?;
+        if page.next_cursor.is_some() && !self.json {
+            output::note("There are more. Raise --limit to see them.");
+        }
+        Ok(())
+    }
+}
+
+pub fn local_dev() -> Option<DevInfo> {
+    serde_json::from_str(&fs::read_to_string(default_data_dir().ok()?.join("dev.json")).ok()?).ok()
+}

@@ -1,0 +1,124 @@
+//! Starting services.
+
+pub mod dev;
+pub mod serve;
+
+use std::path::PathBuf;
+
+use anyhow::Context as _;
+use clap::{Args, ValueEnum};
+use praxa_config::{Config, process_variables};
+use praxa_service::{Context, Environment, Schema, connect_nats};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+use tokio_util::sync::CancellationToken;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Service {
+    Gateway,
+    Scheduler,
+    Approval,
+    Billing,
+}
+
+impl Service {
+    fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+    }
+
+    /// The variable that tells the other services where this one is.
+    fn url_variable(self) -> String {
+        format!("PRAXA_{}_URL", self.name().to_uppercase().replace('-', "_"))
+    }
+
+    fn schema(self) -> Schema {
+        match self {
+            Self::Gateway => praxa_gateway::SCHEMA,
+            Self::Scheduler => praxa_scheduler::SCHEMA,
+            Self::Approval => praxa_approval::SCHEMA,
+            Self::Billing => praxa_billing::SCHEMA,
+        }
+    }
+
+    async fn run(self, context: Context, listener: TcpListener) -> anyhow::Result<()> {
+        let outcome = match self {
+            Self::Gateway => praxa_gateway::run(context, listener).await,
+            Self::Scheduler => praxa_scheduler::run(context, listener).await,
+            Self::Approval => praxa_approval::run(context, listener).await,
+            Self::Billing => praxa_billing::run(context, listener).await,
+        };
+        outcome.with_context(|| self.name())
+    }
+}
+
+#[derive(Args)]
+pub struct ConfigFiles {
+    /// The configuration file [default: praxa.toml, if there is one]
+    #[arg(long, env = "PRAXA_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Further MCP servers, in the `mcpServers` JSON that other clients use
+    #[arg(long, env = "PRAXA_MCP_CONFIG", value_name = "FILE")]
+    mcp_config: Option<PathBuf>,
+}
+
+impl ConfigFiles {
+    pub fn load(&self) -> anyhow::Result<Config> {
+        let path = self.config.clone().or(Some(PathBuf::from("praxa.toml")).filter(|path| path.exists()));
+        let mut config = path.map(|path| Config::load(&path)).transpose()?.unwrap_or_default();
+        if let Some(path) = &self.mcp_config {
+            config.load_mcp_servers(path, &process_variables)?;
+        }
+        Ok(config)
+    }
+
+    pub fn load_for_dev(&self) -> anyhow::Result<Config> {
+        let mut config = self.load()?;
+        config.adopt_model(&process_variables)?;
+        Ok(config)
+    }
+}
+
+pub fn describe(config: &Config) -> String {
+    let listed = |names: Vec<String>| if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+    let models = config.lane("default").into_iter().flatten().map(|(id, model)| {
+        let dollars = |price: praxa_config::Dollars| price.micros as f64 / 1e6;
+        format!(
+            "{id} (${} in, ${} out per million tokens)",
+            dollars(model.input_usd_per_mtok),
+            dollars(model.output_usd_per_mtok)
+        )
+    });
+    format!("Models: {}\nTools:  {}", listed(models.collect()), listed(config.tools.keys().cloned().collect()))
+}
+
+pub async fn migrate(config: &Config, environment: &Environment) -> anyhow::Result<()> {
+    for service in Service::value_variants() {
+        service.schema().migrate(environment).await?;
+    }
+    let nats = connect_nats(environment, async_nats::ConnectOptions::new()).await?;
+    let max_bytes = i64::from(config.storage.log_mebibytes.get()) << 20;
+    praxa_journal::provision(&nats, config.storage.replicas, max_bytes).await.context("creating the run log")
+}
+
+/// Cancelled by the first SIGINT, SIGTERM or SIGHUP. Another ends the process without draining.
+fn on_signal() -> anyhow::Result<CancellationToken> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let (mut hangup, signalled) = (signal(SignalKind::hangup())?, CancellationToken::new());
+    let token = signalled.clone();
+    tokio::spawn(async move {
+        loop {
+            let insists = tokio::select! {
+                _ = interrupt.recv() => true,
+                _ = terminate.recv() => false,
+                _ = hangup.recv() => false,
+            };
+            if insists && token.is_cancelled() {
+                std::process::exit(130);
+            }
+            token.cancel();
+        }
+    });
+    Ok(signalled)
+}

@@ -1,0 +1,29 @@
+//! `praxa serve`.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use anyhow::Context as _;
+use clap::Args;
+use praxa_service::{Context, Environment, telemetry};
+use tokio::net::TcpListener;
+
+use super::{ConfigFiles, Service, dev::DEFAULT_PORT, on_signal};
+
+#[derive(Args)]
+pub struct Arguments {
+    service: Service,
+    #[command(flatten)]
+    files: ConfigFiles,
+    /// The address to listen on [default: 127.0.0.1, on 7420 for the gateway and the next ports for the others]
+    #[arg(long, env = "PRAXA_LISTEN", value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
+}
+
+pub async fn run(Arguments { service, files, listen }: Arguments) -> anyhow::Result<()> {
+    let _telemetry = telemetry::init(&service.name(), true)?;
+    let context = Context { shutdown: on_signal()?, ..Context::new(files.load()?, Environment::default()).await? };
+    let address = listen.unwrap_or((Ipv4Addr::LOCALHOST, DEFAULT_PORT + service as u16).into());
+    let listener = TcpListener::bind(address).await.with_context(|| format!("listening on {address}"))?;
+    tracing::info!(service = service.name(), address = %listener.local_addr()?, "listening");
+    service.run(context, listener).await
+}
