@@ -1,5 +1,7 @@
 //! Taking a model from the environment, for `praxa dev` without a configuration file.
 
+use std::num::NonZeroU64;
+
 use serde_json::json;
 
 use crate::{Config, ConfigError, HttpUrl, Variables};
@@ -70,6 +72,10 @@ impl Config {
         if let Some((_, _, context_tokens)) = known {
             model["context_tokens"] = json!(context_tokens);
             model["max_output_tokens"] = json!(KNOWN_MAX_OUTPUT_TOKENS);
+        }
+        if let Some(limit) = variables("PRAXA_MAX_OUTPUT_TOKENS") {
+            let limit = limit.parse::<NonZeroU64>().map_err(|_| ConfigError("PRAXA_MAX_OUTPUT_TOKENS must be a whole number above 0".to_owned()))?;
+            model["max_output_tokens"] = json!(limit);
         }
         let invalid = |error: serde_json::Error| ConfigError(format!("the model from the environment: {error}"));
         self.providers.entry(source.kind.to_owned()).or_insert(serde_json::from_value(provider).map_err(invalid)?);

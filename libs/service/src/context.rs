@@ -40,11 +40,11 @@ pub struct Context {
 }
 
 impl Context {
-    /// Does not wait for NATS, so services can start in any order.
+    /// Waits only a moment for NATS, so services can start in any order.
     pub async fn new(config: Config, environment: Environment) -> anyhow::Result<Self> {
         let nats = connect_nats(&environment, ConnectOptions::new().retry_on_initial_connect()).await?;
-        Ok(Self {
-            config: Arc::new(config),
+        _ = tokio::time::timeout(Duration::from_secs(1), nats.flush()).await;
+        Ok(Self { config: Arc::new(config),
             environment: Arc::new(environment),
             journal: Journal::new(nats.clone()).await?,
             nats,
