@@ -74,7 +74,9 @@ impl Config {
             model["max_output_tokens"] = json!(KNOWN_MAX_OUTPUT_TOKENS);
         }
         if let Some(limit) = variables("PRAXA_MAX_OUTPUT_TOKENS") {
-            let limit = limit.parse::<NonZeroU64>().map_err(|_| ConfigError("PRAXA_MAX_OUTPUT_TOKENS must be a whole number above 0".to_owned()))?;
+            let limit = limit
+                .parse::<NonZeroU64>()
+                .map_err(|_| ConfigError("PRAXA_MAX_OUTPUT_TOKENS must be a whole number above 0".to_owned()))?;
             model["max_output_tokens"] = json!(limit);
         }
         let invalid = |error: serde_json::Error| ConfigError(format!("the model from the environment: {error}"));

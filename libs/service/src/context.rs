@@ -44,7 +44,8 @@ impl Context {
     pub async fn new(config: Config, environment: Environment) -> anyhow::Result<Self> {
         let nats = connect_nats(&environment, ConnectOptions::new().retry_on_initial_connect()).await?;
         _ = tokio::time::timeout(Duration::from_secs(1), nats.flush()).await;
-        Ok(Self { config: Arc::new(config),
+        Ok(Self {
+            config: Arc::new(config),
             environment: Arc::new(environment),
             journal: Journal::new(nats.clone()).await?,
             nats,

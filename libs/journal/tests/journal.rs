@@ -1,0 +1,75 @@
+use std::time::Duration;
+
+use futures::future::join_all;
+use praxa_journal::{Error, RunLog, now_ms};
+use praxa_run::{Draft, Input};
+use praxa_testkit::{Backing, eventually, runs};
+
+fn warn(message: &str) -> Input {
+    Input::Warn { code: "test".into(), message: message.into() }
+}
+
+#[tokio::test]
+async fn of_writers_that_read_the_same_log_exactly_one_appends() {
+    let backing = Backing::start().await;
+    let (journal, key) = (backing.context("").await.journal, runs::new_key());
+    let appends = (0..20).map(async |_| {
+        let mut log = RunLog::new(key.clone());
+        let decision = log.log.admit("request", runs::terms("same", &["main"]), &[], 1).unwrap();
+        journal.append(&mut log, decision).await
+    });
+    let outcomes = join_all(appends).await;
+    assert_eq!(outcomes.iter().filter(|outcome| outcome.is_ok()).count(), 1);
+    assert_eq!(outcomes.iter().filter(|outcome| matches!(outcome, Err(Error::Conflict))).count(), 19);
+    assert_eq!(journal.read_after(&key, 0).await.unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn content_larger_than_a_message_comes_back_whole() {
+    let backing = Backing::start().await;
+    let journal = backing.context("").await.journal;
+    let terms = runs::terms(&"é\0".repeat(1_000_000), &["main"]);
+    let key = runs::admit(&journal, terms.clone()).await;
+    assert!(journal.read_after(&key, 0).await.unwrap()[0].stored.content_is_detached);
+    assert!(*journal.load(&key).await.unwrap().run().unwrap().terms == terms);
+}
+
+#[tokio::test]
+async fn an_append_outlasts_a_restart_of_nats_and_a_follower_misses_nothing() {
+    let mut backing = Backing::start().await;
+    let journal = backing.context("").await.journal;
+    let key = runs::admit(&journal, runs::terms("", &["main"])).await;
+    let mut log = journal.load(&key).await.unwrap();
+    let (mut follower, mut followed) = (journal.follow(&key).await.unwrap(), log.clone());
+
+    backing.nats.kill();
+    let mut draft = Draft::new(log.run().unwrap(), now_ms());
+    draft.decide(warn("during")).unwrap();
+    let appending = journal.append_within(&mut log, draft.finish().unwrap(), Duration::from_secs(60));
+    let (appended, restarted) = tokio::join!(appending, backing.nats.restart());
+    restarted.and(appended.map_err(Into::into)).unwrap();
+    runs::decide(&journal, &key, &[warn("after")]).await;
+
+    eventually("both commits", async || {
+        let notice = follower.notice(followed.position).await;
+        follower.read(notice, followed.position).await.ok()?.iter().for_each(|entry| followed.absorb(entry));
+        (followed.log.last_sequence == 3).then_some(())
+    })
+    .await;
+    assert_eq!((followed.log.damage, journal.read_after(&key, 0).await.unwrap().len()), (None, 3));
+}
+
+#[tokio::test]
+async fn more_wakes_can_be_held_than_the_servers_default_allows() {
+    let backing = Backing::start().await;
+    let journal = backing.context("").await.journal;
+    let mut keys: std::collections::HashSet<_> =
+        join_all((0..1100).map(|_| runs::admit(&journal, runs::terms("", &["main"])))).await.into_iter().collect();
+    let mut wakes = journal.wakes().await.unwrap();
+    let taking = async {
+        while !keys.is_empty() {
+            keys.remove(&wakes.next().await.unwrap().key);
+        }
+    };
+    assert!(tokio::time::timeout(praxa_testkit::PATIENCE, taking).await.is_ok());
+}

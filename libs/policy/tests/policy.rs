@@ -1,0 +1,150 @@
+use std::sync::Arc;
+
+use praxa_policy::{Condition, Facts, Policy, StandingGrant};
+use praxa_run::{events::*, *};
+use serde_json::{Value, json};
+
+fn compile(rules: Value) -> Result<Policy, String> {
+    Policy::compile(3, serde_json::from_value(rules).unwrap())
+        .map_err(|faults| format!("{}: {}", faults[0].path, faults[0].message))
+}
+
+/// The verdict on the last of one reply's calls.
+fn decide(policy: &Policy, terms: Admitted, calls: &[(&str, Value)], grants: &[Arc<StandingGrant>]) -> Verdict {
+    let terms = Admitted {
+        subject: "alice".into(),
+        models: vec![Model { max_output_tokens: 1, ..Model::default() }],
+        limits: Some(Limits { max_steps: 9, ..Limits::default() }),
+        prompt: Some(Prompt { context_json: r#"{"userId": "u1"}"#.into(), ..Prompt::default() }),
+        ..terms
+    };
+    let mut log = Log::new(RunKey::for_idempotency_key("ten", "alice", "key"));
+    log.extend(&log.seal(log.admit("request", terms, &[], 0).unwrap(), Default::default()).1);
+    let proposal = |(tool, arguments): &(&str, Value)| Proposal {
+        tool: (*tool).into(),
+        arguments_json: arguments.to_string(),
+        traits: ToolTraits { read_only: tool.contains("get"), labels: vec!["payment".into()], ..ToolTraits::default() },
+        fault: None,
+    };
+    let mut draft = Draft::new(log.run.as_ref().unwrap(), 0);
+    draft.decide(Input::StartModel { tools_size: TokenCount::default() }).unwrap();
+    draft
+        .decide(Input::ModelReplied(ModelReply {
+            calls: calls.iter().map(proposal).collect(),
+            ..ModelReply::default()
+        }))
+        .unwrap();
+    policy.decide(&Facts::new(draft.run(), draft.run().calls().last().unwrap(), 1000), grants)
+}
+
+fn shop() -> Policy {
+    compile(json!([
+        {"name": "small", "tool": "shop.refund", "when": "args.amount <= 50", "decision": "auto"},
+        {"name": "large", "tool": "shop.refund", "when": "args.amount > 1000", "decision": "peer_review", "ttlSeconds": 9, "approvers": ["lead"]},
+        {"name": "all deletes", "tool": "shop.delete_*", "decision": "auto"},
+        {"name": "no deletes", "tool": "*.delete_*", "decision": "deny"},
+    ]))
+    .unwrap()
+}
+
+fn refund(amount: Value) -> (&'static str, Value) {
+    ("shop.refund", json!({"amount": amount}))
+}
+
+#[test]
+fn the_strictest_matching_rule_wins_and_a_failing_one_denies() {
+    for (call, tier, rule) in [
+        (refund(json!(50)), Tier::Auto, "small"),
+        (refund(json!(49.5)), Tier::Auto, "small"),
+        (refund(json!(50.01)), Tier::HumanApproval, "default: not trusted as read-only"),
+        (refund(json!(1001)), Tier::PeerReview, "large"),
+        (refund(json!("5")), Tier::Deny, "small"),
+        (("shop.refund", json!({})), Tier::Deny, "small"),
+        (("shop.delete_order", json!({})), Tier::Deny, "no deletes"),
+        (("shop.get_order", json!({})), Tier::Auto, "default: trusted as read-only"),
+    ] {
+        let verdict = decide(&shop(), Admitted::default(), std::slice::from_ref(&call), &[]);
+        assert_eq!((verdict.tier(), verdict.rule.as_str(), verdict.policy_version), (tier, rule, 3), "{call:?}");
+    }
+    let large = decide(&shop(), Admitted::default(), &[refund(json!(2000))], &[]);
+    assert_eq!((large.ttl_ms, large.approvers), (9000, vec!["lead".to_owned()]));
+}
+
+#[test]
+fn a_request_and_a_grant_move_a_tier_only_as_far_as_they_may() {
+    let grant = |when: &str, expires_at_ms| {
+        vec![Arc::new(StandingGrant {
+            id: "g".into(),
+            tool: "shop.refund".into(),
+            when: Some(Condition::compile(when).unwrap()),
+            expires_at_ms,
+        })]
+    };
+    let (policy_mode, any) = (ApprovalMode::Unspecified, Tier::Unspecified);
+    for (amount, ceiling, mode, grants, tier) in [
+        (json!(100), Tier::Auto, policy_mode, vec![], Tier::Deny),
+        (json!(100), Tier::HumanApproval, policy_mode, vec![], Tier::HumanApproval),
+        (json!(2000), Tier::HumanApproval, policy_mode, vec![], Tier::Deny),
+        (json!(1), any, ApprovalMode::Always, vec![], Tier::HumanApproval),
+        (json!(100), any, ApprovalMode::Never, vec![], Tier::Deny),
+        (json!(100), any, policy_mode, grant("args.amount < 200", 2000), Tier::Auto),
+        (json!(300), any, policy_mode, grant("args.amount < 200", 2000), Tier::HumanApproval),
+        (json!(100), any, policy_mode, grant("args.missing", 2000), Tier::HumanApproval),
+        (json!(100), any, policy_mode, grant("true", 1000), Tier::HumanApproval),
+        (json!(100), any, ApprovalMode::Always, grant("true", 2000), Tier::HumanApproval),
+        (json!(2000), any, policy_mode, grant("true", 2000), Tier::PeerReview),
+        (json!(null), any, policy_mode, grant("true", 2000), Tier::Deny),
+    ] {
+        let terms = Admitted { risk_ceiling: ceiling.into(), approval_mode: mode.into(), ..Admitted::default() };
+        assert_eq!(
+            decide(&shop(), terms, &[refund(amount.clone())], &grants).tier(),
+            tier,
+            "{amount} {ceiling:?} {mode:?} {grants:?}"
+        );
+    }
+}
+
+#[test]
+fn conditions_see_the_tool_the_caller_the_time_and_earlier_calls() {
+    for when in [
+        "'payment' in tool.labels && !tool.readOnly && tool.server == 'shop'",
+        "subject == 'alice' && context.userId.startsWith('u')",
+        "now == timestamp('1970-01-01T00:00:01Z')",
+        "run.spentMicros == 0 && run.calls.filter(c, c.tool == tool.name && c.args.amount + 1 == args.amount).size() == 1",
+    ] {
+        let policy = compile(json!([{"name": "r", "when": when, "decision": "auto"}])).unwrap();
+        let verdict = decide(&policy, Admitted::default(), &[refund(json!(1)), refund(json!(2))], &[]);
+        assert_eq!(verdict.tier(), Tier::Auto, "{when}: {}", verdict.error);
+    }
+}
+
+#[test]
+fn a_bad_pack_is_refused_with_the_rule_and_position() {
+    let refusal = |when: &str| {
+        compile(json!([{"name": "ok", "decision": "auto"}, {"name": "bad", "when": when, "decision": "deny"}]))
+            .unwrap_err()
+    };
+    assert!(
+        refusal("args.amount <= ").starts_with("rules.1.when: rule \"bad\": line 1, column 1"),
+        "{}",
+        refusal("args.amount <= ")
+    );
+    assert!(refusal("true &&\n  arg.amount > 1").contains("line 2, column 3: `arg`"));
+    for costly in [
+        format!("{}1{}", "(".repeat(900), ")".repeat(900)),
+        "1+".repeat(1000) + "1",
+        "[1]".to_owned() + &".map(x,x+x+x+x)".repeat(20),
+    ] {
+        assert!(refusal(&costly).starts_with("rules.1.when"));
+    }
+    assert!(compile(json!([{"name": "r", "tool": "refund", "decision": "deny"}])).unwrap_err().contains("SERVER.TOOL"));
+}
+
+#[test]
+fn a_condition_too_costly_for_its_input_denies() {
+    let policy =
+        compile(json!([{"name": "r", "when": "args.amount.all(a, args.amount.all(b, a == b))", "decision": "auto"}]))
+            .unwrap();
+    let tier = |length| decide(&policy, Admitted::default(), &[refund(json!(vec![1; length]))], &[]).tier();
+    assert_eq!((tier(50), tier(20_000)), (Tier::Auto, Tier::Deny));
+}

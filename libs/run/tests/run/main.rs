@@ -1,0 +1,6 @@
+//! The state machine, with no I/O at all.
+
+mod ceilings;
+mod chain;
+mod orders;
+mod world;

@@ -1,0 +1,195 @@
+//! Whatever the order of approvals, cancels, expiries and crashes, the promises hold.
+
+use std::collections::HashMap;
+
+use praxa_run::{commit, events::*, *};
+use proptest::{
+    prelude::*,
+    test_runner::{Config, RngSeed},
+};
+
+use crate::world::{TTL_MS, World, reply, terms};
+
+/// The outside world's own account of a run.
+#[derive(Clone)]
+struct Trial {
+    world: World,
+    /// What the live worker has in flight, if there is one.
+    worker: Option<Vec<Effect>>,
+    has_wake: bool,
+    /// How many times people have allowed each call to be sent, less the times that it was.
+    permits: HashMap<String, i32>,
+}
+
+impl Trial {
+    fn work(&mut self, input: Input) {
+        for effect in self.world.work(input) {
+            if let Effect::CallTool { call_id } = &effect
+                && !self.world.run().call(call_id).unwrap().is_safe_to_repeat()
+            {
+                let permits = self.permits.entry(call_id.clone()).or_default();
+                *permits -= 1;
+                assert!(*permits >= 0, "{call_id} was sent without leave");
+            }
+            self.worker.get_or_insert_default().push(effect);
+        }
+    }
+
+    fn step(&mut self, kind: u8, choice: usize) {
+        let calls: Vec<_> = self.world.run().calls().cloned().collect();
+        let call = calls.iter().rev().nth(choice % 3);
+        let commits_before = self.world.commits.len();
+        self.world.now += 300;
+        match (kind, call) {
+            (0..=9, _) => self.progress(choice),
+            (10..=13, Some(call)) => {
+                let is_late = call.expires_at_ms().is_some_and(|expiry| self.world.now >= expiry);
+                if self.world.decide(self.world.approval(call, kind != 13)).is_ok() {
+                    assert!(!is_late && call.decision.is_none());
+                    *self.permits.entry(call.id().into()).or_default() += i32::from(kind != 13);
+                }
+            }
+            (14..=16, Some(call)) => {
+                let result_json = (kind == 14).then(|| "null".to_owned());
+                if self
+                    .world
+                    .decide(Input::Reconcile { call_id: call.id().into(), reconciler: "bob".into(), result_json })
+                    .is_ok()
+                    && kind != 14
+                {
+                    assert!(self.world.now >= call.quiet_at_ms());
+                    *self.permits.entry(call.id().into()).or_default() += 1;
+                }
+            }
+            (17, _) => self.worker = None,
+            (18, _) => self.world.now += if choice < 20 { TTL_MS as i64 } else { 7000 },
+            (19, _) if choice < 30 => {
+                _ = self.world.decide(Input::Cancel { by: "alice".into(), reason: String::new() })
+            }
+            _ => _ = self.world.decide(Input::Expire),
+        }
+        if self.world.run().next(self.world.now) == Next::Leave {
+            (self.worker, self.has_wake) = (None, false);
+        }
+        self.has_wake |=
+            self.world.commits[commits_before..].iter().any(|stored| commit::open(stored).unwrap().is_wake());
+        assert!(self.world.run().usage.billed_micros <= self.world.run().budget().hold_micros);
+    }
+
+    /// A worker comes only for a wake, so a run that lost its wake would never end.
+    fn progress(&mut self, choice: usize) {
+        let input = match &mut self.worker {
+            None if !self.has_wake => return,
+            None => {
+                self.worker = Some(Vec::new());
+                Input::Claim { token: self.world.commits.len() as u64 }
+            }
+            Some(effects) if effects.is_empty() => Input::Tick,
+            Some(effects) => match (effects.remove(choice % effects.len()), choice % 10) {
+                (Effect::CallModel, 0) => Input::ModelFailed(ModelFault {
+                    retryable: true,
+                    tokens: Some(Default::default()),
+                    ..Default::default()
+                }),
+                (Effect::CallModel, 1) => reply(&[], 10),
+                (Effect::CallModel, 2..=5) => reply(&["write", "read", "write"], 10),
+                (Effect::CallModel, _) => reply(&["upsert", "write"], 30),
+                (Effect::CallTool { call_id }, outcome) => {
+                    let (message, result_json) = (String::new(), "1".to_owned());
+                    let outcome = match outcome {
+                        0 | 1 => CallOutcome::TimedOut,
+                        2 | 3 => CallOutcome::Lost { message },
+                        4 => CallOutcome::NotSent { message },
+                        5 => CallOutcome::Failed { message },
+                        _ => CallOutcome::Completed { result_json },
+                    };
+                    Input::CallEnded { call_id, outcome }
+                }
+            },
+        };
+        self.work(input);
+    }
+
+    /// Lets workers work and deadlines pass, with nobody answering.
+    fn run_out(mut self) {
+        for _ in 0..200 {
+            if self.world.outcome().is_some() {
+                break;
+            } else if self.has_wake {
+                self.step(0, 8);
+            } else {
+                self.step(18, 0);
+                self.step(20, 0);
+            }
+        }
+        let commits: Vec<_> = self.world.commits.iter().map(|stored| commit::open(stored).unwrap()).collect();
+        let events: Vec<_> = commits.iter().flat_map(|commit| commit.events()).collect();
+        assert_eq!(
+            events.iter().position(|(_, event)| matches!(event, event::Kind::Finished(_))),
+            Some(events.len() - 1)
+        );
+        let run = self.world.run();
+        assert!(run.open_calls().all(Call::is_in_doubt));
+        assert!(run.open_calls().count() == 0 || self.world.outcome() == Some(Outcome::Unknown));
+        assert_eq!(World::replay(&self.world.commits).run(), run);
+    }
+}
+
+fn trial(cap_micros: u64) -> Trial {
+    Trial { world: World::admit(terms(cap_micros)), worker: None, has_wake: true, permits: HashMap::new() }
+}
+
+fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
+}
+
+proptest! {
+    #![proptest_config(seeded(1500))]
+    #[test]
+    fn no_order_runs_an_unapproved_write_or_ends_twice(cap in 50..900_u64, steps in prop::collection::vec((0..21_u8, 0..100_usize), 0..70)) {
+        let mut trial = trial(cap);
+        steps.into_iter().for_each(|(kind, choice)| trial.step(kind, choice));
+        trial.run_out();
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(120))]
+    #[test]
+    fn a_log_cut_after_any_commit_reaches_a_valid_end(steps in prop::collection::vec((0..21_u8, 0..100_usize), 20..70)) {
+        let mut trial = trial(10_000);
+        for (kind, choice) in steps {
+            let commits = trial.world.commits.len();
+            trial.step(kind, choice);
+            if trial.world.commits.len() > commits {
+                Trial { world: World::replay(&trial.world.commits), worker: None, ..trial.clone() }.run_out();
+            }
+        }
+    }
+}
+
+#[test]
+fn a_decision_after_the_deadline_is_refused_before_any_timer_fires() {
+    let mut world = World::admit(terms(1000));
+    world.work(Input::Claim { token: 1 });
+    world.work(reply(&["write"], 1));
+    world.now += TTL_MS as i64;
+    assert_eq!(world.approve_first(), Err(Refusal::ApprovalExpired));
+    world.decide(Input::Expire).unwrap();
+    assert_eq!(world.outcome(), Some(Outcome::Expired));
+}
+
+#[test]
+fn a_write_in_doubt_cannot_be_denied_while_it_may_still_run_and_ends_as_unknown() {
+    let mut world = World::admit(terms(1000));
+    world.work(Input::Claim { token: 1 });
+    world.work(reply(&["write"], 1));
+    world.approve_first().unwrap();
+    assert_eq!(world.work(Input::Claim { token: 2 }).len(), 1);
+    assert_eq!(world.work(Input::Claim { token: 3 }), []);
+    let denial = Input::Reconcile { call_id: "call00001".into(), reconciler: "bob".into(), result_json: None };
+    assert_eq!(world.decide(denial), Err(Refusal::MayStillHappen { wait_ms: 6000 }));
+    world.now += 6000 + TTL_MS as i64;
+    world.decide(Input::Expire).unwrap();
+    assert_eq!((world.run().status(), world.outcome()), (Status::Failed, Some(Outcome::Unknown)));
+}

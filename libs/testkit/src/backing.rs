@@ -1,0 +1,67 @@
+use std::collections::BTreeMap;
+
+use praxa_config::Config;
+use praxa_servers::{Nats, Postgres};
+use praxa_service::{Context, Environment, Schema, grpc, random_id};
+use tempfile::TempDir;
+use tokio::net::TcpListener;
+
+use crate::eventually;
+
+pub const TENANT: &str = "ten_0123456789abcdef0123456789abcdef";
+
+/// One test's own NATS and PostgreSQL. A server that is not installed fails the test.
+pub struct Backing {
+    pub nats: Nats,
+    pub postgres: Postgres,
+    pub variables: BTreeMap<String, String>,
+    pub directory: TempDir,
+}
+
+impl Backing {
+    pub async fn start() -> Self {
+        let directory = TempDir::new().unwrap();
+        let (nats, postgres) =
+            tokio::try_join!(Nats::start(directory.path(), "test"), Postgres::start(directory.path(), "test")).unwrap();
+        let secrets = ["PRAXA_OPERATOR_TOKEN", "PRAXA_SERVICE_TOKEN", "PRAXA_MASTER_KEYS", "PRAXA_SIGNING_KEYS"];
+        let secrets = secrets.map(|name| (name, random_id::<32>("")));
+        let urls = [("PRAXA_NATS_URL", nats.url()), ("PRAXA_DATABASE_URL", postgres.url())];
+        let variables = secrets.into_iter().chain(urls).map(|(name, value)| (name.to_owned(), value)).collect();
+        Self { nats, postgres, variables, directory }
+    }
+
+    pub fn set(&mut self, variable: &str, value: &str) {
+        self.variables.insert(variable.to_owned(), value.to_owned());
+    }
+
+    pub fn environment(&self) -> Environment {
+        Environment(self.variables.clone())
+    }
+
+    /// With the run log made.
+    pub async fn context(&self, config: &str) -> Context {
+        let context = Context::new(Config::parse(config).unwrap(), self.environment()).await.unwrap();
+        let max_bytes = i64::from(context.config.storage.log_mebibytes.get()) << 20;
+        eventually("the run log", async || praxa_journal::provision(&context.nats, 1, max_bytes).await.ok()).await;
+        context
+    }
+
+    /// Runs one service in this process. Returns its context, whose `shutdown` stops it, and its URL.
+    pub async fn run<F>(&self, schema: Schema, run: fn(Context, TcpListener) -> F, config: &str) -> (Context, String)
+    where
+        F: Future<Output = anyhow::Result<()>> + Send + 'static,
+    {
+        schema.migrate(&self.environment()).await.unwrap();
+        let (context, listener) = (self.context(config).await, TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let running = run(context.clone(), listener);
+        tokio::spawn(async { running.await.unwrap() });
+        (context, url)
+    }
+
+    pub fn peer(&self, url: &str) -> grpc::Peer {
+        let mut environment = self.environment();
+        environment.0.insert("URL".to_owned(), url.to_owned());
+        grpc::peer(&environment, "URL").unwrap()
+    }
+}

@@ -1,0 +1,76 @@
+//! The scheduler alone, on real NATS and PostgreSQL, against models and tools that misbehave.
+
+mod anthropic;
+mod driving;
+mod openai;
+
+use praxa_run::{Input, Run, RunKey, events::Admitted};
+use praxa_service::Context;
+use praxa_testkit::{Backing, model::Model, peers, runs, tools::Tools};
+use serde_json::Value;
+
+/// The providers `openai`, `anthropic` and `deepseek` are all the one stand-in.
+struct Rig {
+    backing: Backing,
+    config: String,
+    context: Context,
+    model: Model,
+    tools: Tools,
+}
+
+impl Rig {
+    async fn start(more_config: &str) -> Self {
+        let (mut backing, model, tools) = tokio::join!(Backing::start(), Model::start(), Tools::start());
+        peers::stand_in(&mut backing).await;
+        backing.set("MODEL_KEY", "sk-operator");
+        let config = [
+            model.config(
+                "openai",
+                "openai",
+                "api_key_env = 'MODEL_KEY'\nheaders = { x-team = 'a' }\nextra_body = { temperature = 0 }",
+            ),
+            model.config("anthropic", "anthropic", "api_key_env = 'MODEL_KEY'"),
+            model.config("deepseek", "openai", "always_send_reasoning = true\nconcurrent_calls = 1"),
+            tools.config("shop", ""),
+            more_config.to_owned(),
+        ]
+        .concat();
+        let (context, _) = backing.run(praxa_scheduler::SCHEMA, praxa_scheduler::run, &config).await;
+        Self { backing, config, context, model, tools }
+    }
+
+    async fn admit(&self, terms: Admitted) -> RunKey {
+        runs::admit(&self.context.journal, terms).await
+    }
+
+    async fn ended(&self, key: &RunKey) -> (Run, Vec<Value>) {
+        runs::ended(&self.context.journal, key).await
+    }
+
+    async fn run(&self, input: impl ToString, lane: &[&str]) -> (Run, Vec<Value>) {
+        self.ended(&self.admit(runs::terms(&input.to_string(), lane)).await).await
+    }
+
+    /// Waits for the run to park, replaces the scheduler, and answers each pending approval in turn.
+    async fn restart_and_decide(&mut self, key: &RunKey, answers: &[bool]) {
+        let run = runs::until(&self.context.journal, key, |run| run.phase == praxa_run::Phase::Parked).await;
+        self.context.shutdown.cancel();
+        (self.context, _) = self.backing.run(praxa_scheduler::SCHEMA, praxa_scheduler::run, &self.config).await;
+        let decisions = run.open_calls().zip(answers).map(|(call, approved)| Input::Approve {
+            digest: call.digest.clone(),
+            approved: *approved,
+            approver: "bob".into(),
+            carrier: String::new(),
+        });
+        runs::decide(&self.context.journal, key, &decisions.collect::<Vec<_>>()).await;
+    }
+
+    /// The messages of the last request.
+    fn messages(&self) -> Value {
+        self.model.last().1["messages"].clone()
+    }
+}
+
+fn find<'a>(events: &'a [Value], kind: &str) -> Vec<&'a Value> {
+    events.iter().filter(|event| event["type"] == kind).collect()
+}

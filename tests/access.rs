@@ -1,0 +1,149 @@
+use std::{collections::BTreeSet, time::Duration};
+
+use axum::{Json, Router};
+use praxa_contract::access::Scope;
+use praxa_testkit::issuer::SigningKey;
+use serde_json::{Value, json};
+
+use crate::fabric::{Fabric, calls};
+
+/// Every route, with its scope and a body that it would accept.
+fn routes(digest: &Value) -> Vec<(&'static str, &'static str, Value)> {
+    let none = Value::Null;
+    vec![
+        ("POST /v1/execute", "execute:write", none.clone()),
+        ("POST /v1/chat", "execute:write", none.clone()),
+        ("GET /v1/runs", "runs:read", none.clone()),
+        ("GET /v1/runs/{id}", "runs:read", none.clone()),
+        ("GET /v1/runs/{id}/events", "runs:read", none.clone()),
+        ("GET /v1/runs/{id}/receipt", "runs:read", none.clone()),
+        ("GET /v1/runs/{id}/log", "audit:read", none.clone()),
+        ("POST /v1/runs/{id}/cancel", "runs:write", json!({})),
+        ("POST /v1/runs/{id}/approve", "approvals:write", json!({"action_digest": digest, "decision": "approved"})),
+        ("POST /v1/runs/{id}/reconcile", "approvals:write", json!({"toolCallId": "call00001", "outcome": "happened"})),
+        ("GET /v1/approvals", "approvals:write", none.clone()),
+        ("GET /v1/approvals/{id}", "approvals:write", none.clone()),
+        ("POST /v1/approvals/{id}/receipt", "approvals:write", none.clone()),
+        ("GET /v1/policy", "admin", none.clone()),
+        ("PUT /v1/policy", "admin", json!({"rules": []})),
+        ("POST /v1/policy/simulate", "admin", json!({"rules": [{"name": "all", "decision": "deny"}]})),
+        ("GET /v1/grants", "admin", none.clone()),
+        ("POST /v1/grants", "admin", none.clone()),
+        ("DELETE /v1/grants/{id}", "admin", none.clone()),
+        ("GET /v1/usage", "usage:read", none.clone()),
+        ("GET /v1/audit", "audit:read", none.clone()),
+        ("GET /v1/keys", "admin", none.clone()),
+        ("POST /v1/keys", "admin", none.clone()),
+        ("DELETE /v1/keys/{id}", "admin", none.clone()),
+        ("GET /v1/provider-keys", "admin", none.clone()),
+        ("POST /v1/provider-keys", "admin", none.clone()),
+        ("DELETE /v1/provider-keys/{provider}", "admin", none.clone()),
+        ("GET /v1/admin/tenants", "operator", none.clone()),
+        ("POST /v1/admin/tenants", "operator", none.clone()),
+        ("POST /v1/admin/tenants/{id}/credits", "operator", none.clone()),
+        ("GET /.well-known/jwks.json", "public", none),
+    ]
+}
+
+#[tokio::test]
+async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tenant() {
+    let mut fabric = Fabric::start("").await;
+    let replica = fabric.add_replica("gateway", &[]).await;
+    let (api, (stranger, _)) = (&fabric.api, fabric.operator.new_tenant(0).await);
+    let (run, approval) = fabric.park(json!({})).await;
+    let grant = api.post("/v1/grants", json!({"tool": "shop.other", "ttlSeconds": 600})).await.ok();
+    api.post("/v1/provider-keys", json!({"provider": "claude", "key": "k"})).await.ok();
+    let key_id = api.get("/v1/keys").await.ok()["data"][0]["id"].take();
+    let ids = [
+        ("runs", &json!(run.rsplit('/').next())),
+        ("approvals", &approval["approvalId"]),
+        ("grants", &grant["id"]),
+        ("keys", &key_id),
+        ("provider-keys", &json!("claude")),
+        ("admin", &json!(fabric.tenant)),
+    ]
+    .map(|(collection, id)| (collection, id.as_str().unwrap().to_owned()));
+
+    let all_scopes = Scope::ALL.map(Scope::name);
+    let made = api.post("/v1/keys", json!({"name": "n", "subject": "s", "scopes": all_scopes})).await.ok();
+    let revoked = api.with_token(made["key"].as_str().unwrap()).at(&replica);
+    revoked.get("/v1/keys").await.ok();
+    api.call("DELETE", &format!("/v1/keys/{}", made["id"].as_str().unwrap()), Value::Null).await.ok();
+    assert_eq!(revoked.at(&api.url).get("/v1/keys").await.status, 401);
+    tokio::time::sleep(Duration::from_secs(5)).await;
+
+    let (table, document) = (routes(&approval["approvalId"]), api.get("/openapi.json").await.ok());
+    let paths = document["paths"].as_object().unwrap();
+    let documented = paths.iter().flat_map(|(path, methods)| {
+        methods.as_object().unwrap().keys().map(move |method| format!("{} {path}", method.to_uppercase()))
+    });
+    assert_eq!(documented.collect::<BTreeSet<_>>(), table.iter().map(|route| route.0.to_owned()).collect());
+
+    for (route, scope, body) in table {
+        let (method, template) = route.split_once(' ').unwrap();
+        let id =
+            ids.iter().find(|(collection, _)| template.split('/').nth(2) == Some(collection)).map_or("", |(_, id)| id);
+        let fill = |id: &str| template.replace("{id}", id).replace("{provider}", id);
+        let call = async |api: &praxa_testkit::Api, id: &str| api.call(method, &fill(id), body.clone()).await;
+        if scope == "public" {
+            assert_eq!(call(&api.with_token(""), id).await.status, 200);
+            continue;
+        }
+        let others: Vec<_> = all_scopes.iter().map(String::as_str).filter(|other| *other != scope).collect();
+        assert_eq!(call(&api.with_token(""), id).await.refusal(), (401, "authentication_failed"), "{route}");
+        assert_eq!(call(&revoked, id).await.refusal(), (401, "authentication_failed"), "{route}");
+        assert_eq!(
+            call(&api.new_key("s", &others).await, id).await.refusal(),
+            (403, "authorization_failed"),
+            "{route}"
+        );
+        if scope != "operator" {
+            assert_eq!(call(&fabric.operator, id).await.status, 401, "{route}");
+            let foreign = call(&stranger, id).await;
+            if template.contains('{') {
+                assert_eq!((foreign.status, foreign.body), (404, call(&stranger, "missing").await.body), "{route}");
+            } else {
+                assert!(
+                    foreign.status < 500 && !ids.iter().any(|(_, id)| foreign.text.contains(id)),
+                    "{route}: {}",
+                    foreign.text
+                );
+            }
+        }
+    }
+    assert_eq!(api.get(&run).await.ok()["status"], "waiting_approval");
+}
+
+#[tokio::test]
+async fn a_person_sees_their_own_runs_and_the_approvals_that_name_them() {
+    let key = SigningKey::new("key");
+    let jwks = Json(key.jwks.clone());
+    let fabric =
+        Fabric::start(&SigningKey::config(&praxa_testkit::serve(Router::new().fallback(move || async { jwks })).await))
+            .await;
+    let scopes = "execute:write runs:read runs:write approvals:write";
+    let [ann, bob, lead] = ["ann", "bob", "lead"]
+        .map(|name| fabric.api.with_token(&key.sign(&SigningKey::claims(&fabric.tenant, name, scopes))));
+    fabric
+        .put_policy(json!([{"name": "peer", "tool": "shop.refund", "decision": "peer_review", "approvers": ["lead"]}]))
+        .await;
+
+    let task =
+        json!({"mode": "task", "task": {"input": calls(json!([[["refund", {}]]]))}, "context": {"userId": "bob"}});
+    let run = ann.post("/v1/execute", task).await.ok()["links"]["self"].as_str().unwrap().to_owned();
+    let approval = ann.until(&run, "waiting_approval").await["pendingApproval"].take();
+    for (person, runs, approvals) in [(&ann, 1, 1), (&bob, 0, 0), (&lead, 0, 1)] {
+        let count = async |path: &str| person.get(path).await.ok()["data"].as_array().unwrap().len();
+        assert_eq!((count("/v1/runs").await, count("/v1/approvals").await), (runs, approvals));
+    }
+    assert_eq!(bob.post(&format!("{run}/cancel"), json!({})).await.status, 404);
+    for (person, status) in [(&bob, 404), (&ann, 403), (&lead, 200)] {
+        assert_eq!(person.decide(&run, &approval, "approved").await.status, status);
+    }
+    ann.until(&run, "completed").await;
+    ann.get(&format!("{run}/receipt")).await.ok();
+    for path in ["", "/events", "/receipt"] {
+        assert_eq!(bob.get(&format!("{run}{path}")).await.status, 404);
+    }
+    assert_eq!(fabric.tools.state().calls[0]["_meta"]["praxa/userId"], "ann");
+}

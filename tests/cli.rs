@@ -1,0 +1,108 @@
+use std::process::Stdio;
+
+use praxa_testkit::{
+    installed,
+    model::{Piece, delta},
+};
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use crate::fabric::{Fabric, calls, output};
+
+/// Runs a command on a terminal, types an answer at each question, and prints what the terminal showed.
+const AT_A_TERMINAL: &str = "
+import os, pty, sys
+answers, shown = sys.argv[1].split(), b''
+child, terminal = pty.fork()
+if child == 0:
+    os.execv(sys.argv[2], sys.argv[2:])
+try:
+    while chunk := os.read(terminal, 4096):
+        shown += chunk
+        if shown.endswith(b'[y/N] '):
+            os.write(terminal, answers.pop(0).encode() + b'\\n')
+except OSError:
+    pass
+sys.stdout.buffer.write(shown)
+sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+";
+
+#[tokio::test]
+async fn run_asks_at_a_terminal_and_shows_control_characters_as_text() {
+    let fabric = Fabric::start("").await;
+    let task =
+        json!({"steps": [[["refund", {"amount": 1}], ["refund", {"note": "a\u{202e}b"}]]], "say": "ok\u{1b}[2J"})
+            .to_string();
+    let praxa = fabric.command(&["run", &task]);
+    let mut command = std::process::Command::new(installed("python/bin/python"));
+    command.args(["-c", AT_A_TERMINAL, "y n"]).arg(praxa.get_program()).args(praxa.get_args());
+    command.envs(praxa.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let ended = output(command).await;
+
+    let shown = String::from_utf8(ended.stdout).unwrap();
+    assert!(
+        ended.status.success()
+            && shown.contains("Approval needed:\r\nCall shop.refund with {\"note\":\"a\\u202eb\"}\r\n"),
+        "{shown}"
+    );
+    assert!(shown.contains("ok\\u001b[2J") && shown.contains("Cost $0.000030"), "{shown}");
+    assert_eq!(fabric.tools.runs_of("refund"), [json!({"amount": 1})]);
+}
+
+#[tokio::test]
+async fn without_a_terminal_run_says_how_to_approve_and_waits_through_a_restart() {
+    let mut fabric = Fabric::start("").await;
+    let mut command =
+        tokio::process::Command::from(fabric.command(&["run", &calls(json!([[["refund", {}]]])).to_string()]));
+    let mut running = command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    let mut remarks = BufReader::new(running.stderr.take().unwrap()).lines();
+    let advice = loop {
+        if let Some(advice) = remarks.next_line().await.unwrap().unwrap().strip_prefix("To approve: praxa ") {
+            break advice.to_owned();
+        }
+    };
+    fabric.restart("gateway").await;
+    assert!(fabric.cli(&["approvals"]).await.starts_with("Call shop.refund with {}\n"));
+    fabric.model.queue([vec![delta(json!({"content": "withdrawn"})), Piece::Cut]]);
+    fabric.cli(&advice.split(' ').collect::<Vec<_>>()).await;
+
+    let ended = running.wait_with_output().await.unwrap();
+    assert_eq!((ended.status.code(), ended.stdout.as_slice()), (Some(0), &b"done\n"[..]));
+    fabric.model.queue([vec![Piece::Refuse(400, "")]]);
+    assert_eq!(output(fabric.command(&["run", "x"])).await.status.code(), Some(1));
+    let listed = fabric.cli(&["runs"]).await;
+    assert!(
+        listed.lines().nth(1).unwrap().contains("failed") && listed.lines().nth(2).unwrap().contains("completed"),
+        "{listed}"
+    );
+}
+
+#[tokio::test]
+async fn packs_grants_keys_and_credit_are_managed_from_a_shell() {
+    let fabric = Fabric::start("").await;
+    let pack = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/shop/pack.json");
+    fabric.park(json!({"amount": 20})).await;
+    assert!(fabric.cli(&["policy", "simulate", pack]).await.contains("auto (small refunds)"));
+    fabric.cli(&["policy", "put", pack]).await;
+    std::fs::write(fabric.backing.directory.path().join("shown.json"), fabric.cli(&["policy"]).await).unwrap();
+    assert_eq!(fabric.cli(&["policy", "put", "shown.json"]).await, "Published version 2, with 3 rules.\n");
+    fabric.cli(&["policy", "grant", "shop.refund", "--when", "args.amount < 9"]).await;
+    assert!(fabric.cli(&["policy", "grants"]).await.contains("args.amount < 9"));
+
+    let key = fabric.cli(&["keys", "create", "capped", "--scopes", "execute:write", "--daily-cap", "0"]).await;
+    assert_eq!(
+        fabric
+            .api
+            .with_token(key.trim())
+            .post("/v1/execute", json!({"mode": "task", "task": {"input": "x"}}))
+            .await
+            .status,
+        402
+    );
+    for expected in ["Added. Available: $101.500000.\n", "Already added. Available: $101.500000.\n"] {
+        assert_eq!(
+            fabric.cli(&["admin", "credit", &fabric.tenant, "2.50", "--idempotency-key", "invoice-1"]).await,
+            expected
+        );
+    }
+}

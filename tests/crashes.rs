@@ -1,0 +1,174 @@
+//! Killing, pausing and stopping processes in the middle of runs. The tool's own count is the judge.
+
+use std::time::Duration;
+
+use praxa_testkit::{
+    eventually,
+    model::{Piece, delta},
+    types_of,
+};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::fabric::{Fabric, SERVICES, calls, first, settled};
+
+fn finding(outcome: &str) -> Value {
+    json!({"toolCallId": "call00001", "outcome": outcome})
+}
+
+#[tokio::test]
+async fn another_scheduler_finishes_a_model_call_and_a_read_that_were_cut_off() {
+    let mut fabric = Fabric::start("").await;
+    let api = fabric.api.clone();
+    fabric.model.queue([vec![delta(json!({"content": "half"})), Piece::Hold]]);
+    let speaking = api.submit(json!("speak"), json!({})).await;
+    let mut stream = api.follow(&speaking, 0).await;
+    stream.until("text.delta").await;
+    let reading = api.submit(calls(json!([[["lookup", {"then": "hold"}]]])), json!({})).await;
+    fabric.tools.until_runs("lookup", 1).await;
+    fabric.add_replica("scheduler", &[]).await;
+    fabric.process("scheduler").signal(Signal::KILL);
+    fabric.tools.until_runs("lookup", 2).await;
+    fabric.tools.release();
+
+    let expected =
+        "request.accepted model.started text.delta usage retry model.started text.delta usage response.final";
+    assert_eq!(types_of(&stream.finish().await).join(" "), expected);
+    assert_eq!(api.get(&speaking).await.ok()["result"]["text"], "done");
+    let receipt = &api.get(&format!("{speaking}/receipt")).await.ok()["receipt"];
+    assert_eq!([&receipt["modelCalls"][0]["estimated"], &receipt["modelCalls"][1]["estimated"]], [true, false]);
+    first(&api.events(&reading).await, "response.final");
+    assert_eq!(settled(&api).await["totals"]["runs"], 2);
+}
+
+#[tokio::test]
+async fn a_run_parked_before_everything_restarts_runs_the_stored_call_once() {
+    let mut fabric = Fabric::start("").await;
+    let (run, approval) = fabric.park(json!({"amount": 10})).await;
+    SERVICES.into_iter().for_each(|service| fabric.kill(service));
+    fabric.backing.nats.kill();
+    fabric.backing.postgres.kill();
+    fabric.backing.nats.restart().await.unwrap();
+    fabric.backing.postgres.restart().await.unwrap();
+    for service in SERVICES {
+        fabric.restart(service).await;
+    }
+    assert_eq!(fabric.api.get("/v1/approvals").await.ok()["data"][0]["approvalId"], approval["approvalId"]);
+
+    // The scheduler dies once more between the approval and the dispatch, while it checks the tool's definition.
+    let listings = fabric.tools.state().listings;
+    fabric.tools.state().holds_listing = true;
+    fabric.api.decide(&run, &approval, "approved").await.ok();
+    eventually("the check", async || (fabric.tools.state().listings > listings).then_some(())).await;
+    fabric.kill("scheduler");
+    fabric.tools.release();
+    fabric.restart("scheduler").await;
+
+    fabric.api.until(&run, "completed").await;
+    assert_eq!((fabric.tools.runs_of("refund"), fabric.model.requests().len()), (vec![json!({"amount": 10})], 2));
+}
+
+#[tokio::test]
+async fn a_write_whose_worker_dies_is_never_sent_again_unasked() {
+    for dies_after_the_effect in [false, true] {
+        let mut fabric = Fabric::start("").await;
+        let (run, approval) = fabric.park(json!({"then": "hold"})).await;
+        fabric.api.decide(&run, &approval, "approved").await.ok();
+        fabric.tools.until_runs("refund", 1).await;
+        if dies_after_the_effect {
+            fabric.process("scheduler").signal(Signal::STOP);
+            fabric.tools.release();
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        fabric.restart("scheduler").await;
+
+        let (api, reconcile) = (&fabric.api, format!("{run}/reconcile"));
+        assert_eq!(
+            api.until(&run, "reconcile_required").await["pendingReconciliation"]["arguments"],
+            json!({"then": "hold"})
+        );
+        let early = api.post(&reconcile, finding("not_happened")).await;
+        assert_eq!((early.refusal(), &early.body["retryable"]), ((409, "conflict"), &json!(true)));
+        api.post(&reconcile, json!({"toolCallId": "call00001", "outcome": "happened", "result": "refund 77"}))
+            .await
+            .ok();
+        assert_eq!(first(&api.events(&run).await, "warning")["code"], "outcome_unknown");
+        assert_eq!(
+            (fabric.tools.runs_of("refund").len(), &fabric.model.last().1["messages"][2]["content"]),
+            (1, &json!("refund 77"))
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_write_may_outlast_the_lease_a_cancel_and_a_shutdown() {
+    let mut fabric = Fabric::start("").await;
+    let (run, approval) = fabric.park(json!({"then": "hold"})).await;
+    fabric.api.decide(&run, &approval, "approved").await.ok();
+    fabric.tools.until_runs("refund", 1).await;
+    fabric.add_replica("scheduler", &[]).await;
+    let cancelling = fabric.api.post(&format!("{run}/cancel"), json!({})).await.ok();
+    assert_eq!((&cancelling["status"], &cancelling["cancelRequested"]), (&json!("running"), &json!(true)));
+    fabric.process("scheduler").signal(Signal::TERM);
+    tokio::time::sleep(praxa_journal::LEASE + Duration::from_secs(2)).await;
+    fabric.tools.release();
+
+    first(&fabric.api.events(&run).await, "tool.completed");
+    assert_eq!(
+        (&fabric.api.get(&run).await.ok()["outcome"], fabric.tools.runs_of("refund").len()),
+        (&json!("cancelled"), 1)
+    );
+    assert!(
+        eventually("the drained scheduler", async || fabric.process("scheduler").0.try_wait().unwrap()).await.success()
+    );
+}
+
+#[tokio::test]
+async fn a_worker_paused_past_its_lease_can_commit_nothing_more() {
+    let mut fabric = Fabric::start("").await;
+    let (run, approval) = fabric.park(json!({"then": "hold"})).await;
+    fabric.api.decide(&run, &approval, "approved").await.ok();
+    fabric.tools.until_runs("refund", 1).await;
+    fabric.process("scheduler").signal(Signal::STOP);
+    fabric.add_replica("scheduler", &[]).await;
+    fabric.api.until(&run, "reconcile_required").await;
+    fabric.tools.release();
+    fabric.process("scheduler").signal(Signal::CONT);
+    tokio::time::sleep(Duration::from_secs(1)).await;
+
+    fabric.api.post(&format!("{run}/reconcile"), finding("happened")).await.ok();
+    fabric.api.until(&run, "completed").await;
+    assert_eq!((fabric.tools.runs_of("refund").len(), fabric.model.requests().len()), (1, 2));
+}
+
+#[tokio::test]
+async fn a_lost_answer_is_sent_again_only_for_a_safe_tool_or_on_a_persons_word() {
+    let fabric = Fabric::start("timeout_seconds = 1\n[limits]\nreconcile_ttl_seconds = 4").await;
+    let (api, lead) = (&fabric.api, fabric.api.new_key("lead", &["approvals:write"]).await);
+    fabric.put_policy(json!([{"name": "safe", "tool": "shop.upsert", "decision": "auto"}, {"name": "peer", "tool": "shop.refund", "decision": "peer_review"}])).await;
+    let idempotent = api.submit(calls(json!([[["upsert", {"then": "cut"}]]])), json!({})).await;
+    let (run, approval) = fabric.park(json!({"then": "cut"})).await;
+    lead.decide(&run, &approval, "approved").await.ok();
+    api.until(&run, "reconcile_required").await;
+
+    let reconcile = format!("{run}/reconcile");
+    assert_eq!(api.post(&reconcile, finding("happened")).await.refusal(), (403, "authorization_failed"));
+    assert_eq!(fabric.tools.runs_of("refund").len(), 1);
+    eventually("the call to be quiet", async || {
+        (lead.post(&reconcile, finding("not_happened")).await.status == 200).then_some(())
+    })
+    .await;
+    for run in [&run, &idempotent] {
+        assert_eq!(api.until(run, "failed").await["outcome"], "outcome_unknown");
+    }
+    assert_eq!((fabric.tools.runs_of("refund").len(), fabric.tools.runs_of("upsert").len()), (2, 3));
+    let refunds: Vec<_> = fabric
+        .tools
+        .state()
+        .calls
+        .iter()
+        .filter(|call| call["name"] == "refund")
+        .map(|call| call["_meta"]["praxa/idempotencyKey"].clone())
+        .collect();
+    assert_eq!(refunds, [approval["approvalId"].clone(), approval["approvalId"].clone()]);
+}

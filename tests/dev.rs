@@ -1,0 +1,140 @@
+//! `praxa dev`, and a real model calling a real tool.
+
+use std::{
+    fs,
+    net::TcpStream,
+    os::unix::{
+        fs::{PermissionsExt, chown},
+        process::CommandExt,
+    },
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use praxa_testkit::{Api, eventually, installed, model::Model};
+use rustix::process::{Signal, geteuid};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::fabric::{Process, calls, first, output, praxa};
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+
+async fn start(mut command: Command, data: &Path) -> (Process, Api, Value) {
+    _ = fs::remove_file(data.join("dev.json"));
+    let mut process =
+        Process(command.args(["--port", "0", "--data-dir"]).arg(data).stderr(Stdio::null()).spawn().unwrap());
+    let info: Value = eventually("dev.json", async || {
+        assert_eq!(process.0.try_wait().unwrap(), None);
+        serde_json::from_slice(&fs::read(data.join("dev.json")).ok()?).ok()
+    })
+    .await;
+    (process, Api::new(info["url"].as_str().unwrap(), info["api_key"].as_str().unwrap()), info)
+}
+
+fn servers_listening(info: &Value) -> usize {
+    let address = |url: &Value| url.as_str().unwrap().split(['@', '/']).nth(3).unwrap().to_owned();
+    [&info["nats_url"], &info["database_url"]]
+        .into_iter()
+        .filter(|url| TcpStream::connect(address(url)).is_ok())
+        .count()
+}
+
+#[tokio::test]
+async fn the_shop_example_survives_kill_9_and_ctrl_c_leaves_nothing_behind() {
+    let (folder, model) = (TempDir::new().unwrap(), Model::start().await);
+    // As under /root, PostgreSQL's user cannot enter the folder above the data.
+    fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o700)).unwrap();
+    let data = folder.path().join("data dir");
+    let dev = || {
+        let mut command = praxa();
+        command
+            .args(["dev", "--config", &format!("{ROOT}/examples/shop/praxa.toml")])
+            .env("OPENAI_BASE_URL", &model.url)
+            .env("PRAXA_MODEL", "m");
+        command.env("PATH", format!("{}:{}", installed("python/bin"), std::env::var("PATH").unwrap()));
+        command
+    };
+    let (killed, api, before) = start(dev(), &data).await;
+    assert_eq!(fs::metadata(data.join("dev.json")).unwrap().permissions().mode() & 0o777, 0o600);
+    let run = api
+        .submit(
+            calls(json!([[["get_order", {"order_id": 7}]], [["refund", {"order_id": 7, "amount": 80}]]])),
+            json!({}),
+        )
+        .await;
+    let approval = api.until(&run, "waiting_approval").await["pendingApproval"].take();
+    let mut second = dev();
+    second.arg("--data-dir").arg(&data);
+    assert!(String::from_utf8_lossy(&output(second).await.stderr).contains("another `praxa dev` is using"));
+    drop(killed);
+
+    let (mut process, api, after) = start(dev(), &data).await;
+    assert_eq!((&after["api_key"], servers_listening(&after)), (&before["api_key"], 2));
+    api.decide(&run, &approval, "approved").await.ok();
+    assert!(json!(api.events(&run).await).to_string().contains("Refunded $80.00 of order 7."));
+    process.signal(Signal::INT);
+    assert!(eventually("the exit", async || process.0.try_wait().unwrap()).await.success());
+    assert_eq!(servers_listening(&before) + servers_listening(&after), 0);
+}
+
+#[tokio::test]
+async fn an_ordinary_user_can_start_it_without_a_model() {
+    let folder = TempDir::new().unwrap();
+    let mut command = praxa();
+    if geteuid().is_root() {
+        let copy = folder.path().join("praxa");
+        assert!(Command::new("cp").arg(command.get_program()).arg(&copy).status().unwrap().success());
+        chown(folder.path(), Some(65534), Some(65534)).unwrap();
+        command = Command::new(copy);
+        command.env_clear().env("PATH", "/usr/bin:/bin").uid(65534).gid(65534);
+    }
+    command.arg("dev").current_dir(folder.path());
+    let (process, api, info) = start(command, &folder.path().join("data")).await;
+    assert_eq!(api.get("/v1/usage").await.ok()["balance"]["availableMicros"], 100_000_000);
+    assert!(
+        api.post("/v1/execute", json!({"mode": "task", "task": {"input": "x"}}))
+            .await
+            .text
+            .contains("No model is configured")
+    );
+    drop(process);
+    eventually("the servers to follow their parent", async || (servers_listening(&info) == 0).then_some(())).await;
+}
+
+#[tokio::test]
+async fn a_real_model_calls_a_real_tool_and_answers() {
+    let (folder, port) = (TempDir::new().unwrap(), praxa_servers::free_port().unwrap());
+    let mut llama = Command::new(format!("{ROOT}/scripts/local-model/serve"));
+    // With more threads than free cores it spins, and other tests run beside this one.
+    llama.arg(port.to_string()).env("LLAMA_ARG_THREADS", "1").stdout(Stdio::null()).stderr(Stdio::null());
+    let (_llama, model) = (Process(llama.spawn().unwrap()), Api::new(&format!("http://127.0.0.1:{port}"), ""));
+    eventually("llama.cpp", async || model.request("GET", "/health").send().await.ok()?.error_for_status().ok()).await;
+
+    let servers = json!({"mcpServers": {"time": {"command": installed("python/bin/mcp-server-time"), "args": ["--local-timezone", "UTC"], "trustAnnotations": true}}});
+    fs::write(folder.path().join("mcp.json"), servers.to_string()).unwrap();
+    let mut command = praxa();
+    command
+        .args(["dev", "--mcp-config", "mcp.json"])
+        .current_dir(folder.path())
+        .env("OPENAI_BASE_URL", format!("{}/v1", model.url));
+    command.envs([
+        ("PRAXA_MODEL", "smollm2"),
+        ("PRAXA_REQUIRE_FIRST_TOOL_CALL", "1"),
+        ("PRAXA_MAX_OUTPUT_TOKENS", "60"),
+    ]);
+    let (_process, api, _) = start(command, &folder.path().join("data")).await;
+
+    let run = api
+        .submit(
+            json!("Get the current time in timezone Asia/Tokyo."),
+            json!({"tools": ["time.get_current_time"], "maxSteps": 3}),
+        )
+        .await;
+    let mut stream = api.follow(&run, 0).await;
+    while stream.frame().await.is_some() {}
+    let events = stream.finish().await;
+    assert_eq!(first(&events, "tool.started")["tool"], "time.get_current_time");
+    assert!(first(&events, "tool.completed")["result"].to_string().contains("+09:00"));
+    assert!(!api.until(&run, "completed").await["result"]["text"].as_str().unwrap().is_empty());
+}

@@ -1,0 +1,194 @@
+//! Each service as a process of `praxa serve`, with a stand-in model and tool server.
+
+use std::{
+    fs::{self, File},
+    process::{Child, Command, Output},
+};
+
+use praxa_servers::free_port;
+use praxa_testkit::{Api, Backing, eventually, model::Model, tools::Tools};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+pub const SERVICES: [&str; 4] = ["approval", "billing", "scheduler", "gateway"];
+
+/// Killed when dropped, as by `kill -9`.
+pub struct Process(pub Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+impl Process {
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+}
+
+/// The binary, with none of the variables that the person running the tests has set.
+pub fn praxa() -> Command {
+    let kept = ["PATH", "PRAXA_NATS_SERVER", "PRAXA_POSTGRES_BIN"];
+    let mut command = Command::new(env!("CARGO_BIN_EXE_praxa"));
+    command
+        .env_clear()
+        .envs(std::env::vars().filter(|(name, _)| kept.contains(&name.as_str())))
+        .env("HOME", "/nonexistent");
+    command.stdin(std::process::Stdio::null());
+    command
+}
+
+pub async fn output(command: Command) -> Output {
+    tokio::process::Command::from(command).output().await.unwrap()
+}
+
+pub fn calls(steps: Value) -> Value {
+    json!({"steps": steps})
+}
+
+pub struct Fabric {
+    processes: Vec<(&'static str, Process)>,
+    pub backing: Backing,
+    pub model: Model,
+    pub tools: Tools,
+    pub api: Api,
+    pub operator: Api,
+    pub tenant: String,
+}
+
+impl Fabric {
+    /// `config` follows the table of the tool server `shop`. The tenant has $100.
+    pub async fn start(config: &str) -> Self {
+        let (mut backing, model, tools) = tokio::join!(Backing::start(), Model::start(), Tools::start());
+        let path = backing.directory.path().join("praxa.toml");
+        let models =
+            model.config("main", "openai", "api_key_env = 'MODEL_KEY'") + &model.config("claude", "anthropic", "");
+        fs::write(&path, format!("lanes.default = ['main']\n{models}{}", tools.config("shop", config))).unwrap();
+        backing.set("PRAXA_CONFIG", path.to_str().unwrap());
+        backing.set("MODEL_KEY", "sk-operator");
+        for service in SERVICES {
+            backing.set(&url_variable(service), &format!("http://127.0.0.1:{}", free_port().unwrap()));
+        }
+        let operator = Api::new(&backing.variables["PRAXA_GATEWAY_URL"], &backing.variables["PRAXA_OPERATOR_TOKEN"]);
+        let mut fabric = Self {
+            processes: Vec::new(),
+            backing,
+            model,
+            tools,
+            api: operator.clone(),
+            operator,
+            tenant: String::new(),
+        };
+
+        let (first, second) = tokio::join!(output(fabric.command(&["migrate"])), output(fabric.command(&["migrate"])));
+        assert!(first.status.success() && second.status.success(), "{first:?} {second:?}");
+        for service in SERVICES {
+            fabric.restart(service).await;
+        }
+        (fabric.api, fabric.tenant) = fabric.operator.new_tenant(100_000_000).await;
+        fabric
+    }
+
+    /// The binary with the services' variables, and the tenant's key.
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = praxa();
+        command
+            .args(arguments)
+            .envs(&self.backing.variables)
+            .env("PRAXA_URL", &self.api.url)
+            .env("PRAXA_API_KEY", &self.api.token);
+        command.current_dir(self.backing.directory.path());
+        command
+    }
+
+    /// What a command prints, when it succeeds.
+    pub async fn cli(&self, arguments: &[&str]) -> String {
+        let output = output(self.command(arguments)).await;
+        assert!(output.status.success(), "{arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// Kills every replica.
+    pub fn kill(&mut self, service: &str) {
+        self.processes.retain(|(name, _)| *name != service);
+    }
+
+    /// The oldest replica.
+    pub fn process(&mut self, service: &str) -> &mut Process {
+        &mut self.processes.iter_mut().find(|(name, _)| *name == service).unwrap().1
+    }
+
+    pub async fn restart(&mut self, service: &'static str) {
+        self.kill(service);
+        self.serve(service, self.backing.variables[&url_variable(service)].clone(), &[]).await;
+    }
+
+    /// Returns its URL.
+    pub async fn add_replica(&mut self, service: &'static str, variables: &[(&str, &str)]) -> String {
+        self.serve(service, format!("http://127.0.0.1:{}", free_port().unwrap()), variables).await
+    }
+
+    /// A second gateway, which uses a second billing replica.
+    pub async fn second_front(&mut self) -> String {
+        let billing = self.add_replica("billing", &[]).await;
+        self.add_replica("gateway", &[("PRAXA_BILLING_URL", &billing)]).await
+    }
+
+    pub fn logs(&self) -> String {
+        fs::read_to_string(self.backing.directory.path().join("services.log")).unwrap_or_default()
+    }
+
+    pub async fn sql(&self, statement: &'static str) -> Vec<sqlx::postgres::PgRow> {
+        sqlx::raw_sql(statement)
+            .fetch_all(&sqlx::PgPool::connect(&self.backing.postgres.url()).await.unwrap())
+            .await
+            .unwrap()
+    }
+
+    pub async fn put_policy(&self, rules: Value) {
+        self.api.call("PUT", "/v1/policy", json!({"rules": rules})).await.ok();
+    }
+
+    /// A run that waits for approval of one refund, and that approval.
+    pub async fn park(&self, arguments: Value) -> (String, Value) {
+        let run = self.api.submit(calls(json!([[["refund", arguments]]])), json!({})).await;
+        let approval = self.api.until(&run, "waiting_approval").await["pendingApproval"].take();
+        (run, approval)
+    }
+
+    async fn serve(&mut self, service: &'static str, url: String, variables: &[(&str, &str)]) -> String {
+        let log =
+            File::options().create(true).append(true).open(self.backing.directory.path().join("services.log")).unwrap();
+        let mut command = self.command(&["serve", service, "--listen", url.trim_start_matches("http://")]);
+        self.processes.push((service, Process(command.envs(variables.iter().copied()).stderr(log).spawn().unwrap())));
+        let probe = Api::new(&url, "");
+        eventually(service, async || probe.request("GET", "/readyz").send().await.ok()?.error_for_status().ok()).await;
+        url
+    }
+}
+
+impl Drop for Fabric {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.logs());
+        }
+    }
+}
+
+fn url_variable(service: &str) -> String {
+    format!("PRAXA_{}_URL", service.to_uppercase())
+}
+
+/// Waits until the tenant has nothing held, and returns its usage.
+pub async fn settled(api: &Api) -> Value {
+    eventually("nothing held", async || {
+        Some(api.get("/v1/usage").await.body).filter(|usage| usage["balance"]["heldMicros"] == 0)
+    })
+    .await
+}
+
+pub fn first<'a>(events: &'a [Value], kind: &str) -> &'a Value {
+    events.iter().find(|event| event["type"] == kind).unwrap_or_else(|| panic!("no {kind} in {events:?}"))
+}
