@@ -58,7 +58,7 @@ async fn a_receipt_verifies_offline_and_no_change_to_it_or_its_log_does() {
     let refused = output(fabric.command(&["receipt", "verify", "receipt", "--jwks", "jwks", "--log", "forged"])).await;
     assert!(
         refused.status.code() == Some(1)
-            && String::from_utf8_lossy(&refused.stderr).contains("callProposed.argumentsJson"),
+            && String::from_utf8_lossy(&refused.stderr).contains("commit 1 of the log: events.0.admitted.prompt"),
         "{refused:?}"
     );
     assert!(!log.contains("\"pricing\"") && !log.contains("\"token\""));

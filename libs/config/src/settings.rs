@@ -137,7 +137,7 @@ impl Default for Streaming {
 pub struct Storage {
     /// Copies of each JetStream stream.
     pub replicas: usize,
-    /// The size of the run log. Admission stops at 70% of it.
+    /// The size of the run log, and again of its object store. Admission stops at 70% of either.
     pub log_mebibytes: NonZeroU32,
 }
 

@@ -26,7 +26,7 @@ pub struct Pack {
     #[schema(max_items = 500)]
     pub rules: Vec<Rule>,
     /// Tolerated so that a pack can be read, edited and put back. The server numbers the versions.
-    #[serde(default, skip_serializing)]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<u32>,
 }
 

@@ -20,10 +20,10 @@ use async_nats::{
     jetstream::{self, stream::Stream},
 };
 pub use follow::{Follower, Notice};
-pub use objects::Objects;
+use objects::Objects;
 use praxa_run::{Log, Run, RunKey};
 pub use read::{Entry, Fact};
-pub use streams::{STREAM, provision, stream_config};
+pub use streams::{STREAM, provision};
 pub use wakes::{LEASE, Wake, Wakes};
 
 #[derive(Debug, thiserror::Error)]
@@ -68,11 +68,15 @@ impl Journal {
         Ok(Self { client, jetstream, stream, objects })
     }
 
-    /// The share of the stream's size limit that is used.
+    /// The share of its size limit that the stream uses, or the object store if that is more.
     pub async fn fullness(&self) -> Result<f64, Error> {
         self.check_connection()?;
-        let info = self.stream.get_info().await.map_err(Error::nats)?;
-        Ok(info.state.bytes as f64 / info.config.max_bytes.max(1) as f64)
+        let (commits, content) =
+            tokio::try_join!(self.stream.get_info(), self.objects.stream().get_info()).map_err(Error::nats)?;
+        Ok([commits, content]
+            .map(|info| info.state.bytes as f64 / info.config.max_bytes.max(1) as f64)
+            .into_iter()
+            .fold(0.0, f64::max))
     }
 
     /// Without this, a request would wait out its timeout in the client's buffer.
@@ -92,6 +96,9 @@ impl RunLog {
 
     pub fn absorb(&mut self, entry: &Entry) {
         self.position = entry.position;
+        if entry.stored.content_is_detached && entry.stored.content.is_empty() {
+            self.log.note_damage("a commit's content is lost");
+        }
         match &entry.commit {
             Ok(commit) if self.log.extend(commit) && commit.is_wake() => self.last_wake_position = entry.position,
             Ok(_) => {}

@@ -28,6 +28,10 @@ impl Objects {
         Ok(Self(Arc::new(Bucket { name, jetstream, chunks, store: OnceCell::new() })))
     }
 
+    pub fn stream(&self) -> &Stream<()> {
+        &self.0.chunks
+    }
+
     pub async fn put(&self, name: &str, mut bytes: &[u8]) -> Result<(), Error> {
         self.store().await?.put(name, &mut bytes).await.map(drop).map_err(Error::nats)
     }

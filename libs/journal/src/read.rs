@@ -81,12 +81,6 @@ impl Journal {
         Ok(entries)
     }
 
-    /// The commit at a position, with its content.
-    pub async fn read_at(&self, key: &RunKey, position: u64) -> Result<Entry, Error> {
-        let message = self.stream.get_raw_message(position).await.map_err(Error::nats)?;
-        self.open(key, position, &message.payload).await
-    }
-
     pub(crate) async fn open(&self, key: &RunKey, position: u64, payload: &[u8]) -> Result<Entry, Error> {
         let mut stored = Commit::decode(payload).unwrap_or_default();
         if stored.content_is_detached
@@ -97,9 +91,7 @@ impl Journal {
         let commit = match commit::open(&stored) {
             Err(OpenError::TooNew(_)) => return Err(Error::TooNew),
             _ if stored.record.is_empty() => Err("a message of the log is not a commit".to_owned()),
-            _ if stored.content_is_detached && stored.content.is_empty() => {
-                Err("a commit's content is lost".to_owned())
-            }
+
             opened => opened.map_err(|error| format!("a commit is damaged: {error}")),
         };
         Ok(Entry { position, stored, commit })

@@ -33,7 +33,7 @@ pub(crate) fn key_of(subject: &str) -> Option<RunKey> {
 }
 
 /// A stream on disk that refuses new messages when it is full, and never drops old ones by itself.
-pub fn stream_config(name: &str, subjects: &str, replicas: usize, max_bytes: i64) -> Config {
+fn stream_config(name: &str, subjects: &str, replicas: usize, max_bytes: i64) -> Config {
     Config {
         name: name.to_owned(),
         subjects: vec![subjects.to_owned()],
@@ -56,5 +56,8 @@ pub async fn provision(client: &Client, replicas: usize, max_bytes: i64) -> Resu
         let bucket = object_store::Config { bucket: BUCKET.to_owned(), num_replicas: replicas, ..Default::default() };
         jetstream.create_object_store(bucket).await.map_err(Error::nats)?;
     }
+    let chunks = jetstream.get_stream(format!("OBJ_{BUCKET}")).await.map_err(Error::nats)?;
+    let config = Config { max_bytes, num_replicas: replicas, ..chunks.cached_info().config.clone() };
+    jetstream.update_stream(config).await.map_err(Error::nats)?;
     Ok(())
 }

@@ -9,11 +9,17 @@ use cel::{
 };
 use praxa_json::text::clip;
 
-use crate::{Facts, facts::VARIABLES};
+use crate::{
+    Facts,
+    facts::{Longest, VARIABLES},
+};
 
 const MAX_CHARS: usize = 2048;
 const MAX_NESTING: u16 = 32;
+/// For all the conditions of one decision together.
 const MAX_STEPS: u64 = 20_000_000;
+/// Copying or searching this much text counts as a step.
+const BYTES_PER_STEP: u64 = 512;
 const TYPE_NAMES: [&str; 10] = ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
 
 #[derive(Debug)]
@@ -26,6 +32,7 @@ pub struct Condition {
 #[derive(Debug, Default)]
 struct Shape {
     nodes: u64,
+    source_bytes: u64,
     loop_depth: u32,
     longest_literal: u64,
     additions: u64,
@@ -52,7 +59,7 @@ impl Condition {
         });
         let expression = parsed.ok_or("it cannot be parsed")??;
 
-        let mut shape = Shape { copies: 1, ..Shape::default() };
+        let mut shape = Shape { copies: 1, source_bytes: source.len() as u64, ..Shape::default() };
         shape.measure(&expression, &mut Vec::new(), 0).map_err(|fault| match fault {
             Fault::TooDeep => format!("it is nested more than {MAX_NESTING} levels deep"),
             Fault::Unknown(name) => {
@@ -62,7 +69,7 @@ impl Condition {
                 format!("line {line}, column {column}: `{name}` is none of {}", VARIABLES.join(", "))
             }
         })?;
-        if shape.steps(1) > MAX_STEPS {
+        if shape.steps(Longest { collection: 1, text_bytes: 0 }) > MAX_STEPS {
             return Err(format!("it could take more than {MAX_STEPS} steps"));
         }
         Ok(Self { expression, shape })
@@ -70,8 +77,9 @@ impl Condition {
 
     pub fn holds(&self, facts: &Facts<'_>) -> Result<bool, String> {
         let (context, longest) = facts.variables();
-        if self.shape.steps(longest) > MAX_STEPS {
-            return Err(format!("on lists this long it could take more than {MAX_STEPS} steps"));
+        facts.steps_taken.update(|taken| taken.saturating_add(self.shape.steps(longest)));
+        if facts.steps_taken.get() > MAX_STEPS {
+            return Err(format!("on values this large the conditions could take more than {MAX_STEPS} steps"));
         }
         match catch_unwind(AssertUnwindSafe(|| context.resolve(&self.expression))) {
             Ok(Ok(Value::Bool(holds))) => Ok(holds),
@@ -99,9 +107,12 @@ enum Fault {
 type Bound<'a> = Vec<(&'a str, u64)>;
 
 impl Shape {
-    fn steps(&self, longest_input: u64) -> u64 {
-        let longest = longest_input.max(self.longest_literal).saturating_mul(self.additions + 1);
-        self.nodes.saturating_mul(self.copies).saturating_mul(longest.saturating_pow(self.loop_depth))
+    fn steps(&self, input: Longest) -> u64 {
+        let longest = input.collection.max(self.longest_literal).saturating_mul(self.additions + 1);
+        let per_node = 1 + input.text_bytes.max(self.source_bytes) / BYTES_PER_STEP;
+        [self.copies, per_node, longest.saturating_pow(self.loop_depth)]
+            .into_iter()
+            .fold(self.nodes, u64::saturating_mul)
     }
 
     fn measure<'a>(&mut self, node: &'a IdedExpr, bound: &mut Bound<'a>, depth: u16) -> Result<(), Fault> {

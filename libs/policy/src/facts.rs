@@ -1,6 +1,9 @@
 //! What a condition can see of a call.
 
-use std::{cell::OnceCell, collections::HashMap};
+use std::{
+    cell::{Cell, OnceCell},
+    collections::HashMap,
+};
 
 use cel::{Context, Value};
 use praxa_contract::{event::stored_json, timestamp};
@@ -14,18 +17,26 @@ pub struct Facts<'a> {
     pub(crate) run: &'a Run,
     pub(crate) call: &'a Call,
     pub(crate) now_ms: i64,
-    variables: OnceCell<(Context<'static, 'static>, u64)>,
+    /// What all the conditions of one decision have cost so far.
+    pub(crate) steps_taken: Cell<u64>,
+    variables: OnceCell<(Context<'static, 'static>, Longest)>,
+}
+
+/// The largest values that a condition could meet.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Longest {
+    pub collection: u64,
+    pub text_bytes: u64,
 }
 
 impl<'a> Facts<'a> {
     pub fn new(run: &'a Run, call: &'a Call, now_ms: i64) -> Self {
-        Self { run, call, now_ms, variables: OnceCell::new() }
+        Self { run, call, now_ms, steps_taken: Cell::new(0), variables: OnceCell::new() }
     }
 
-    /// The variables, and the length of the longest list or map among them.
-    pub(crate) fn variables(&self) -> (&Context<'static, 'static>, u64) {
+    pub(crate) fn variables(&self) -> (&Context<'static, 'static>, Longest) {
         let (context, longest) = self.variables.get_or_init(|| {
-            let (mut context, mut longest) = (Context::default(), 0);
+            let (mut context, mut longest) = (Context::default(), Longest::default());
             let request_context = self.run.terms.prompt.as_ref().map(|prompt| stored_json(&prompt.context_json));
             for (name, value) in [
                 ("args", stored_json(&self.call.proposed.arguments_json)),
@@ -76,21 +87,25 @@ impl<'a> Facts<'a> {
 }
 
 /// Integers become `int`, which is what CEL's literals are and what its arithmetic needs.
-fn convert(value: Json, longest: &mut u64) -> Value {
+fn convert(value: Json, longest: &mut Longest) -> Value {
     match value {
         Json::Null => Value::Null,
         Json::Bool(value) => value.into(),
-        Json::String(text) => text.into(),
+        Json::String(text) => {
+            longest.text_bytes = longest.text_bytes.max(text.len() as u64);
+            text.into()
+        }
         Json::Number(number) => (number.as_i64().map(Value::Int))
             .or(number.as_u64().map(Value::UInt))
             .or(number.as_f64().map(Value::Float))
             .unwrap_or(Value::Null),
         Json::Array(items) => {
-            *longest = (*longest).max(items.len() as u64);
+            longest.collection = longest.collection.max(items.len() as u64);
             items.into_iter().map(|item| convert(item, longest)).collect::<Vec<_>>().into()
         }
         Json::Object(members) => {
-            *longest = (*longest).max(members.len() as u64);
+            longest.collection = longest.collection.max(members.len() as u64);
+            longest.text_bytes = members.keys().map(|name| name.len() as u64).fold(longest.text_bytes, u64::max);
             members.into_iter().map(|(name, member)| (name, convert(member, longest))).collect::<HashMap<_, _>>().into()
         }
     }

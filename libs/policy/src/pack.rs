@@ -12,6 +12,8 @@ use praxa_run::{
 use crate::{Condition, Facts};
 
 const DEFAULT_TTL_SECONDS: u32 = 24 * 60 * 60;
+/// They are recorded with each call of a reply, and all of those must fit in one commit.
+const MAX_APPROVERS_BYTES: usize = 3072;
 
 /// A pack, compiled. The default has no rules.
 #[derive(Debug, Default)]
@@ -44,6 +46,9 @@ impl Policy {
             }
             if matches!(rule.decision, Tier::Auto | Tier::Deny) && !rule.approvers.is_empty() {
                 refuse("approvers", "only human_approval and peer_review have approvers");
+            }
+            if rule.approvers.iter().map(|approver| approver.0.len()).sum::<usize>() > MAX_APPROVERS_BYTES {
+                refuse("approvers", &format!("together they may have {MAX_APPROVERS_BYTES} bytes"));
             }
             match rule.when.as_deref().map(Condition::compile).transpose() {
                 Ok(condition) => compiled.push((rule, condition)),

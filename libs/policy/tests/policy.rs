@@ -147,4 +147,9 @@ fn a_condition_too_costly_for_its_input_denies() {
             .unwrap();
     let tier = |length| decide(&policy, Admitted::default(), &[refund(json!(vec![1; length]))], &[]).tier();
     assert_eq!((tier(50), tier(20_000)), (Tier::Auto, Tier::Deny));
+
+    let when = format!("[args.amount]{}[0].size() > 0", ".map(a, a+a+a+a+a+a)".repeat(3));
+    let policy = compile(json!([{"name": "r", "when": when, "decision": "auto"}])).unwrap();
+    let tier = |length| decide(&policy, Admitted::default(), &[refund(json!("x".repeat(length)))], &[]).tier();
+    assert_eq!((tier(50), tier(1_000_000)), (Tier::Auto, Tier::Deny));
 }

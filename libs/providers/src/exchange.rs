@@ -44,6 +44,8 @@ impl Provider {
             headers.insert(HeaderName::try_from(&name).map_err(|_| illegal())?, sensitive(&value).ok_or_else(illegal)?);
         }
         let secrets = config.headers_env.values().filter_map(|name| variables(name)).chain(key.clone());
+        // Of a value such as `Bearer TOKEN`, a provider may quote the token alone.
+        let secrets = secrets.filter_map(|value| value.split_whitespace().last().map(str::to_owned));
         let client = Client::builder()
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
@@ -71,7 +73,8 @@ impl Provider {
             for secret in self.secrets.iter().chain(&request.own_key) {
                 fault.message = fault.message.replace(secret.expose_secret(), "[redacted]");
             }
-            ModelFault { jitter: rand::random(), ..fault }
+            // Cut only now, since a secret that had been cut in two would not have been found.
+            ModelFault { message: praxa_json::text::clip(&fault.message, 1000), jitter: rand::random(), ..fault }
         })
     }
 

@@ -3,7 +3,7 @@
 use std::error::Error;
 
 use chrono::{DateTime, Utc};
-use praxa_json::text::clip;
+
 use praxa_run::ModelFault;
 use reqwest::{StatusCode, header::HeaderMap};
 use serde_json::Value;
@@ -43,7 +43,7 @@ pub(crate) fn of_status(status: StatusCode, headers: &HeaderMap, body: &str) -> 
     let detail = match status.as_u16() {
         // This answer tends to quote part of the key.
         401 => "the provider did not accept the API key".to_owned(),
-        _ => message_of(error).unwrap_or_else(|| clip(body.trim(), 300)),
+        _ => message_of(error).unwrap_or_else(|| body.trim().to_owned()),
     };
     let retryable = match header(headers, "x-should-retry") {
         Some(advice) => advice == "true",
@@ -60,12 +60,12 @@ pub(crate) fn of_frame(error: &Value) -> ModelFault {
         .or_else(|| error["code"].as_str()?.parse().ok())
         .filter(|code| (400..600).contains(code));
     let is_permanent_type = PERMANENT_TYPES.iter().any(|name| error["type"] == *name || error["code"] == *name);
-    let message = message_of(error).unwrap_or_else(|| clip(&error.to_string(), 300));
+    let message = message_of(error).unwrap_or_else(|| error.to_string());
     ModelFault { retryable: status.map_or(!is_permanent_type, is_passing_status), ..permanent(message) }
 }
 
 fn message_of(error: &Value) -> Option<String> {
-    error["message"].as_str().or(error.as_str()).map(|message| clip(message, 1000))
+    error["message"].as_str().or(error.as_str()).map(str::to_owned)
 }
 
 fn is_passing_status(status: u64) -> bool {

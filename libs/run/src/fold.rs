@@ -132,8 +132,9 @@ impl Run {
             }
             Kind::CallInterrupted(interrupted) => {
                 let call = self.call_in(&interrupted.call_id, |state| *state == CallState::InFlight)?;
-                require(call.is_safe_to_repeat(), "a write was set to be repeated")?;
-                (call.state, call.may_have_run) = (CallState::Ready, !call.is_read_only());
+                require(interrupted.unsent || call.is_safe_to_repeat(), "a write was set to be repeated")?;
+                call.may_have_run |= !interrupted.unsent && !call.is_read_only();
+                call.state = CallState::Ready;
             }
             Kind::CallDoubted(doubted) => {
                 let call = self.call_in(&doubted.call_id, |_| true)?;

@@ -30,10 +30,15 @@ pub trait Projection: Send + Sync {
     const NAME: &str;
     const STREAM: &str = praxa_journal::STREAM;
 
-    fn apply(
+    type Changes: Send;
+
+    /// May take long, since no transaction is open yet.
+    fn read(&self, batch: &[Message]) -> impl Future<Output = anyhow::Result<Self::Changes>> + Send;
+
+    fn write(
         &self,
         transaction: &mut PgConnection,
-        batch: &[Message],
+        changes: Self::Changes,
     ) -> impl Future<Output = anyhow::Result<()>> + Send;
 }
 
@@ -126,11 +131,18 @@ async fn read<P: Projection>(context: &Context, database: &PgPool, projection: &
             position = info.stream_sequence as i64;
         }
 
+        let mut reading = pin!(projection.read(&batch));
+        let changes = loop {
+            match timeout(IDLE_CHECK, &mut reading).await {
+                Ok(changes) => break changes?,
+                Err(_) => connection.ping().await?,
+            }
+        };
         let mut transaction = connection.begin().await?;
         let advance = sqlx::query("update cursors set position = $3 where projection = $1 and position = $2");
         let advanced = advance.bind(P::NAME).bind(cursor).bind(position).execute(&mut *transaction).await?;
         ensure!(advanced.rows_affected() == 1, "the cursor was moved, so the projection is being rebuilt");
-        projection.apply(&mut transaction, &batch).await?;
+        projection.write(&mut transaction, changes).await?;
         transaction.commit().await?;
         (cursor, was_behind) = (position, false);
         if batch.len() < MAX_BATCH / 4 {

@@ -1,7 +1,8 @@
 //! A stand-in MCP server over Streamable HTTP, which counts what it runs and misbehaves on request.
 //!
 //! `lookup` is read-only, `upsert` is idempotent and `refund` is neither. A call echoes its arguments, unless their
-//! `then` says otherwise: `hold`, `cut`, `cut-stream`, `error`, `crash`, `ask`, `surrogate`, `huge` or `endless`.
+//! `then` says otherwise: `hold`, `cut`, `cut-stream`, `error`, `crash`, `refuse`, `ask`,
+//! `surrogate`, `huge` or `endless`.
 
 use std::sync::Arc;
 
@@ -150,6 +151,10 @@ impl Tools {
             "cut" => return raw("application/json", cut("{")),
             "cut-stream" => return raw("text/event-stream", cut(": working\n\n")),
             "crash" => return respond(json!({"error": {"code": -32603, "message": "it crashed"}})).into_response(),
+            "refuse" => {
+                return (StatusCode::BAD_REQUEST, respond(json!({"error": {"code": -32602, "message": "no"}})))
+                    .into_response();
+            }
             "ask" => {
                 return respond(json!({"result": {"resultType": "input_required", "requestState": "s"}}))
                     .into_response();

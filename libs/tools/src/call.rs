@@ -23,7 +23,7 @@ pub struct ToolCall {
     pub name: String,
     pub arguments: Map<String, Value>,
     pub meta: Map<String, Value>,
-    /// Nothing is sent after this time.
+    /// Set for a write. It is not sent after this time.
     pub send_by: Option<SystemTime>,
     pub timeout: Duration,
 }
@@ -46,12 +46,18 @@ impl Server {
                 Err(_) => return not_sent("it did not start in time"),
             };
             if call.send_by.is_some_and(|send_by| SystemTime::now() > send_by) {
-                return not_sent("the time to send it had passed");
+                return CallOutcome::TooLate;
             }
             let answering =
                 timeout_at(Instant::now() + call.timeout, connection.service.call_tool_once(params.clone()));
             let error = match answering.await {
-                Err(_) => return CallOutcome::TimedOut,
+                Err(_) => {
+                    // A write may still be waiting in a busy server's pipe, and would run long after it was given up.
+                    if call.send_by.is_some() {
+                        connection.kill_process();
+                    }
+                    return CallOutcome::TimedOut;
+                }
                 Ok(Ok(response)) => return self.outcome_of(response),
                 Ok(Err(error)) => error,
             };

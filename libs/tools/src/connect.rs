@@ -69,6 +69,10 @@ impl Connection {
         })
     }
 
+    pub fn kill_process(&self) {
+        self.process.iter().for_each(|process| process.lock().kill());
+    }
+
     pub fn is_closed(&self) -> bool {
         self.service.is_transport_closed() || self.process.as_ref().is_some_and(|process| process.lock().has_exited())
     }

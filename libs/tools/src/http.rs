@@ -75,11 +75,16 @@ impl StreamableHttpClient for HttpClient {
         let fault = match status.as_u16() {
             200..300 => None,
             code @ (401 | 403) => Some(HttpFault::Unauthenticated(code)),
-            // The specification says 404. Servers built on the reference example say 400.
-            400 | 404 if session.is_some() => Some(HttpFault::SessionGone),
+            404 if session.is_some() => Some(HttpFault::SessionGone),
             // A proxy answers 408 or 499 when it gives up waiting, by which time the server may have acted.
             code @ 300..499 if code != 408 => {
                 return match read_message(response).await {
+                    // The specification says 404 for this. Servers built on the reference example say 400.
+                    Ok(ServerJsonRpcMessage::Error(refusal))
+                        if session.is_some() && refusal.error.message.to_lowercase().contains("session id") =>
+                    {
+                        Err(Fault::Client(HttpFault::SessionGone))
+                    }
                     Ok(ServerJsonRpcMessage::Error(refusal)) if refusal.id.is_some() => {
                         Ok(StreamableHttpPostResponse::Json(ServerJsonRpcMessage::Error(refusal), None))
                     }

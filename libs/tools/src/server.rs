@@ -110,8 +110,11 @@ impl Server {
     /// Asks the server now.
     pub async fn fresh_listing(&self) -> Listed {
         let limit = self.config.startup_timeout_seconds.0;
-        let definitions =
-            timeout(limit, self.list()).await.unwrap_or_else(|_| Err(format!("it did not answer in {limit:?}")));
+        let definitions = timeout(limit, self.list()).await.unwrap_or_else(|_| {
+            // A server that hangs is replaced, once the calls in flight on it have ended.
+            _ = self.connection.try_lock().map(|mut current| current.take());
+            Err(format!("it did not answer in {limit:?}"))
+        });
         let listed =
             definitions.map(|found| Arc::new(Listing::read(&self.name, &self.config, &found, &self.last_listing())));
         let mut state = self.state.lock();

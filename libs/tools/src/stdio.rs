@@ -52,7 +52,13 @@ impl Process {
     }
 
     pub fn has_exited(&mut self) -> bool {
-        !matches!(self.child.try_wait(), Ok(None))
+        self.group.is_none() || !matches!(self.child.try_wait(), Ok(None))
+    }
+
+    pub fn kill(&mut self) {
+        if let Some(group) = self.group.take() {
+            _ = kill_process_group(group, Signal::KILL);
+        }
     }
 
     /// For a server that is not going to be used.
@@ -64,9 +70,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        if let Some(group) = self.group {
-            _ = kill_process_group(group, Signal::KILL);
-        }
+        self.kill();
     }
 }
 

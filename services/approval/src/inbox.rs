@@ -16,6 +16,7 @@ use praxa_service::{
     Failure, Outcome, is_id,
     projection::{self, Projection},
 };
+use serde_json::{Value, json};
 use sqlx::PgConnection;
 use uuid::Uuid;
 
@@ -26,73 +27,89 @@ pub const READS_AT_ONCE: usize = 16;
 
 pub struct Inbox(pub Journal);
 
+#[derive(Default)]
+pub struct Changes {
+    /// Runs, their tenants, and their positions in the stream.
+    ruled: (Vec<Uuid>, Vec<String>, Vec<i64>),
+    /// Runs, and one call of each or all of them.
+    closed: (Vec<Uuid>, Vec<Option<String>>),
+    /// Rows of `inbox`.
+    entries: Vec<Value>,
+}
+
 impl Projection for Inbox {
     const NAME: &str = "inbox";
 
-    async fn apply(&self, transaction: &mut PgConnection, batch: &[Message]) -> anyhow::Result<()> {
-        let (mut opened, mut closed, mut ruled) =
-            (HashSet::new(), (Vec::new(), Vec::new()), (Vec::new(), Vec::new(), Vec::new()));
+    type Changes = Changes;
+
+    async fn read(&self, batch: &[Message]) -> anyhow::Result<Changes> {
+        let (mut changes, mut opened) = (Changes::default(), HashSet::new());
         for fact in projection::facts(batch)? {
             for (_, event) in fact.commit.events() {
+                let mut close = |call_id: Option<&String>| changes.closed.extend([(fact.key.run, call_id.cloned())]);
                 match event {
                     Kind::ApprovalRequested(_) | Kind::CallDoubted(_) => _ = opened.insert(fact.key.clone()),
-                    Kind::ApprovalDecided(call) => closed.extend([(fact.key.run, Some(call.call_id.clone()))]),
-                    Kind::CallReconciled(call) => closed.extend([(fact.key.run, Some(call.call_id.clone()))]),
-                    Kind::CallFailed(call) => closed.extend([(fact.key.run, Some(call.call_id.clone()))]),
-                    Kind::Finished(_) => closed.extend([(fact.key.run, None)]),
-                    Kind::CallRuled(_) => ruled.extend([(fact.key.run, fact.key.tenant.clone(), fact.position as i64)]),
+                    Kind::ApprovalDecided(call) => close(Some(&call.call_id)),
+                    Kind::CallReconciled(call) => close(Some(&call.call_id)),
+                    Kind::CallFailed(call) => close(Some(&call.call_id)),
+                    Kind::Finished(_) => close(None),
+                    Kind::CallRuled(_) => {
+                        changes.ruled.extend([(fact.key.run, fact.key.tenant.clone(), fact.position as i64)])
+                    }
                     _ => {}
                 }
             }
         }
-        if !ruled.0.is_empty() {
-            sqlx::query("insert into ruled_runs select * from unnest($1, $2, $3) on conflict do nothing")
-                .bind(ruled.0)
-                .bind(ruled.1)
-                .bind(ruled.2)
-                .execute(&mut *transaction)
-                .await?;
-        }
-        if !closed.0.is_empty() {
-            sqlx::query(
-                "update inbox set expires_at = null from unnest($1, $2) as closed (run_id, call_id)
-                 where inbox.run_id = closed.run_id and inbox.call_id = coalesce(closed.call_id, inbox.call_id)",
-            )
-            .bind(closed.0)
-            .bind(closed.1)
-            .execute(&mut *transaction)
-            .await?;
-        }
-        // The log may be ahead of this batch. Whatever has changed since comes in a later one.
+        // A log may be ahead of this batch. Whatever has changed since comes in a later one.
         let mut logs =
             stream::iter(opened).map(|key| async move { self.0.load(&key).await }).buffer_unordered(READS_AT_ONCE);
         while let Some(log) = logs.try_next().await? {
             let Some(run) = log.run() else { continue };
-            for call in run.calls().collect::<Vec<_>>() {
-                if call.expires_at_ms().is_some() || call.decision.is_some() {
-                    index(transaction, run, call).await?;
-                }
-            }
+            let waited = run.calls().filter(|call| call.expires_at_ms().is_some() || call.decision.is_some());
+            changes.entries.extend(waited.map(|call| entry(run, call)));
+        }
+        Ok(changes)
+    }
+
+    async fn write(
+        &self,
+        transaction: &mut PgConnection,
+        Changes { ruled, closed, entries }: Changes,
+    ) -> anyhow::Result<()> {
+        if !ruled.0.is_empty() {
+            let insert = sqlx::query("insert into ruled_runs select * from unnest($1, $2, $3) on conflict do nothing");
+            insert.bind(ruled.0).bind(ruled.1).bind(ruled.2).execute(&mut *transaction).await?;
+        }
+        if !closed.0.is_empty() {
+            let close = sqlx::query(
+                "update inbox set expires_at = null from unnest($1, $2) as closed (run_id, call_id)
+                 where inbox.run_id = closed.run_id and inbox.call_id = coalesce(closed.call_id, inbox.call_id)",
+            );
+            close.bind(closed.0).bind(closed.1).execute(&mut *transaction).await?;
+        }
+        if !entries.is_empty() {
+            let open = sqlx::query(
+                "insert into inbox (tenant_id, run_id, call_id, digest, subject, approvers, expires_at)
+                 select tenant_id, run_id, call_id, digest, subject, approvers, expires_at
+                 from json_populate_recordset(null::inbox, $1::json)
+                 on conflict (run_id, call_id) do update set expires_at = excluded.expires_at",
+            );
+            open.bind(Value::from(entries).to_string()).execute(transaction).await?;
         }
         Ok(())
     }
 }
 
-async fn index(transaction: &mut PgConnection, run: &Run, call: &Call) -> sqlx::Result<()> {
-    sqlx::query(
-        "insert into inbox (tenant_id, run_id, call_id, digest, subject, approvers, expires_at)
-         values ($1, $2, $3, $4, $5, $6, $7) on conflict (run_id, call_id) do update set expires_at = $7",
-    )
-    .bind(&run.key.tenant)
-    .bind(run.key.run)
-    .bind(call.id())
-    .bind(&call.digest)
-    .bind(&run.terms.subject)
-    .bind(call.approvers())
-    .bind(call.expires_at_ms().filter(|_| run.finished.is_none()).map(timestamp))
-    .execute(transaction)
-    .await
-    .map(drop)
+fn entry(run: &Run, call: &Call) -> Value {
+    json!({
+        "tenant_id": run.key.tenant,
+        "run_id": run.key.run,
+        "call_id": call.id(),
+        "digest": call.digest,
+        "subject": run.terms.subject,
+        "approvers": call.approvers(),
+        "expires_at": call.expires_at_ms().filter(|_| run.finished.is_none()).map(timestamp),
+    })
 }
 
 fn item(run: &Run, call: &Call) -> Option<InboxItem> {

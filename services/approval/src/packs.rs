@@ -20,6 +20,7 @@ pub async fn compile(rules: Vec<Rule>) -> Outcome<Policy> {
 impl Approval {
     pub async fn publish_pack(&self, caller: &Caller, pack: Pack) -> Outcome<PolicyVersion> {
         compile(pack.rules.clone()).await?;
+        let pack = Pack { version: None, ..pack };
         let json = serde_json::to_string(&pack)?;
         let mut transaction = self.database.begin().await?;
         sqlx::query("select pg_advisory_xact_lock(hashtext('packs'), hashtext($1))")

@@ -21,7 +21,7 @@ pub struct Settlement(pub Billing);
 
 /// What a batch says of one tenant's runs.
 #[derive(Default)]
-struct News {
+pub struct News {
     admitted_holds: Vec<String>,
     parked: HashMap<Uuid, bool>,
     ended: Vec<Ended>,
@@ -36,7 +36,9 @@ struct Ended {
 impl Projection for Settlement {
     const NAME: &str = "settlement";
 
-    async fn apply(&self, transaction: &mut PgConnection, batch: &[Message]) -> anyhow::Result<()> {
+    type Changes = BTreeMap<String, News>;
+
+    async fn read(&self, batch: &[Message]) -> anyhow::Result<Self::Changes> {
         let (mut tenants, mut ended) = (BTreeMap::<String, News>::new(), Vec::new());
         for fact in projection::facts(batch)? {
             for (_, event) in fact.commit.events() {
@@ -52,11 +54,15 @@ impl Projection for Settlement {
                 }
             }
         }
-        // Logs are read before any account is locked, since admissions wait on those locks.
+
         let ended: Vec<_> = stream::iter(ended).map(|key| self.read_ended(key)).buffered(32).try_collect().await?;
         for ended in ended.into_iter().flatten() {
             tenants.entry(ended.receipt.tenant_id.clone()).or_default().ended.push(ended);
         }
+        Ok(tenants)
+    }
+
+    async fn write(&self, transaction: &mut PgConnection, tenants: Self::Changes) -> anyhow::Result<()> {
         for (tenant, news) in tenants {
             let mut account = Account::lock(transaction, &tenant).await?;
             note_holds(transaction, &mut account, &news).await?;

@@ -18,7 +18,7 @@ use praxa_service::{
     projection::{self, Projection},
 };
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use sqlx::{PgConnection, Row, postgres::PgRow};
 use utoipa::IntoParams;
 use uuid::Uuid;
@@ -42,7 +42,7 @@ pub struct RunIndex;
 
 /// What a batch changes of one run.
 #[derive(Default, Serialize)]
-struct Change {
+pub struct Change {
     id: Uuid,
     updated_at: Timestamp,
     status: i32,
@@ -53,7 +53,9 @@ struct Change {
 impl Projection for RunIndex {
     const NAME: &str = "runs";
 
-    async fn apply(&self, transaction: &mut PgConnection, batch: &[Message]) -> anyhow::Result<()> {
+    type Changes = (Vec<Value>, HashMap<Uuid, Change>);
+
+    async fn read(&self, batch: &[Message]) -> anyhow::Result<Self::Changes> {
         let (mut admitted, mut changes) = (Vec::new(), HashMap::<Uuid, Change>::new());
         for fact in projection::facts(batch)? {
             let (id, record) = (fact.key.run, &fact.commit.record);
@@ -86,6 +88,10 @@ impl Projection for RunIndex {
                 }
             }
         }
+        Ok((admitted, changes))
+    }
+
+    async fn write(&self, transaction: &mut PgConnection, (admitted, changes): Self::Changes) -> anyhow::Result<()> {
         if !admitted.is_empty() {
             sqlx::query(
                 "insert into runs (id, tenant_id, position, request_id, subject, mode, conversation_id, created_at, updated_at)

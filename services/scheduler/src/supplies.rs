@@ -70,6 +70,9 @@ impl Supplies {
 
     /// Takes every step that the supplies allow, and says what the next one lacks.
     pub fn advance(&self, draft: &mut Draft) -> Option<Need> {
+        // Judged once, or a slow ruling would outlast its clearance and start over for ever.
+        let fresh = self.clearance.as_ref().filter(|clearance| clearance.obtained_at.elapsed() < CLEARANCE_LIFETIME);
+        let clearance_for = |call: &Call| fresh.filter(|clearance| clearance.tools.contains_key(&clearance_key(call)));
         loop {
             let (run, now_ms) = (draft.run(), draft.now_ms());
             let inputs = match draft.next() {
@@ -80,11 +83,11 @@ impl Supplies {
                         None => return Some(Need::Model),
                     }
                 }
-                Next::Rule(call) => match self.clearance_for(call) {
+                Next::Rule(call) => match clearance_for(call) {
                     Some(clearance) => vec![clearance.rule(&Facts::new(run, call, now_ms), call)],
                     None => return Some(Need::Clearance),
                 },
-                Next::Start(call) => match self.clearance_for(call) {
+                Next::Start(call) => match clearance_for(call) {
                     Some(clearance) => vec![clearance.start(&Facts::new(run, call, now_ms), call)],
                     None => return Some(Need::Clearance),
                 },
@@ -98,12 +101,6 @@ impl Supplies {
     /// The tool that a call which has just started was cleared for.
     pub fn tool_of(&self, call: &Call) -> Option<&(Arc<Server>, Arc<Tool>)> {
         self.clearance.as_ref()?.tools.get(&clearance_key(call))?.as_ref().ok()
-    }
-
-    fn clearance_for(&self, call: &Call) -> Option<&Clearance> {
-        self.clearance.as_ref().filter(|clearance| {
-            clearance.obtained_at.elapsed() < CLEARANCE_LIFETIME && clearance.tools.contains_key(&clearance_key(call))
-        })
     }
 }
 
@@ -161,7 +158,15 @@ impl Need {
     pub fn fetch(self, shared: Arc<Shared>, run: Run) -> BoxFuture<'static, Supply> {
         match self {
             Self::Model => async move { Supply::Model(fetch_model(&shared, &run).await) }.boxed(),
-            Self::Clearance => async move { Supply::Clearance(fetch_clearance(&shared, &run).await) }.boxed(),
+            Self::Clearance => async move {
+                loop {
+                    match fetch_clearance(&shared, &run).await {
+                        Ok(clearance) => return Supply::Clearance(clearance),
+                        Err(_) => sleep(Duration::from_secs(1)).await,
+                    }
+                }
+            }
+            .boxed(),
         }
     }
 }
@@ -186,7 +191,7 @@ async fn fetch_model(shared: &Shared, run: &Run) -> ModelSupply {
     ModelSupply { offer, specs, own_key, _place: place, provider: model.provider.clone(), tools_size }
 }
 
-async fn fetch_clearance(shared: &Shared, run: &Run) -> Clearance {
+async fn fetch_clearance(shared: &Shared, run: &Run) -> Outcome<Clearance> {
     let calls: Vec<_> = run.open_calls().collect();
     let listings = shared.servers.iter().filter_map(|server| {
         let mut own_calls =
@@ -208,12 +213,8 @@ async fn fetch_clearance(shared: &Shared, run: &Run) -> Clearance {
 
     // Reads may go by a cached pack. For anything else, a rule or grant made a moment ago counts.
     let must_ask = calls.iter().any(|call| !call.is_read_only() || has_waited(call));
-    loop {
-        match shared.rules.for_run(&run.key.tenant, run.terms.policy_version, must_ask).await {
-            Ok((frozen, current)) => return Clearance { frozen, current, tools, obtained_at: Instant::now() },
-            Err(_) => sleep(Duration::from_millis(500)).await,
-        }
-    }
+    let (frozen, current) = shared.rules.for_run(&run.key.tenant, run.terms.policy_version, must_ask).await?;
+    Ok(Clearance { frozen, current, tools, obtained_at: Instant::now() })
 }
 
 async fn while_away<T, F: Future<Output = Outcome<T>>>(attempt: impl Fn() -> F) -> Outcome<T> {

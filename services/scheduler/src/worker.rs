@@ -114,7 +114,8 @@ impl Worker<'_> {
     fn exit(&self) -> Option<Exit> {
         let run = self.run();
         let awaits_write = self.has_claimed() && run.open_calls().any(Call::is_write_in_flight);
-        if run.next(now_ms()) == Next::Leave || self.log.last_wake_position > self.wake.position {
+        let must_be_ended = self.log.log.damage.is_some() && run.finished.is_none() && run.stopping.is_none();
+        if run.next(now_ms()) == Next::Leave && !must_be_ended || self.log.last_wake_position > self.wake.position {
             Some(Exit::Done)
         } else if !self.has_claimed() && run.claim != self.earlier_claim {
             Some(Exit::Lost)

@@ -13,6 +13,8 @@ use crate::{
 const SEND_WINDOW_MS: i64 = 5_000;
 /// How often an idempotent write is sent before a person is asked.
 const MAX_IDEMPOTENT_ATTEMPTS: u32 = 3;
+/// A slow commit can use up the send window, and that should not use up a person's approval.
+const MAX_LATE_ATTEMPTS: u32 = 5;
 
 impl Draft {
     pub(super) fn propose(&mut self, proposals: Vec<Proposal>) {
@@ -105,6 +107,13 @@ impl Draft {
                 refunded_micros: call.billed_micros,
                 message,
             })),
+            CallOutcome::TooLate if call.attempts < MAX_LATE_ATTEMPTS => {
+                self.record(Kind::CallInterrupted(CallInterrupted { call_id: call_id.to_owned(), unsent: true }));
+            }
+            CallOutcome::TooLate => {
+                let message = "The call was not made: it could not be sent in time.".to_owned();
+                return self.end_call(call_id, CallOutcome::NotSent { message });
+            }
             CallOutcome::TimedOut if call.is_read_only() => {
                 self.fail_call(call_id, FailureCode::ToolTimeout, timed_out.to_owned(), true);
             }
@@ -140,7 +149,7 @@ impl Draft {
 
     fn repeat_or_doubt(&mut self, call: &Call, cause: &str) {
         if call.is_read_only() || call.is_safe_to_repeat() && call.attempts < MAX_IDEMPOTENT_ATTEMPTS {
-            self.record(Kind::CallInterrupted(CallInterrupted { call_id: call.id().to_owned() }));
+            self.record(Kind::CallInterrupted(CallInterrupted { call_id: call.id().to_owned(), unsent: false }));
         } else {
             self.doubt(call, cause);
         }

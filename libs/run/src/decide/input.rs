@@ -131,6 +131,8 @@ pub enum CallOutcome {
     NotSent {
         message: String,
     },
+    /// The send-by time passed before it could be sent.
+    TooLate,
     TimedOut,
     /// It was sent, and no answer can be had.
     Lost {

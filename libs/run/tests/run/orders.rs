@@ -101,6 +101,10 @@ impl Trial {
                         2 | 3 => CallOutcome::Lost { message },
                         4 => CallOutcome::NotSent { message },
                         5 => CallOutcome::Failed { message },
+                        6 => {
+                            *self.permits.entry(call_id.clone()).or_default() += 1;
+                            CallOutcome::TooLate
+                        }
                         _ => CallOutcome::Completed { result_json },
                     };
                     Input::CallEnded { call_id, outcome }

@@ -31,15 +31,15 @@ async fn a_lost_answer_is_told_from_an_error_and_nothing_is_resent() {
         let outcome = server.call(request("refund", json!({"then": then}))).await;
         assert!(matches!(outcome, CallOutcome::Lost { .. }), "{then}: {outcome:?}");
     }
-    for then in ["error", "crash", "ask"] {
+    for then in ["error", "crash", "refuse", "ask"] {
         let outcome = server.call(request("refund", json!({"then": then}))).await;
         assert!(matches!(outcome, CallOutcome::Failed { .. }), "{then}: {outcome:?}");
     }
     let slow = ToolCall { timeout: Duration::from_millis(500), ..request("refund", json!({"then": "hold"})) };
     assert_eq!(server.call(slow).await, CallOutcome::TimedOut);
     let late = ToolCall { send_by: Some(SystemTime::UNIX_EPOCH), ..request("refund", json!({})) };
-    assert!(matches!(server.call(late).await, CallOutcome::NotSent { .. }));
-    assert_eq!(mock.runs_of("refund").len(), 7);
+    assert_eq!(server.call(late).await, CallOutcome::TooLate);
+    assert_eq!(mock.runs_of("refund").len(), 8);
 }
 
 #[tokio::test]

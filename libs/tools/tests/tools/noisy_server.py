@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 
 print("Starting up...", flush=True)
 for line in sys.stdin:
@@ -15,6 +16,8 @@ for line in sys.stdin:
     elif method == "tools/call":
         if request["params"]["name"] == "die":
             sys.exit(1)
+        if request["params"]["name"] == "hang":
+            time.sleep(600)
         sys.stderr.write("x" * 1_000_000)
         sys.stdout.buffer.write(b'\xff not UTF-8\n{"level": "info"}\n\n')
         result = {"content": [{"type": "text", "text": " ".join(sorted(os.environ))}]}

@@ -19,6 +19,9 @@ use serde_json::{Value, json};
 
 use crate::{Gateway, auth::Principal, extract};
 
+/// Policy reads the context anew for every tool call.
+const MAX_CONTEXT_BYTES: usize = 64 << 10;
+
 pub struct Submission {
     pub terms: Admitted,
     pub request_id: Option<String>,
@@ -122,6 +125,13 @@ impl Submission {
             }
             None => body["task"].to_string(),
         };
+        if body["context"].to_string().len() > MAX_CONTEXT_BYTES {
+            return Err(Problem::invalid_field(
+                "context",
+                "is larger than 64 KiB; put what the model should read in task",
+            )
+            .with_status(413));
+        }
         if task.agent_id.is_some() {
             return Err(unknown("task.agentId", "agent"));
         }

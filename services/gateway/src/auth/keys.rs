@@ -45,15 +45,11 @@ impl Keys {
             Outcome::Ok(Arc::new(Principal { caller, scopes: key.scopes, key: Some((key.id, key.limits)) }))
         };
         let principal = self.known.get_or_load(hash.clone(), look_up).await?;
-        match &principal.key {
-            Some((_, limits)) if limits.expires_at.is_some_and(|expiry| expiry <= Utc::now()) => return Err(refused()),
-            Some((id, limits)) => self.count_request(id, limits)?,
-            None => {}
-        }
-        Ok(principal)
+        let expires_at = principal.key.as_ref().and_then(|(_, limits)| limits.expires_at);
+        if expires_at.is_some_and(|expiry| expiry <= Utc::now()) { Err(refused()) } else { Ok(principal) }
     }
 
-    fn count_request(&self, id: &str, limits: &KeyLimits) -> Result<(), Problem> {
+    pub fn count_request(&self, id: &str, limits: &KeyLimits) -> Result<(), Problem> {
         let Some(per_minute) = limits.requests_per_minute.and_then(|limit| NonZeroU32::new(limit.unsigned_abs()))
         else {
             return Ok(());

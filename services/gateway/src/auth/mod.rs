@@ -10,23 +10,28 @@ use std::{collections::HashMap, sync::Arc};
 
 use axum::{
     Extension,
+    body::Body,
     extract::{MatchedPath, Request, State},
-    http::{Method, StatusCode, header::ALLOW},
+    http::{
+        Method, StatusCode,
+        header::{ALLOW, CONTENT_TYPE},
+    },
     middleware::Next,
     response::{IntoResponse, Response},
 };
+use futures::StreamExt;
 use praxa_contract::{
     ErrorCode, PageQuery, Problem,
     access::{KeyLimits, Scope},
 };
 use praxa_proto::api::{Caller, ItemRequest, ListRequest, PutRequest};
 use praxa_service::{Context, Failure, Outcome, grpc};
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use serde_json::Value;
 use sqlx::PgPool;
 
-use crate::Gateway;
+use crate::{CACHE_LIFETIME, Gateway};
 
 pub type Who = Extension<Arc<Principal>>;
 
@@ -119,6 +124,22 @@ impl Requirements {
     }
 }
 
+/// An event stream can stay open for days, so it ends when its credential is revoked or expires.
+fn end_with_credential(response: Response, gateway: Arc<Gateway>, token: SecretString) -> Response {
+    if response.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != "text/event-stream") {
+        return response;
+    }
+    let lapsed = async move {
+        loop {
+            tokio::time::sleep(CACHE_LIFETIME).await;
+            if gateway.auth.principal(Some(token.expose_secret())).await.is_err_and(|refusal| refusal.0.status == 401) {
+                break;
+            }
+        }
+    };
+    response.map(|body| Body::from_stream(body.into_data_stream().take_until(lapsed)))
+}
+
 pub async fn guard(
     State((gateway, requirements)): State<(Arc<Gateway>, Arc<Requirements>)>,
     path: MatchedPath,
@@ -146,10 +167,13 @@ pub async fn guard(
         }
         Some(Requirement::Scopes(scopes)) => {
             let principal = auth.principal(token).await?;
+            principal.key.iter().try_for_each(|(id, limits)| auth.keys.count_request(id, limits))?;
             if let Some(missing) = scopes.iter().find(|scope| !principal.scopes.contains(scope)) {
                 return Err(forbidden(&format!("This route needs the scope {}.", missing.name())));
             }
+            let token = token.unwrap_or_default().into();
             request.extensions_mut().insert(principal);
+            return Ok(end_with_credential(next.run(request).await, gateway, token));
         }
     }
     Ok(next.run(request).await)

@@ -91,6 +91,12 @@ async fn a_client_that_stops_reading_is_let_go_and_can_resume() {
     stalled.until("model.started").await;
     let first = stalled.finish().await;
     rig.decide(&run, &[runs::reply(1, Vec::new())]).await;
-    let rest = rig.api.follow(&run, first.last().unwrap()["sequence"].as_u64().unwrap()).await.finish().await;
+    let rest = rig
+        .another_gateway(MODEL)
+        .await
+        .follow(&run, first.last().unwrap()["sequence"].as_u64().unwrap())
+        .await
+        .finish()
+        .await;
     assert_eq!(text_of(&first).len() + text_of(&rest).len(), 3_600_000);
 }

@@ -24,6 +24,7 @@ impl Rig {
         peers::stand_in(&mut backing).await;
         backing.set("MODEL_KEY", "sk-operator");
         let config = [
+            "lanes.default = ['openai']\n".to_owned(),
             model.config(
                 "openai",
                 "openai",
