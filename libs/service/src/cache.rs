@@ -1,7 +1,7 @@
 use std::{collections::HashMap, hash::Hash, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::{sync::watch, time::Instant};
 
 const MAX_ENTRIES: usize = 50_000;
 
@@ -9,6 +9,8 @@ const MAX_ENTRIES: usize = 50_000;
 pub struct Cache<K, V> {
     lifetime: Duration,
     state: Mutex<State<K, V>>,
+    /// Each closes when its load ends.
+    loads: Mutex<HashMap<K, watch::Receiver<()>>>,
 }
 
 struct State<K, V> {
@@ -16,9 +18,13 @@ struct State<K, V> {
     cleared_at: Instant,
 }
 
-impl<K: Hash + Eq, V: Clone> Cache<K, V> {
+impl<K: Hash + Eq + Clone, V: Clone> Cache<K, V> {
     pub fn new(lifetime: Duration) -> Self {
-        Self { lifetime, state: Mutex::new(State { entries: HashMap::new(), cleared_at: Instant::now() }) }
+        Self {
+            lifetime,
+            loads: Mutex::default(),
+            state: Mutex::new(State { entries: HashMap::new(), cleared_at: Instant::now() }),
+        }
     }
 
     pub fn get(&self, key: &K) -> Option<V> {
@@ -30,8 +36,20 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
             .map(|(_, value)| value.clone())
     }
 
-    /// Failures are not remembered.
+    /// Callers that miss at the same time share one load. Failures are not remembered.
     pub async fn get_or_load<E>(&self, key: K, load: impl Future<Output = Result<V, E>>) -> Result<V, E> {
+        if let Some(value) = self.get(&key) {
+            return Ok(value);
+        }
+        let (_loading, ours) = watch::channel(());
+        let mut first = {
+            let mut loads = self.loads.lock();
+            loads.retain(|_, load| load.has_changed().is_ok());
+            loads.entry(key.clone()).or_insert_with(|| ours.clone()).clone()
+        };
+        if !first.same_channel(&ours) {
+            _ = first.changed().await;
+        }
         match self.get(&key) {
             Some(value) => Ok(value),
             None => self.reload(key, load).await,
@@ -55,5 +73,28 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
     /// Call it after a change, so that this replica's next request sees it. Loads under way are not kept.
     pub fn clear(&self) {
         *self.state.lock() = State { entries: HashMap::new(), cleared_at: Instant::now() };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use futures::future::join_all;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn misses_at_the_same_time_share_a_load_but_not_a_failure() {
+        let (cache, loads) = (Cache::new(Duration::from_secs(600)), Cell::new(0));
+        let load = async |answer: Result<u8, ()>| {
+            tokio::task::yield_now().await;
+            loads.set(loads.get() + 1);
+            answer
+        };
+        assert_eq!(join_all([Ok(1); 20].map(|answer| cache.get_or_load("a", load(answer)))).await, [Ok(1); 20]);
+        assert_eq!(loads.get(), 1);
+        let answers = [Err(()), Ok(2)];
+        assert_eq!(join_all(answers.map(|answer| cache.get_or_load("b", load(answer)))).await, answers);
     }
 }

@@ -19,7 +19,7 @@ pub struct Schema {
 impl Schema {
     /// Connects when first used.
     pub fn pool(&self, environment: &Environment) -> anyhow::Result<PgPool> {
-        let pool = PgPoolOptions::new().max_connections(8).acquire_timeout(Duration::from_secs(3));
+        let pool = PgPoolOptions::new().max_connections(8).acquire_timeout(Duration::from_secs(5));
         Ok(pool.idle_timeout(Duration::from_secs(60)).connect_lazy_with(self.options(environment)?))
     }
 
