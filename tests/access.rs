@@ -2,7 +2,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use axum::{Json, Router};
 use praxa_contract::access::Scope;
-use praxa_testkit::issuer::SigningKey;
+use praxa_testkit::{issuer::SigningKey, receiver::Receiver};
 use serde_json::{Value, json};
 
 use crate::fabric::{Fabric, calls};
@@ -31,6 +31,17 @@ fn routes(digest: &Value) -> Vec<(&'static str, &'static str, Value)> {
         ("POST /v1/grants", "admin", none.clone()),
         ("DELETE /v1/grants/{id}", "admin", none.clone()),
         ("GET /v1/usage", "usage:read", none.clone()),
+        ("GET /v1/webhooks", "webhooks:write", none.clone()),
+        ("POST /v1/webhooks", "webhooks:write", none.clone()),
+        ("GET /v1/webhooks/{id}", "webhooks:write", none.clone()),
+        ("PATCH /v1/webhooks/{id}", "webhooks:write", json!({"enabled": false})),
+        ("DELETE /v1/webhooks/{id}", "webhooks:write", none.clone()),
+        ("POST /v1/webhooks/{id}/rotate-secret", "webhooks:write", none.clone()),
+        ("POST /v1/webhooks/{id}/replay", "webhooks:write", none.clone()),
+        ("GET /v1/webhook-deliveries", "webhooks:write", none.clone()),
+        ("GET /v1/webhook-deliveries/{id}", "webhooks:write", none.clone()),
+        ("POST /v1/webhook-deliveries/{id}/replay", "webhooks:write", none.clone()),
+        ("GET /v1/events", "webhooks:write", none.clone()),
         ("GET /v1/audit", "audit:read", none.clone()),
         ("GET /v1/keys", "admin", none.clone()),
         ("POST /v1/keys", "admin", none.clone()),
@@ -47,10 +58,13 @@ fn routes(digest: &Value) -> Vec<(&'static str, &'static str, Value)> {
 
 #[tokio::test]
 async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tenant() {
-    let mut fabric = Fabric::start("").await;
+    let (mut fabric, receiver) =
+        (Fabric::start("[egress]\nallow = ['127.0.0.1/32']").await, Receiver::start(200).await);
     let replica = fabric.add_replica("gateway", &[]).await;
     let (api, (stranger, _)) = (&fabric.api, fabric.operator.new_tenant(0).await);
+    let webhook = api.post("/v1/webhooks", json!({"url": receiver.url})).await.ok();
     let (run, approval) = fabric.park(json!({})).await;
+    let delivery = json!(receiver.until_requests(1).await[0].id);
     let grant = api.post("/v1/grants", json!({"tool": "shop.other", "ttlSeconds": 600})).await.ok();
     api.post("/v1/provider-keys", json!({"provider": "claude", "key": "k"})).await.ok();
     let key_id = api.get("/v1/keys").await.ok()["data"][0]["id"].take();
@@ -59,6 +73,8 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
         ("approvals", &approval["approvalId"]),
         ("grants", &grant["id"]),
         ("keys", &key_id),
+        ("webhooks", &webhook["id"]),
+        ("webhook-deliveries", &delivery),
         ("provider-keys", &json!("claude")),
         ("admin", &json!(fabric.tenant)),
     ]
@@ -101,6 +117,10 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
         );
         if scope != "operator" {
             assert_eq!(call(&fabric.operator, id).await.status, 401, "{route}");
+            // That stream never ends. The test of `webhooks listen` shows that it keeps to its tenant.
+            if template == "/v1/events" {
+                continue;
+            }
             let foreign = call(&stranger, id).await;
             if template.contains('{') {
                 assert_eq!((foreign.status, foreign.body), (404, call(&stranger, "missing").await.body), "{route}");

@@ -10,7 +10,7 @@ use praxa_testkit::{Api, Backing, eventually, model::Model, tools::Tools};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-pub const SERVICES: [&str; 4] = ["approval", "billing", "scheduler", "gateway"];
+pub const SERVICES: [&str; 5] = ["approval", "billing", "scheduler", "webhook-dispatcher", "gateway"];
 
 /// Killed when dropped, as by `kill -9`.
 pub struct Process(pub Child);
@@ -30,7 +30,7 @@ impl Process {
 
 /// The binary, with none of the variables that the person running the tests has set.
 pub fn praxa() -> Command {
-    let kept = ["PATH", "PRAXA_NATS_SERVER", "PRAXA_POSTGRES_BIN"];
+    let kept = ["PATH", "PRAXA_LOG", "PRAXA_NATS_SERVER", "PRAXA_POSTGRES_BIN"];
     let mut command = Command::new(env!("CARGO_BIN_EXE_praxa"));
     command
         .env_clear()
@@ -178,7 +178,7 @@ impl Drop for Fabric {
 }
 
 fn url_variable(service: &str) -> String {
-    format!("PRAXA_{}_URL", service.to_uppercase())
+    format!("PRAXA_{}_URL", service.to_uppercase().replace('-', "_"))
 }
 
 /// Waits until the tenant has nothing held, and returns its usage.

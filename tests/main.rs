@@ -8,3 +8,4 @@ mod crashes;
 mod dev;
 mod fabric;
 mod receipts;
+mod webhooks;

@@ -120,6 +120,30 @@ pub struct Egress {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+pub struct Webhooks {
+    pub timeout_seconds: Seconds,
+    /// The wait before each retry.
+    pub retry_seconds: Vec<Seconds>,
+    /// An endpoint that has had nothing but failures for this long is disabled.
+    pub disable_after_seconds: Seconds,
+    /// How long a delivery is kept once it has succeeded or died.
+    pub retention_seconds: Seconds,
+}
+
+impl Default for Webhooks {
+    fn default() -> Self {
+        const DAY: u64 = 24 * 3600;
+        Self {
+            timeout_seconds: Seconds::whole(15),
+            retry_seconds: [5, 30, 120, 600, 1800, 3600, 7200, 14_400, 28_800, 43_200].map(Seconds::whole).into(),
+            disable_after_seconds: Seconds::whole(3 * DAY),
+            retention_seconds: Seconds::whole(30 * DAY),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Streaming {
     pub heartbeat_seconds: Seconds,
     /// A client that takes no data for this long is disconnected.

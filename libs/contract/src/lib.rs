@@ -11,6 +11,7 @@ mod problem;
 pub mod request;
 pub mod run;
 mod validate;
+pub mod webhook;
 
 pub use common::{Identifier, Page, PageQuery, Subject, Timestamp, time_range, timestamp};
 pub use problem::{ErrorCode, FieldError, Problem};

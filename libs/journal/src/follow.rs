@@ -3,11 +3,15 @@
 use std::time::Duration;
 
 use async_nats::{Message, Subscriber, header::NATS_SEQUENCE};
-use futures::StreamExt;
+use futures::{Stream, StreamExt};
 use praxa_run::RunKey;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use crate::{Entry, Error, Journal, read::previous_position, streams::live_subject};
+use crate::{
+    Entry, Error, Journal,
+    read::previous_position,
+    streams::{key_of, live_subject},
+};
 
 /// Core NATS may drop a message, and only a later one would show it. So a silence is checked against the log.
 const FIRST_SILENCE: Duration = Duration::from_secs(2);
@@ -25,6 +29,22 @@ pub struct Follower {
 pub struct Notice(Option<(u64, Message)>);
 
 impl Journal {
+    /// A tenant's commits from now on. Unlike a follower, it does not notice one that core NATS drops.
+    pub async fn overhear(&self, tenant: &str) -> Result<impl Stream<Item = (RunKey, Entry)> + use<>, Error> {
+        self.check_connection()?;
+        let (subscriber, journal) =
+            (self.client.subscribe(format!("live.{tenant}.*")).await.map_err(Error::nats)?, self.clone());
+        self.client.flush().await.map_err(Error::nats)?;
+        Ok(subscriber.filter_map(move |message| {
+            let journal = journal.clone();
+            async move {
+                let key = key_of(&message.subject)?;
+                let entry = journal.open(&key, 0, &message.payload).await.ok()?;
+                Some((key, entry))
+            }
+        }))
+    }
+
     /// Call this before reading the log, so that nothing falls between the two.
     pub async fn follow(&self, key: &RunKey) -> Result<Follower, Error> {
         self.check_connection()?;

@@ -81,7 +81,8 @@ impl Journal {
         Ok(entries)
     }
 
-    pub(crate) async fn open(&self, key: &RunKey, position: u64, payload: &[u8]) -> Result<Entry, Error> {
+    /// A message of the stream, with its content fetched if that was detached.
+    pub async fn open(&self, key: &RunKey, position: u64, payload: &[u8]) -> Result<Entry, Error> {
         let mut stored = Commit::decode(payload).unwrap_or_default();
         if stored.content_is_detached
             && let Ok(record) = Record::decode(stored.record.as_slice())

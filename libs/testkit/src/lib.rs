@@ -5,6 +5,7 @@ mod backing;
 pub mod issuer;
 pub mod model;
 pub mod peers;
+pub mod receiver;
 pub mod runs;
 pub mod tools;
 

@@ -30,11 +30,24 @@ impl<T: ToSchema + DeserializeOwned> FromRequest<Arc<Gateway>> for Body<T> {
     }
 }
 
+/// Like [`Body`], where no body at all means the defaults.
+pub struct OptionalBody<T>(pub T);
+
+impl<T: ToSchema + DeserializeOwned + Default> FromRequest<Arc<Gateway>> for OptionalBody<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, gateway: &Arc<Gateway>) -> Outcome<Self> {
+        let bytes = read_bytes(request).await?;
+        let body = if bytes.is_empty() { Value::Null } else { parse_body(&bytes)? };
+        Ok(Self(if body.is_null() { T::default() } else { gateway.bodies.read(&body)? }))
+    }
+}
+
 pub async fn read_json(request: Request) -> Outcome<Value> {
     Ok(parse_body(&read_bytes(request).await?)?)
 }
 
-pub async fn read_bytes(request: Request) -> Outcome<Vec<u8>> {
+async fn read_bytes(request: Request) -> Outcome<Vec<u8>> {
     let (head, body) = request.into_parts();
     let declared =
         head.headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());

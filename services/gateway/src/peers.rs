@@ -7,6 +7,7 @@ use axum::{
 use praxa_proto::api::{
     Document, approval_service_client::ApprovalServiceClient, audit_service_client::AuditServiceClient,
     billing_service_client::BillingServiceClient, scheduler_service_client::SchedulerServiceClient,
+    webhook_service_client::WebhookServiceClient,
 };
 use praxa_service::{
     Environment, Outcome,
@@ -17,6 +18,7 @@ pub struct Peers {
     approval: Peer,
     billing: Peer,
     scheduler: Peer,
+    webhooks: Peer,
 }
 
 impl Peers {
@@ -25,6 +27,7 @@ impl Peers {
             approval: grpc::peer(environment, "PRAXA_APPROVAL_URL")?,
             billing: grpc::peer(environment, "PRAXA_BILLING_URL")?,
             scheduler: grpc::peer(environment, "PRAXA_SCHEDULER_URL")?,
+            webhooks: grpc::peer(environment, "PRAXA_WEBHOOK_DISPATCHER_URL")?,
         })
     }
 
@@ -40,10 +43,14 @@ impl Peers {
         SchedulerServiceClient::new(self.scheduler.clone())
     }
 
+    pub fn webhooks(&self) -> WebhookServiceClient<Peer> {
+        WebhookServiceClient::new(self.webhooks.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
     /// Every service that keeps part of the audit trail.
     pub fn audit_trails(&self) -> Vec<AuditServiceClient<Peer>> {
         let client = |peer: &Peer| AuditServiceClient::new(peer.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        [&self.approval, &self.billing].map(client).into()
+        [&self.approval, &self.billing, &self.webhooks].map(client).into()
     }
 }
 

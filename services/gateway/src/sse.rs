@@ -8,10 +8,12 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
+use futures::{StreamExt, stream};
 use praxa_contract::{
     event::{Event, EventBody, public_events},
     request::ApiVersion,
     timestamp,
+    webhook::WebhookPayload,
 };
 use praxa_journal::{Entry, Follower, now_ms};
 use praxa_proto::api::Caller;
@@ -23,6 +25,8 @@ use tokio::{
 };
 
 use crate::Gateway;
+
+const HEARTBEAT: &str = ": heartbeat\n\n";
 
 /// How one client sees a run's events.
 #[derive(Default)]
@@ -64,14 +68,32 @@ pub fn respond(gateway: &Arc<Gateway>, source: Source, view: View) -> Response {
     let feed = Feed { view, client, stall_timeout: settings.stall_timeout_seconds.0, sent_at: Instant::now() };
     tokio::spawn(shutdown.run_until_cancelled_owned(feed.run(source, settings.heartbeat_seconds.0)));
 
-    let body =
-        futures::stream::poll_fn(move |context| frames.poll_recv(context).map(|frame| frame.map(Ok::<_, Infallible>)));
+    let body = stream::poll_fn(move |context| frames.poll_recv(context).map(|frame| frame.map(Ok::<_, Infallible>)));
+    event_stream(Body::from_stream(body))
+}
+
+/// Every run of a tenant from now on, as webhooks show them.
+pub async fn respond_live(gateway: &Gateway, tenant: &str) -> Outcome<Response> {
+    let frames = gateway.context.journal.overhear(tenant).await?.map(|(key, entry)| {
+        let events = entry.commit.iter().flat_map(public_events);
+        events.map(|event| data_line(&WebhookPayload::new(key.run, &event))).collect::<String>()
+    });
+    let interval = tokio::time::interval(gateway.context.config.streaming.heartbeat_seconds.0);
+    let heartbeats = stream::unfold(interval, |mut interval| async {
+        interval.tick().await;
+        Some((HEARTBEAT.to_owned(), interval))
+    });
+    let body = stream::select(frames, heartbeats).take_until(gateway.context.shutdown.clone().cancelled_owned());
+    Ok(event_stream(Body::from_stream(body.map(Ok::<_, Infallible>))))
+}
+
+fn event_stream(body: Body) -> Response {
     let headers = [
         (header::CONTENT_TYPE, "text/event-stream"),
         (header::CACHE_CONTROL, "no-cache, no-transform"),
         (header::HeaderName::from_static("x-accel-buffering"), "no"),
     ];
-    (headers, Body::from_stream(body)).into_response()
+    (headers, body).into_response()
 }
 
 impl Feed {
@@ -96,7 +118,7 @@ impl Feed {
             tokio::select! {
                 // A read that fails is tried again at the next notice, which a silence also brings.
                 notice = follower.notice(position) => backlog = follower.read(notice, position).await.unwrap_or_default(),
-                () = sleep_until(self.sent_at + heartbeat) => self.send(": heartbeat\n\n".to_owned()).await?,
+                () = sleep_until(self.sent_at + heartbeat) => self.send(HEARTBEAT.to_owned()).await?,
                 () = self.client.closed() => return None,
             }
         }
@@ -122,9 +144,13 @@ impl View {
     }
 }
 
-/// JSON leaves three line separators unescaped, at which some clients' line readers would split the frame.
 fn frame(event: &Event) -> String {
-    let json = serde_json::to_string(event).expect("events are JSON");
+    format!("id: {}\n{}", event.sequence, data_line(event))
+}
+
+/// JSON leaves three line separators unescaped, at which some clients' line readers would split the frame.
+fn data_line(value: &impl serde::Serialize) -> String {
+    let json = serde_json::to_string(value).expect("events are JSON");
     let json = json.replace('\u{85}', "\\u0085").replace('\u{2028}', "\\u2028").replace('\u{2029}', "\\u2029");
-    format!("id: {}\ndata: {json}\n\n", event.sequence)
+    format!("data: {json}\n\n")
 }

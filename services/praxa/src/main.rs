@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::{
-    commands::{admin, approvals, keys, policy, receipt, run, runs, usage},
+    commands::{admin, approvals, keys, policy, receipt, run, runs, usage, webhooks},
     connection::Connection,
     launch::{dev, serve},
 };
@@ -52,6 +52,8 @@ enum Command {
     Receipt(receipt::Arguments),
     /// Manage API keys and the tenant's own provider keys
     Keys(keys::Arguments),
+    /// Manage webhook endpoints and deliveries, and listen to live events
+    Webhooks(webhooks::Arguments),
     /// The operator's commands
     Admin(admin::Arguments),
 }
@@ -89,6 +91,7 @@ async fn dispatch(Arguments { json, command }: Arguments) -> anyhow::Result<Exit
         Command::Usage(arguments) => usage::run(&connect()?, arguments).await,
         Command::Receipt(arguments) => receipt::run(arguments, json).await,
         Command::Keys(arguments) => keys::run(&connect()?, arguments).await,
+        Command::Webhooks(arguments) => webhooks::run(&connect()?, arguments).await,
         Command::Admin(arguments) => admin::run(arguments, json).await,
     }
     .map(|()| ExitCode::SUCCESS)

@@ -1,4 +1,4 @@
-//! Tenants' own provider keys. Only this service can open them.
+//! Tenants' own provider keys. Only this service opens them.
 
 use std::{sync::Arc, time::Duration};
 

@@ -49,6 +49,7 @@ impl Gateway {
                 "The run log is 70% full, so no new runs are admitted. The operator can raise storage.log_mebibytes.";
             return Err(Problem::new(ErrorCode::InternalFailed, detail).with_status(503).retry_after(30_000).into());
         }
+        self.check_webhooks(principal, &submission).await?;
         let wanted = self.freeze_terms(principal, &mut submission).await?;
         let request_id = submission.request_id.clone().unwrap_or_else(|| key.run.to_string());
 
@@ -88,6 +89,24 @@ impl Gateway {
 
     pub async fn measure_log(&self) -> Result<(), Error> {
         self.log_is_full.store(self.context.journal.fullness().await? >= MAX_FULLNESS, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// A misspelt id would otherwise mean that nobody hears of the run.
+    async fn check_webhooks(&self, principal: &Principal, submission: &Submission) -> Outcome<()> {
+        let ids = submission.terms.webhook_ids.as_ref().map_or(&[][..], |ids| &ids.names);
+        for (position, id) in ids.iter().enumerate() {
+            match self.peers.webhooks().get_endpoint(principal.item(id)).await.map_err(Failure::from) {
+                Err(refusal) if refusal.0.status == 404 => {
+                    return Err(Problem::invalid_field(
+                        &format!("delivery.webhookIds.{position}"),
+                        "there is no such endpoint",
+                    )
+                    .into());
+                }
+                answer => _ = answer?,
+            }
+        }
         Ok(())
     }
 

@@ -9,6 +9,7 @@ mod policy;
 mod provider_keys;
 mod runs;
 mod usage;
+mod webhooks;
 
 use std::sync::Arc;
 
@@ -34,6 +35,14 @@ pub fn all() -> OpenApiRouter<Arc<Gateway>> {
         .routes(routes!(policy::list_grants, policy::create_grant))
         .routes(routes!(policy::revoke_grant))
         .routes(routes!(usage::get_usage))
+        .routes(routes!(webhooks::list_webhooks, webhooks::register_webhook))
+        .routes(routes!(webhooks::get_webhook, webhooks::change_webhook, webhooks::delete_webhook))
+        .routes(routes!(webhooks::rotate_webhook_secret))
+        .routes(routes!(webhooks::replay_dead_letters))
+        .routes(routes!(webhooks::list_deliveries))
+        .routes(routes!(webhooks::get_delivery))
+        .routes(routes!(webhooks::replay_delivery))
+        .routes(routes!(webhooks::stream_tenant_events))
         .routes(routes!(audit::get_receipt))
         .routes(routes!(audit::get_receipt_keys))
         .routes(routes!(audit::export_run_log))

@@ -1,13 +1,12 @@
 use axum::{
     Json,
-    extract::{Path, Query, Request},
+    extract::{Path, Query},
     http::HeaderMap,
     response::Response,
 };
 use praxa_contract::{
     Page, PageQuery, Problem,
     event::Event,
-    parse_body,
     run::{CancelRequest, RunResource, RunSummary},
 };
 use praxa_journal::{RunLog, now_ms};
@@ -17,7 +16,7 @@ use praxa_service::{Failure, Outcome, access};
 use crate::{
     App,
     auth::Who,
-    extract::read_bytes,
+    extract::OptionalBody,
     run_index::RunFilter,
     sse::{self, Source, View},
 };
@@ -81,11 +80,8 @@ pub async fn cancel_run(
     gateway: App,
     principal: Who,
     Path(id): Path<String>,
-    request: Request,
+    OptionalBody(request): OptionalBody<CancelRequest>,
 ) -> Outcome<Json<RunResource>> {
-    let body = read_bytes(request).await?;
-    let body = if body.is_empty() { None } else { Some(parse_body(&body)?).filter(|body| !body.is_null()) };
-    let request: CancelRequest = body.map(|body| gateway.bodies.read(&body)).transpose()?.unwrap_or_default();
     let reason = request.reason.unwrap_or_else(|| "Cancelled on request.".to_owned());
 
     let key = gateway.resolve_run(&principal.caller, &id).await?;

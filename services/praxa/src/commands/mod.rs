@@ -9,6 +9,7 @@ pub mod run;
 pub mod runs;
 pub mod usage;
 mod watch;
+pub mod webhooks;
 
 use std::{fs, io, path::Path};
 

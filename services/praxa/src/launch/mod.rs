@@ -21,6 +21,7 @@ pub enum Service {
     Scheduler,
     Approval,
     Billing,
+    WebhookDispatcher,
 }
 
 impl Service {
@@ -39,6 +40,7 @@ impl Service {
             Self::Scheduler => praxa_scheduler::SCHEMA,
             Self::Approval => praxa_approval::SCHEMA,
             Self::Billing => praxa_billing::SCHEMA,
+            Self::WebhookDispatcher => praxa_webhook_dispatcher::SCHEMA,
         }
     }
 
@@ -48,6 +50,7 @@ impl Service {
             Self::Scheduler => praxa_scheduler::run(context, listener).await,
             Self::Approval => praxa_approval::run(context, listener).await,
             Self::Billing => praxa_billing::run(context, listener).await,
+            Self::WebhookDispatcher => praxa_webhook_dispatcher::run(context, listener).await,
         };
         outcome.with_context(|| self.name())
     }

@@ -1,0 +1,202 @@
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use clap::{Args, Subcommand};
+use futures::StreamExt;
+use praxa_client::Method;
+use praxa_contract::{
+    webhook::{
+        ReplayRange, Replayed, SecretRotation, WebhookChange, WebhookDelivery, WebhookEndpoint, WebhookPayload,
+        WebhookRegistration,
+    },
+    wire_name,
+};
+use praxa_webhook_dispatcher::{new_secret, signed};
+
+use crate::{
+    connection::Connection,
+    output::{self, time},
+};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List endpoints (the default)
+    List,
+    /// Register an endpoint, and print its secret this once
+    #[command(alias = "add")]
+    Create {
+        url: String,
+        /// Such as approval.required,response.final [default: every type]
+        #[arg(long, value_delimiter = ',')]
+        events: Option<Vec<String>>,
+        #[arg(long)]
+        description: Option<String>,
+    },
+    /// Change an endpoint's URL, event types or description
+    Change {
+        id: String,
+        #[arg(long)]
+        url: Option<String>,
+        #[arg(long, value_delimiter = ',', num_args = 0..)]
+        events: Option<Vec<String>>,
+        #[arg(long)]
+        description: Option<String>,
+    },
+    /// Stop sending to an endpoint; its events become dead letters
+    Disable { id: String },
+    /// Send to an endpoint again
+    Enable { id: String },
+    /// Delete an endpoint and its deliveries
+    Delete { id: String },
+    /// Make a new secret; the old one also signs for a grace period
+    Rotate {
+        id: String,
+        /// [default: a day]
+        #[arg(long, value_name = "SECONDS")]
+        grace: Option<u32>,
+    },
+    /// List deliveries, newest first; --json has every attempt
+    Deliveries {
+        #[arg(long, value_name = "ID")]
+        webhook: Option<String>,
+        /// pending, succeeded or dead
+        #[arg(long)]
+        status: Option<String>,
+        #[arg(long, default_value_t = 20)]
+        limit: usize,
+    },
+    /// Send again one delivery (msg_…), or an endpoint's dead letters (wh_…)
+    Replay {
+        id: String,
+        /// A date or an RFC 3339 time
+        #[arg(long)]
+        from: Option<String>,
+        #[arg(long)]
+        to: Option<String>,
+    },
+    /// Print the tenant's events as they happen, or forward them, signed, to a local receiver
+    Listen {
+        /// A port on this machine, or a URL
+        #[arg(long, value_name = "PORT|URL", alias = "forward-to")]
+        forward: Option<String>,
+        /// What to sign with [default: a new secret, which is printed]
+        #[arg(long, env = "PRAXA_WEBHOOK_SECRET", hide_env_values = true)]
+        secret: Option<String>,
+    },
+}
+
+pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Result<()> {
+    let client = &connection.client;
+    let change = async |id: &str, change: WebhookChange| {
+        client.json(client.request(Method::PATCH, &["v1", "webhooks", id]).json(&change)).await
+    };
+    let endpoint: WebhookEndpoint = match arguments.command.unwrap_or(Command::List) {
+        Command::Create { url, events, description } => {
+            client.post(&["v1", "webhooks"], &WebhookRegistration { url, events, description }).await?
+        }
+        Command::Change { id, url, events, description } => {
+            change(&id, WebhookChange { url, events, description, enabled: None }).await?
+        }
+        Command::Disable { id } => {
+            change(&id, WebhookChange { enabled: Some(false), ..WebhookChange::default() }).await?
+        }
+        Command::Enable { id } => {
+            change(&id, WebhookChange { enabled: Some(true), ..WebhookChange::default() }).await?
+        }
+        Command::Rotate { id, grace } => {
+            client.post(&["v1", "webhooks", &id, "rotate-secret"], &SecretRotation { grace_seconds: grace }).await?
+        }
+        Command::Delete { id } => return Ok(client.delete(&["v1", "webhooks", &id]).await?),
+        Command::List => {
+            let page = client.list(&["v1", "webhooks"], &(), usize::MAX).await?;
+            return connection.show_page(&page, ["ID", "URL", "EVENTS", "STATE"], endpoint_row);
+        }
+        Command::Deliveries { webhook, status, limit } => {
+            let page = client
+                .list(&["v1", "webhook-deliveries"], &[("webhook_id", webhook), ("status", status)], limit)
+                .await?;
+            return connection.show_page(&page, ["ID", "CREATED", "TYPE", "STATUS", "ATTEMPTS", "LAST"], delivery_row);
+        }
+        Command::Replay { id, from, to } => {
+            let collection = if id.starts_with("msg_") { "webhook-deliveries" } else { "webhooks" };
+            let replayed: Replayed = client.post(&["v1", collection, &id, "replay"], &ReplayRange { from, to }).await?;
+            return connection
+                .show(&replayed, |replayed| output::print(format_args!("{} pending again.", replayed.replayed)));
+        }
+        Command::Listen { forward, secret } => return listen(connection, forward, secret).await,
+    };
+    connection.show(&endpoint, |endpoint| {
+        output::print(endpoint_row(endpoint).join("  "))?;
+        endpoint
+            .secret
+            .iter()
+            .try_for_each(|secret| output::print(format_args!("Secret, shown only this once: {secret}")))
+    })
+}
+
+fn endpoint_row(endpoint: &WebhookEndpoint) -> [String; 4] {
+    let events = if endpoint.events.is_empty() { "all".to_owned() } else { endpoint.events.join(",") };
+    [
+        endpoint.id.clone(),
+        endpoint.url.clone(),
+        events,
+        endpoint.disabled_reason.clone().unwrap_or("enabled".to_owned()),
+    ]
+}
+
+fn delivery_row(delivery: &WebhookDelivery) -> [String; 6] {
+    let WebhookDelivery { id, kind, attempts, .. } = delivery;
+    let last = attempts
+        .last()
+        .map(|attempt| attempt.status.map_or(attempt.response.clone(), |status| format!("HTTP {status}")));
+    [
+        id.clone(),
+        time(delivery.created_at),
+        kind.clone(),
+        wire_name(delivery.status),
+        attempts.len().to_string(),
+        last.unwrap_or_default(),
+    ]
+}
+
+async fn listen(connection: &Connection, forward: Option<String>, secret: Option<String>) -> anyhow::Result<()> {
+    let target = forward.map(|target| match target.parse::<u16>() {
+        Ok(port) => format!("http://127.0.0.1:{port}/"),
+        Err(_) if target.contains("://") => target,
+        Err(_) => format!("http://{target}"),
+    });
+    let target =
+        target.map(|target| reqwest::Url::parse(&target)).transpose().context("--forward takes a port or a URL")?;
+    let response = connection.client.send(connection.client.request(Method::GET, &["v1", "events"])).await?;
+    let secret = secret.unwrap_or_else(|| {
+        let secret = new_secret();
+        target.iter().for_each(|_| output::note(format_args!("Signing with {secret}")));
+        secret
+    });
+    output::note("Listening. Nothing is retried, and Ctrl-C stops it.");
+
+    let (receiver, secrets) =
+        (reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(15)).build()?, [secret.into()]);
+    let mut frames = std::pin::pin!(sse_stream::SseStream::from_bytes_stream(response.bytes_stream()));
+    while let Some(Ok(frame)) = frames.next().await {
+        let Some(json) = frame.data else { continue };
+        let Some(target) = &target else {
+            output::print(json)?;
+            continue;
+        };
+        let payload: WebhookPayload = serde_json::from_str(&json)?;
+        let id = format!("msg_{}_{}", payload.run_id.simple(), payload.data["sequence"]);
+        let outcome = match signed(receiver.post(target.clone()), &id, json, &secrets)?.send().await {
+            Ok(answer) => answer.status().to_string(),
+            Err(error) => anyhow::Error::from(error).root_cause().to_string(),
+        };
+        output::print(format_args!("{} {} {outcome}", payload.run_id, payload.kind))?;
+    }
+    bail!("the gateway closed the stream")
+}

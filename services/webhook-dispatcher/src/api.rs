@@ -1,0 +1,69 @@
+//! The gRPC interface.
+
+use praxa_proto::api::{
+    Document, Empty, ItemRequest, ListDeliveriesRequest, ListRequest, PutRequest,
+    webhook_service_server::WebhookService,
+};
+use praxa_service::{
+    Failure,
+    grpc::{Answer, answer, caller, unpack},
+};
+use tonic::{Request, Response};
+
+use crate::Dispatcher;
+
+#[tonic::async_trait]
+impl WebhookService for Dispatcher {
+    async fn create_endpoint(&self, request: Request<PutRequest>) -> Answer<Document> {
+        let (caller, _, registration) = unpack(request)?;
+        answer(self.register(&caller, registration).await)
+    }
+
+    async fn list_endpoints(&self, request: Request<ListRequest>) -> Answer<Document> {
+        let request = request.into_inner();
+        answer(self.endpoint_page(&caller(request.caller)?, request.limit, &request.cursor).await)
+    }
+
+    async fn get_endpoint(&self, request: Request<ItemRequest>) -> Answer<Document> {
+        let request = request.into_inner();
+        answer(self.endpoint(&caller(request.caller)?, &request.id).await)
+    }
+
+    async fn change_endpoint(&self, request: Request<PutRequest>) -> Answer<Document> {
+        let (caller, id, change) = unpack(request)?;
+        answer(self.change(&caller, &id, change).await)
+    }
+
+    async fn delete_endpoint(&self, request: Request<ItemRequest>) -> Answer<Empty> {
+        let request = request.into_inner();
+        self.delete(&caller(request.caller)?, &request.id).await?;
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn rotate_secret(&self, request: Request<PutRequest>) -> Answer<Document> {
+        let (caller, id, rotation) = unpack(request)?;
+        answer(self.rotate(&caller, &id, rotation).await)
+    }
+
+    async fn list_deliveries(&self, request: Request<ListDeliveriesRequest>) -> Answer<Document> {
+        let ListDeliveriesRequest { page, filter } = request.into_inner();
+        let (page, filter) =
+            (page.unwrap_or_default(), serde_json::from_str(&filter.unwrap_or_default().json).map_err(Failure::from)?);
+        answer(self.delivery_page(&caller(page.caller)?, filter, page.limit, &page.cursor).await)
+    }
+
+    async fn get_delivery(&self, request: Request<ItemRequest>) -> Answer<Document> {
+        let request = request.into_inner();
+        answer(self.delivery(&caller(request.caller)?, &request.id).await)
+    }
+
+    async fn replay_delivery(&self, request: Request<ItemRequest>) -> Answer<Document> {
+        let request = request.into_inner();
+        answer(self.replay_one(&caller(request.caller)?, &request.id).await)
+    }
+
+    async fn replay_dead_letters(&self, request: Request<PutRequest>) -> Answer<Document> {
+        let (caller, id, range) = unpack(request)?;
+        answer(self.replay_range(&caller, &id, range).await)
+    }
+}

@@ -1,0 +1,120 @@
+//! Reading, replaying and pruning deliveries.
+
+use std::time::Duration;
+
+use praxa_contract::{
+    ErrorCode, Page, PageQuery, Problem, time_range,
+    webhook::{DeliveryFilter, DeliveryStatus, ReplayRange, Replayed, WebhookDelivery},
+    wire_name,
+};
+use praxa_proto::api::Caller;
+use praxa_service::{Outcome, projection};
+use sqlx::{Row, postgres::PgRow};
+
+use crate::{Dispatcher, enqueue::Enqueue};
+
+impl Dispatcher {
+    pub async fn delivery_page(
+        &self,
+        caller: &Caller,
+        filter: DeliveryFilter,
+        limit: u32,
+        cursor: &str,
+    ) -> Outcome<Page<WebhookDelivery>> {
+        // A list may lag, but seldom needs to.
+        _ = projection::catch_up::<Enqueue>(&self.context, &self.database, Duration::from_millis(500)).await;
+        let rows = sqlx::query(
+            "select serial, id, endpoint_id, run_id, event_type, status, created_at, next_attempt_at, attempts from deliveries
+             where tenant_id = $1 and serial < $2
+               and ($3::text is null or endpoint_id = $3) and ($4::uuid is null or run_id = $4) and ($5::text is null or status = $5)
+             order by serial desc limit $6",
+        )
+        .bind(&caller.tenant_id)
+        .bind(PageQuery::before(Some(cursor))?)
+        .bind(filter.webhook_id)
+        .bind(filter.run_id)
+        .bind(filter.status.map(wire_name))
+        .bind(i64::from(limit) + 1)
+        // Planned each time, for the filters that are given.
+        .persistent(false)
+        .fetch_all(&self.database)
+        .await?;
+        let deliveries = rows.iter().map(|row| Ok((row.get::<i64, _>("serial"), delivery_of(row)?)));
+        Ok(Page::of(deliveries.collect::<Outcome<Vec<_>>>()?, limit))
+    }
+
+    pub async fn delivery(&self, caller: &Caller, id: &str) -> Outcome<WebhookDelivery> {
+        let query =
+            sqlx::query("select * from deliveries where tenant_id = $1 and id = $2").bind(&caller.tenant_id).bind(id);
+        let row = query.fetch_optional(&self.database).await?.ok_or_else(|| Problem::not_found("delivery"))?;
+        Ok(WebhookDelivery { payload: Some(serde_json::from_str(row.get("payload"))?), ..delivery_of(&row)? })
+    }
+
+    /// Whatever its status.
+    pub async fn replay_one(&self, caller: &Caller, id: &str) -> Outcome<Replayed> {
+        self.replay(caller, &self.delivery(caller, id).await?.webhook_id, Some(id), ReplayRange::default()).await
+    }
+
+    pub async fn replay_range(&self, caller: &Caller, endpoint_id: &str, range: ReplayRange) -> Outcome<Replayed> {
+        self.replay(caller, endpoint_id, None, range).await
+    }
+
+    async fn replay(
+        &self,
+        caller: &Caller,
+        endpoint_id: &str,
+        only: Option<&str>,
+        range: ReplayRange,
+    ) -> Outcome<Replayed> {
+        let (from, to) = time_range(range.from.as_deref(), range.to.as_deref())?;
+        let mut transaction = self.database.begin().await?;
+        let is_enabled = sqlx::query_scalar(
+            "select disabled_reason is null from endpoints where tenant_id = $1 and id = $2 for share",
+        );
+        match is_enabled.bind(&caller.tenant_id).bind(endpoint_id).fetch_optional(&mut *transaction).await? {
+            None => return Err(Problem::not_found("webhook endpoint").into()),
+            Some(false) => {
+                return Err(Problem::new(ErrorCode::Conflict, "The endpoint is disabled. Enable it first.").into());
+            }
+            Some(true) => {}
+        }
+        let replay = sqlx::query(
+            "update deliveries set status = 'pending', next_attempt_at = now(), failures = 0, claims = claims + 1
+             where endpoint_id = $1 and (id = $2 or $2 is null and status = 'dead') and created_at >= $3 and created_at < $4",
+        );
+        let replayed =
+            replay.bind(endpoint_id).bind(only).bind(from).bind(to).execute(&mut *transaction).await?.rows_affected();
+        transaction.commit().await?;
+        Ok(Replayed { replayed })
+    }
+
+    /// Once a delivery is no longer pending, `next_attempt_at` is when that came about.
+    pub async fn prune(&self) -> sqlx::Result<()> {
+        let prune = || {
+            let statement = "delete from deliveries where id in (
+                select id from deliveries where status <> 'pending' and next_attempt_at < now() - make_interval(secs => $1)
+                limit 5000 for update skip locked)";
+            sqlx::query(statement)
+                .bind(self.context.config.webhooks.retention_seconds.0.as_secs_f64())
+                .execute(&self.database)
+        };
+        while prune().await?.rows_affected() > 0 {}
+        Ok(())
+    }
+}
+
+fn delivery_of(row: &PgRow) -> Outcome<WebhookDelivery> {
+    let status = serde_json::from_value(row.get::<&str, _>("status").into())?;
+    let attempts = row.get::<Vec<String>, _>("attempts");
+    Ok(WebhookDelivery {
+        id: row.get("id"),
+        webhook_id: row.get("endpoint_id"),
+        run_id: row.get("run_id"),
+        kind: row.get("event_type"),
+        status,
+        created_at: row.get("created_at"),
+        next_attempt_at: (status == DeliveryStatus::Pending).then(|| row.get("next_attempt_at")),
+        attempts: attempts.iter().map(|attempt| serde_json::from_str(attempt)).collect::<Result<_, _>>()?,
+        payload: None,
+    })
+}

@@ -1,0 +1,194 @@
+//! Endpoints and their secrets.
+
+use praxa_contract::{
+    ErrorCode, Page, PageQuery, Problem,
+    event::EVENT_TYPES,
+    webhook::{SecretRotation, WebhookChange, WebhookEndpoint, WebhookRegistration},
+};
+use praxa_proto::api::Caller;
+use praxa_service::{Outcome, audit, projection, random_id};
+use serde_json::json;
+use sqlx::{PgConnection, Postgres, Row, Transaction, postgres::PgRow};
+
+use crate::{Dispatcher, new_secret};
+
+const MAX_ENDPOINTS: i64 = 50;
+const DEFAULT_GRACE_SECONDS: u32 = 24 * 60 * 60;
+
+/// What an endpoint's secrets are bound to.
+pub fn owner(endpoint_id: &str) -> String {
+    format!("webhook/{endpoint_id}")
+}
+
+/// Nothing more will be tried for a disabled endpoint, so what waits for it becomes a dead letter, which can be replayed.
+pub async fn bury_pending(transaction: &mut PgConnection, endpoint_id: &str) -> sqlx::Result<()> {
+    let bury = sqlx::query(
+        "update deliveries set status = 'dead', next_attempt_at = now() where endpoint_id = $1 and status = 'pending'",
+    );
+    bury.bind(endpoint_id).execute(transaction).await.map(drop)
+}
+
+impl Dispatcher {
+    pub async fn register(&self, caller: &Caller, request: WebhookRegistration) -> Outcome<WebhookEndpoint> {
+        let event_types = known_types(request.events)?.unwrap_or_default();
+        let (url, id, secret) = (self.vet(&request.url).await?, random_id::<12>("wh_"), new_secret());
+        let position = self.last_position().await?;
+        let mut transaction = self.database.begin().await?;
+        let row = sqlx::query(
+            "insert into endpoints (id, tenant_id, url, event_types, description, secret, after_position)
+             select $1, $2, $3, $4, $5, $6, $7 where (select count(*) from endpoints where tenant_id = $2) < $8 returning *",
+        )
+        .bind(&id)
+        .bind(&caller.tenant_id)
+        .bind(url)
+        .bind(event_types)
+        .bind(request.description.unwrap_or_default())
+        .bind(self.keyring.seal(&owner(&id), &secret))
+        .bind(position)
+        .bind(MAX_ENDPOINTS)
+        .fetch_optional(&mut *transaction)
+        .await?;
+        let row = row.ok_or_else(|| {
+            Problem::new(ErrorCode::Conflict, format!("A tenant may have {MAX_ENDPOINTS} webhook endpoints."))
+        })?;
+        Ok(WebhookEndpoint { secret: Some(secret), ..commit(transaction, caller, "webhook.created", Some(row)).await? })
+    }
+
+    pub async fn endpoint(&self, caller: &Caller, id: &str) -> Outcome<WebhookEndpoint> {
+        let query =
+            sqlx::query("select * from endpoints where tenant_id = $1 and id = $2").bind(&caller.tenant_id).bind(id);
+        found(query.fetch_optional(&self.database).await?)
+    }
+
+    pub async fn endpoint_page(&self, caller: &Caller, limit: u32, cursor: &str) -> Outcome<Page<WebhookEndpoint>> {
+        let rows =
+            sqlx::query("select * from endpoints where tenant_id = $1 and serial < $2 order by serial desc limit $3")
+                .bind(&caller.tenant_id)
+                .bind(PageQuery::before(Some(cursor))?)
+                .bind(i64::from(limit) + 1)
+                .fetch_all(&self.database)
+                .await?;
+        Ok(Page::of(rows.iter().map(|row| (row.get::<i64, _>("serial"), endpoint_of(row))), limit))
+    }
+
+    pub async fn change(&self, caller: &Caller, id: &str, change: WebhookChange) -> Outcome<WebhookEndpoint> {
+        let event_types = known_types(change.events)?;
+        let url = match &change.url {
+            Some(url) => Some(self.vet(url).await?),
+            None => None,
+        };
+        let mut transaction = self.database.begin().await?;
+        let row = sqlx::query(
+            "update endpoints set url = coalesce($3, url), event_types = coalesce($4, event_types), description = coalesce($5, description),
+                 disabled_reason = case $6 when true then null when false then 'It was disabled on request.' else disabled_reason end,
+                 failing_since = case when $6 is null and $3 is null then failing_since end, paused_until = '-infinity'
+             where tenant_id = $1 and id = $2 returning *",
+        )
+        .bind(&caller.tenant_id)
+        .bind(id)
+        .bind(url)
+        .bind(event_types)
+        .bind(change.description)
+        .bind(change.enabled)
+        .fetch_optional(&mut *transaction)
+        .await?;
+        if row.is_some() && change.enabled == Some(false) {
+            bury_pending(&mut transaction, id).await?;
+        }
+        commit(transaction, caller, "webhook.changed", row).await
+    }
+
+    pub async fn delete(&self, caller: &Caller, id: &str) -> Outcome<()> {
+        let mut transaction = self.database.begin().await?;
+        let delete = sqlx::query("delete from endpoints where tenant_id = $1 and id = $2 returning *")
+            .bind(&caller.tenant_id)
+            .bind(id);
+        let row = delete.fetch_optional(&mut *transaction).await?;
+        commit(transaction, caller, "webhook.deleted", row).await.map(drop)
+    }
+
+    pub async fn rotate(&self, caller: &Caller, id: &str, rotation: SecretRotation) -> Outcome<WebhookEndpoint> {
+        let (secret, mut transaction) = (new_secret(), self.database.begin().await?);
+        let row = sqlx::query(
+            "update endpoints set old_secret = secret, old_secret_until = now() + make_interval(secs => $4), secret = $3
+             where tenant_id = $1 and id = $2 returning *",
+        )
+        .bind(&caller.tenant_id)
+        .bind(id)
+        .bind(self.keyring.seal(&owner(id), &secret))
+        .bind(f64::from(rotation.grace_seconds.unwrap_or(DEFAULT_GRACE_SECONDS)))
+        .fetch_optional(&mut *transaction)
+        .await?;
+        Ok(WebhookEndpoint {
+            secret: Some(secret),
+            ..commit(transaction, caller, "webhook.secret_rotated", row).await?
+        })
+    }
+
+    /// Moves every secret under the current master key.
+    pub async fn reseal_secrets(&self) -> sqlx::Result<()> {
+        let secrets: Vec<(String, Vec<u8>)> = sqlx::query_as(
+            "select id, sealed from endpoints, unnest(array[secret, old_secret]) as sealed where sealed is not null",
+        )
+        .fetch_all(&self.database)
+        .await?;
+        for (id, sealed) in secrets {
+            let Some(resealed) = self.keyring.reseal(&owner(&id), &sealed) else { continue };
+            let replace = sqlx::query(
+                "update endpoints set secret = case secret when $2 then $3 else secret end,
+                     old_secret = case old_secret when $2 then $3 else old_secret end where id = $1",
+            );
+            replace.bind(id).bind(sealed).bind(resealed).execute(&self.database).await?;
+        }
+        Ok(())
+    }
+
+    async fn vet(&self, url: &str) -> Result<String, Problem> {
+        self.egress.vet(url).await.map(Into::into).map_err(|refused| Problem::invalid_field("url", refused.to_string()))
+    }
+
+    async fn last_position(&self) -> Outcome<i64> {
+        Ok(projection::last_position(&self.context, praxa_journal::STREAM).await? as i64)
+    }
+}
+
+/// The audit trail leaves out the URL, which often holds a token.
+async fn commit(
+    mut transaction: Transaction<'_, Postgres>,
+    by: &Caller,
+    action: &str,
+    row: Option<PgRow>,
+) -> Outcome<WebhookEndpoint> {
+    let endpoint = found(row)?;
+    audit::record(&mut transaction, by, action, json!({"webhookId": endpoint.id})).await?;
+    transaction.commit().await?;
+    Ok(endpoint)
+}
+
+fn known_types(event_types: Option<Vec<String>>) -> Result<Option<Vec<String>>, Problem> {
+    match event_types.iter().flatten().enumerate().find(|(_, name)| !EVENT_TYPES.contains(&name.as_str())) {
+        Some((position, name)) => {
+            let complaint = format!("{name:.64?} is not an event type; they are {}", EVENT_TYPES.join(", "));
+            Err(Problem::invalid_field(&format!("events.{position}"), complaint))
+        }
+        None => Ok(event_types),
+    }
+}
+
+fn found(row: Option<PgRow>) -> Outcome<WebhookEndpoint> {
+    Ok(endpoint_of(&row.ok_or_else(|| Problem::not_found("webhook endpoint"))?))
+}
+
+fn endpoint_of(row: &PgRow) -> WebhookEndpoint {
+    let disabled_reason: Option<String> = row.get("disabled_reason");
+    WebhookEndpoint {
+        id: row.get("id"),
+        url: row.get("url"),
+        events: row.get("event_types"),
+        description: row.get("description"),
+        enabled: disabled_reason.is_none(),
+        disabled_reason,
+        secret: None,
+        created_at: row.get("created_at"),
+    }
+}

@@ -1,0 +1,58 @@
+//! Webhook endpoints and deliveries.
+
+mod api;
+mod attempt;
+mod deliveries;
+mod endpoints;
+mod enqueue;
+mod sender;
+
+use std::{sync::Arc, time::Duration};
+
+pub use attempt::{new_secret, signed};
+use praxa_egress::Guard;
+use praxa_proto::api::webhook_service_server::WebhookServiceServer;
+use praxa_service::{Context, Keyring, Schema, audit, grpc, projection};
+use sqlx::PgPool;
+use tokio::net::TcpListener;
+use tonic::service::Routes;
+
+pub const SCHEMA: Schema = Schema {
+    name: "webhooks",
+    migrations: &[
+        projection::MIGRATION,
+        audit::MIGRATION,
+        ("webhooks", include_str!("../../../migrations/webhook-dispatcher/0001_webhooks.sql")),
+    ],
+};
+
+#[derive(Clone)]
+struct Dispatcher {
+    context: Context,
+    database: PgPool,
+    keyring: Arc<Keyring>,
+    egress: Arc<Guard>,
+}
+
+pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> {
+    let database = SCHEMA.pool(&context.environment)?;
+    let dispatcher = Dispatcher {
+        keyring: Arc::new(Keyring::new(&context.environment)?),
+        egress: Arc::new(Guard::new(&context.config.egress.allow)?),
+        database: database.clone(),
+        context: context.clone(),
+    };
+    let api = WebhookServiceServer::new(dispatcher.clone()).max_decoding_message_size(grpc::MAX_MESSAGE_BYTES);
+    let routes = Routes::new(api).add_service(audit::service(&database));
+    let prune_interval = context.config.webhooks.retention_seconds.0.min(Duration::from_secs(60));
+    let working = async {
+        tokio::join!(
+            projection::keep(&context, &database, enqueue::Enqueue(dispatcher.clone())),
+            dispatcher.send_until_shutdown(),
+            context.every(prune_interval, "pruning deliveries", || dispatcher.prune()),
+            context.every(Duration::from_secs(60), "re-encrypting webhook secrets", || dispatcher.reseal_secrets()),
+        );
+        Ok(())
+    };
+    tokio::try_join!(grpc::serve(&context, listener, routes, &database), working).map(drop)
+}
