@@ -1,8 +1,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
-use axum::{Json, Router};
 use praxa_contract::access::Scope;
-use praxa_testkit::{issuer::SigningKey, receiver::Receiver};
+use praxa_testkit::receiver::Receiver;
 use serde_json::{Value, json};
 
 use crate::fabric::{Fabric, calls};
@@ -31,6 +30,27 @@ fn routes(digest: &Value) -> Vec<(&'static str, &'static str, Value)> {
         ("POST /v1/grants", "admin", none.clone()),
         ("DELETE /v1/grants/{id}", "admin", none.clone()),
         ("GET /v1/usage", "usage:read", none.clone()),
+        ("POST /v1/files", "execute:write", none.clone()),
+        ("GET /v1/files", "runs:read", none.clone()),
+        ("GET /v1/files/{id}", "runs:read", none.clone()),
+        ("GET /v1/files/{id}/content", "runs:read", none.clone()),
+        ("DELETE /v1/files/{id}", "execute:write", none.clone()),
+        ("POST /v1/memories", "execute:write", none.clone()),
+        ("GET /v1/memories", "runs:read", none.clone()),
+        ("DELETE /v1/memories", "runs:write", none.clone()),
+        ("DELETE /v1/memories/{id}", "runs:write", none.clone()),
+        ("GET /v1/schemas", "admin", none.clone()),
+        ("GET /v1/schemas/{id}", "admin", none.clone()),
+        ("DELETE /v1/schemas/{id}", "admin", none.clone()),
+        ("PUT /v1/schemas/{id}", "admin", json!({})),
+        ("GET /v1/agents", "admin", none.clone()),
+        ("GET /v1/agents/{id}", "admin", none.clone()),
+        ("DELETE /v1/agents/{id}", "admin", none.clone()),
+        ("PUT /v1/agents/{id}", "admin", json!({})),
+        ("GET /v1/tools", "admin", none.clone()),
+        ("GET /v1/tool-servers", "admin", none.clone()),
+        ("DELETE /v1/tool-servers/{id}", "admin", none.clone()),
+        ("PUT /v1/tool-servers/{id}", "admin", json!({"url": "http://127.0.0.1:1/"})),
         ("GET /v1/webhooks", "webhooks:write", none.clone()),
         ("POST /v1/webhooks", "webhooks:write", none.clone()),
         ("GET /v1/webhooks/{id}", "webhooks:write", none.clone()),
@@ -68,7 +88,18 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
     let grant = api.post("/v1/grants", json!({"tool": "shop.other", "ttlSeconds": 600})).await.ok();
     api.post("/v1/provider-keys", json!({"provider": "claude", "key": "k"})).await.ok();
     let key_id = api.get("/v1/keys").await.ok()["data"][0]["id"].take();
+    let file = api.post("/v1/files?name=a.txt", json!("text")).await.ok();
+    let memory = api.post("/v1/memories", json!({"scope": "user", "scopeId": "u", "text": "t"})).await.ok();
+    let own_name = json!("ours-only");
+    fabric.put("/v1/schemas/ours-only", json!({})).await;
+    fabric.put("/v1/agents/ours-only", json!({})).await;
+    fabric.put("/v1/tool-servers/ours-only", json!({"url": fabric.tools.url})).await;
     let ids = [
+        ("files", &file["id"]),
+        ("memories", &memory["id"]),
+        ("schemas", &own_name),
+        ("agents", &own_name),
+        ("tool-servers", &own_name),
         ("runs", &json!(run.rsplit('/').next())),
         ("approvals", &approval["approvalId"]),
         ("grants", &grant["id"]),
@@ -122,7 +153,12 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
                 continue;
             }
             let foreign = call(&stranger, id).await;
-            if template.contains('{') {
+            if method == "PUT" && template.contains('{') {
+                // Names are the tenant's own, so this is a new thing.
+                assert!(foreign.status == 200 && foreign.body["version"].as_u64() <= Some(1), "{route}");
+                assert_eq!(stranger.call("DELETE", &fill(id), Value::Null).await.status, 204);
+                api.get(&fill(id).replace("tool-servers/ours-only", "tool-servers")).await.ok();
+            } else if template.contains('{') {
                 assert_eq!((foreign.status, foreign.body), (404, call(&stranger, "missing").await.body), "{route}");
             } else {
                 assert!(
@@ -138,14 +174,7 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
 
 #[tokio::test]
 async fn a_person_sees_their_own_runs_and_the_approvals_that_name_them() {
-    let key = SigningKey::new("key");
-    let jwks = Json(key.jwks.clone());
-    let fabric =
-        Fabric::start(&SigningKey::config(&praxa_testkit::serve(Router::new().fallback(move || async { jwks })).await))
-            .await;
-    let scopes = "execute:write runs:read runs:write approvals:write";
-    let [ann, bob, lead] = ["ann", "bob", "lead"]
-        .map(|name| fabric.api.with_token(&key.sign(&SigningKey::claims(&fabric.tenant, name, scopes))));
+    let (fabric, [ann, bob, lead]) = Fabric::with_people(["ann", "bob", "lead"]).await;
     fabric
         .put_policy(json!([{"name": "peer", "tool": "shop.refund", "decision": "peer_review", "approvers": ["lead"]}]))
         .await;

@@ -112,7 +112,7 @@ async fn a_tenants_own_key_costs_the_fee_counts_at_list_price_and_survives_rotat
     let api = fabric.api.clone();
     let stored = api.post("/v1/provider-keys", json!({"provider": "main", "key": "sk-tenant-secret"})).await;
     let sealed = async |fabric: &Fabric| {
-        sqlx::Row::get::<Vec<u8>, _>(&fabric.sql("select sealed from scheduler.provider_keys").await[0], 0)
+        sqlx::Row::get::<Vec<u8>, _>(&fabric.sql("select sealed from scheduler.secrets").await[0], 0)
     };
     let (before, newer) = (sealed(&fabric).await, "11".repeat(32));
     fabric.backing.set("PRAXA_MASTER_KEYS", &format!("{newer},{}", fabric.backing.variables["PRAXA_MASTER_KEYS"]));

@@ -6,7 +6,7 @@ use std::{
 };
 
 use praxa_servers::free_port;
-use praxa_testkit::{Api, Backing, eventually, model::Model, tools::Tools};
+use praxa_testkit::{Api, Backing, eventually, issuer::SigningKey, model::Model, tools::Tools};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
@@ -46,6 +46,26 @@ pub async fn output(command: Command) -> Output {
 
 pub fn calls(steps: Value) -> Value {
     json!({"steps": steps})
+}
+
+pub fn task(task: Value, context: Value) -> Value {
+    json!({"mode": "task", "task": task, "context": context})
+}
+
+/// Submits a task, and returns the run's path.
+pub async fn start(api: &Api, task: Value) -> String {
+    api.post("/v1/execute", task).await.ok()["links"]["self"].as_str().unwrap().to_owned()
+}
+
+/// Runs a task to its end, and returns the run and its events.
+pub async fn finish(api: &Api, task: Value) -> (Value, Vec<Value>) {
+    let run = start(api, task).await;
+    let events = api.events(&run).await;
+    (api.get(&run).await.ok(), events)
+}
+
+pub fn all<'a>(events: &'a [Value], kind: &str) -> Vec<&'a Value> {
+    events.iter().filter(|event| event["type"] == kind).collect()
 }
 
 pub struct Fabric {
@@ -89,6 +109,28 @@ impl Fabric {
         }
         (fabric.api, fabric.tenant) = fabric.operator.new_tenant(100_000_000).await;
         fabric
+    }
+
+    /// Also returns a client for each person, who signs in with a JWT.
+    pub async fn with_people<const N: usize>(names: [&str; N]) -> (Self, [Api; N]) {
+        let key = SigningKey::new("key");
+        let jwks = axum::Json(key.jwks.clone());
+        let issuer = praxa_testkit::serve(axum::Router::new().fallback(move || async { jwks })).await;
+        let fabric = Self::start(&SigningKey::config(&issuer)).await;
+        let scopes = "execute:write runs:read runs:write approvals:write";
+        let people =
+            names.map(|name| fabric.api.with_token(&key.sign(&SigningKey::claims(&fabric.tenant, name, scopes))));
+        (fabric, people)
+    }
+
+    /// The names of the tools that the last model call was offered.
+    pub fn offered(&self) -> Vec<String> {
+        let tools = self.model.last().1["tools"].as_array().cloned().unwrap_or_default();
+        tools.iter().map(|tool| tool["function"]["name"].as_str().unwrap().to_owned()).collect()
+    }
+
+    pub async fn put(&self, path: &str, body: Value) -> Value {
+        self.api.call("PUT", path, body).await.ok()
     }
 
     /// The binary with the services' variables, and the tenant's key.

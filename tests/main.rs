@@ -1,11 +1,15 @@
 //! The whole system, as separate processes of the real binary.
 
 mod access;
+mod agents;
+mod answers;
 mod approvals;
 mod budgets;
 mod cli;
 mod crashes;
 mod dev;
 mod fabric;
+mod inputs;
+mod memory;
 mod receipts;
 mod webhooks;

@@ -39,6 +39,9 @@ create table runs (
     subject text not null,
     mode integer not null,
     conversation_id text not null,
+    confined boolean not null,
+    agent_id text not null,
+    parent_id uuid,
     created_at timestamptz not null,
     updated_at timestamptz not null,
     status integer not null default 1,
@@ -50,3 +53,5 @@ create index on runs (tenant_id, position);
 create index on runs (tenant_id, status, position);
 create index on runs (tenant_id, subject, request_id, position);
 create index on runs (tenant_id, conversation_id, position) where conversation_id <> '';
+create index on runs (tenant_id, agent_id, position) where agent_id <> '';
+create index on runs (parent_id) where parent_id is not null;

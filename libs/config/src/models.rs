@@ -49,6 +49,8 @@ pub struct ProviderConfig {
     /// Sends an empty `reasoning_content` on assistant messages that had none, which DeepSeek requires.
     #[serde(default)]
     pub always_send_reasoning: bool,
+    /// Whether the server can still call tools when it is given a response format. Most open servers cannot.
+    pub response_format_with_tools: Option<bool>,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -163,10 +163,11 @@ pub struct Storage {
     pub replicas: usize,
     /// The size of the run log, and again of its object store. Admission stops at 70% of either.
     pub log_mebibytes: NonZeroU32,
+    pub file_mebibytes_per_tenant: u32,
 }
 
 impl Default for Storage {
     fn default() -> Self {
-        Self { replicas: 1, log_mebibytes: const { NonZeroU32::new(4096).unwrap() } }
+        Self { replicas: 1, file_mebibytes_per_tenant: 1024, log_mebibytes: const { NonZeroU32::new(4096).unwrap() } }
     }
 }

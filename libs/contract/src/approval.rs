@@ -1,6 +1,6 @@
 //! Policy packs, grants, approvals and reconciliations.
 
-use praxa_run::{Call, CallState, events as stored};
+use praxa_run::events as stored;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -154,6 +154,8 @@ pub struct InboxItem {
     /// The same as `runId`.
     #[serde(rename = "run_id")]
     pub run: Uuid,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_run_id: Option<Uuid>,
     /// The run's subject.
     pub subject: String,
     #[serde(flatten)]
@@ -293,42 +295,33 @@ impl From<&stored::Verdict> for Ruling {
     }
 }
 
-impl Pending {
-    pub fn of(call: &Call) -> Option<Self> {
-        PendingApproval::of(call)
-            .map(Self::Approval)
-            .or_else(|| PendingReconciliation::of(call).map(Self::Reconciliation))
-    }
-}
-
-impl PendingApproval {
-    pub fn of(call: &Call) -> Option<Self> {
-        let CallState::AwaitingApproval { expires_at_ms } = call.state else { return None };
-        Some(Self {
-            approval_id: call.digest.clone(),
-            action_digest: call.digest.clone(),
-            tool_call_id: call.id().to_owned(),
-            tool: call.proposed.tool.clone(),
-            arguments: stored_json(&call.proposed.arguments_json),
-            summary: call.proposed.summary.clone(),
-            ruling: call.verdict.as_ref()?.into(),
-            expires_at: timestamp(expires_at_ms),
-        })
-    }
-}
-
-impl PendingReconciliation {
-    pub fn of(call: &Call) -> Option<Self> {
-        let CallState::InDoubt { expires_at_ms } = call.state else { return None };
-        Some(Self {
-            tool_call_id: call.id().to_owned(),
-            tool: call.proposed.tool.clone(),
-            arguments: stored_json(&call.proposed.arguments_json),
-            summary: call.proposed.summary.clone(),
-            ruling: call.verdict.as_ref()?.into(),
-            action_digest: call.digest.clone(),
-            retry_allowed_at: timestamp(call.quiet_at_ms()),
-            expires_at: timestamp(expires_at_ms),
-        })
+impl From<&stored::ChildAsked> for Pending {
+    fn from(call: &stored::ChildAsked) -> Self {
+        let (tool_call_id, tool, summary) = (call.path.clone(), call.tool.clone(), call.summary.clone());
+        let (arguments, action_digest) = (stored_json(&call.arguments_json), call.digest.clone());
+        let (ruling, expires_at) =
+            (Ruling::from(&call.verdict.clone().unwrap_or_default()), timestamp(call.expires_at_ms));
+        match call.quiet_at_ms.map(timestamp) {
+            None => Self::Approval(PendingApproval {
+                approval_id: call.digest.clone(),
+                action_digest,
+                tool_call_id,
+                tool,
+                arguments,
+                summary,
+                ruling,
+                expires_at,
+            }),
+            Some(retry_allowed_at) => Self::Reconciliation(PendingReconciliation {
+                tool_call_id,
+                tool,
+                arguments,
+                summary,
+                ruling,
+                action_digest,
+                retry_allowed_at,
+                expires_at,
+            }),
+        }
     }
 }

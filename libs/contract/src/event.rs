@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::{ErrorCode, Problem, Timestamp, request::ApiVersion, timestamp};
+use crate::{ErrorCode, Problem, Timestamp, memory::MemoryScope, request::ApiVersion, timestamp};
 
 pub const EVENT_TYPES: [&str; 19] = [
     "request.accepted",
@@ -73,6 +73,15 @@ pub enum EventBody {
     ToolCompleted { tool_call_id: String, result: Value },
     #[serde(rename = "tool.failed", rename_all = "camelCase")]
     ToolFailed { tool_call_id: String, code: ErrorCode, retryable: bool },
+    #[serde(rename = "memory.read")]
+    MemoryRead { count: u32, scope: MemoryScope },
+    #[serde(rename = "memory.write", rename_all = "camelCase")]
+    MemoryWrite { memory_id: String, scope: MemoryScope },
+    #[serde(rename = "output.structured", rename_all = "camelCase")]
+    OutputStructured { schema_id: String, value: Value },
+    /// One of the catalog's components. It is data, and never HTML.
+    #[serde(rename = "ui.component")]
+    UiComponent { component: Value },
     /// The run's totals so far.
     #[serde(rename = "usage", rename_all = "camelCase")]
     Usage { input_tokens: u64, output_tokens: u64, model_calls: u64, tool_calls: u64 },
@@ -128,12 +137,16 @@ fn view(event: &Kind) -> Option<EventBody> {
             tool_calls: usage.tool_calls,
         },
         Kind::Finished(ending) => terminal(ending),
+        Kind::ModelStarted(started) if started.judges => EventBody::ReasoningStatus { status: "judging".to_owned() },
         Kind::ModelStarted(started) => EventBody::ModelStarted { model: shorten_name(&started.model, 128) },
         Kind::ModelStreamed(streamed) if !streamed.text.is_empty() => {
             EventBody::TextDelta { delta: streamed.text.clone() }
         }
         Kind::ReasoningBegan(_) => EventBody::ReasoningStatus { status: "thinking".to_owned() },
-        Kind::RetryScheduled(retry) => {
+        Kind::CorrectionAsked(correction) => {
+            EventBody::Retry { attempt: correction.attempt, reason: shown(&correction.text, 512), delay_ms: 0 }
+        }
+        Kind::RetryScheduled(retry) if !retry.judges => {
             EventBody::Retry { attempt: retry.attempt, reason: shown(&retry.reason, 512), delay_ms: retry.delay_ms }
         }
         Kind::CallProposed(call) => EventBody::ToolProposed {
@@ -160,6 +173,24 @@ fn view(event: &Kind) -> Option<EventBody> {
             tool_call_id: call.call_id.clone(),
             code: call.code().into(),
             retryable: call.retryable,
+        },
+        Kind::MemoryRead(read) => EventBody::MemoryRead { count: read.count, scope: read.scope().into() },
+        Kind::MemoryWritten(written) => {
+            EventBody::MemoryWrite { memory_id: written.memory_id.clone(), scope: written.scope().into() }
+        }
+        Kind::OutputGiven(output) => {
+            EventBody::OutputStructured { schema_id: output.schema_id.clone(), value: stored_json(&output.value_json) }
+        }
+        Kind::ComponentShown(shown) => EventBody::UiComponent { component: stored_json(&shown.component_json) },
+        Kind::ChildAsked(call) if call.quiet_at_ms.is_some() => EventBody::Warning {
+            code: "outcome_unknown".to_owned(),
+            message: shown(&praxa_run::doubt_notice(&call.tool, &call.path), 1024),
+        },
+        Kind::ChildAsked(call) => EventBody::ApprovalRequired {
+            approval_id: call.digest.clone(),
+            tool_call_id: call.path.clone(),
+            summary: shown(&call.summary, praxa_run::MAX_SUMMARY_CHARS),
+            expires_at: timestamp(call.expires_at_ms),
         },
         _ => return None,
     })

@@ -5,17 +5,22 @@
 pub mod access;
 pub mod approval;
 pub mod billing;
+pub mod catalog;
 mod common;
 pub mod event;
+pub mod memory;
 mod problem;
 pub mod request;
 pub mod run;
+mod schema;
+pub mod ui;
 mod validate;
 pub mod webhook;
 
 pub use common::{Identifier, Page, PageQuery, Subject, Timestamp, time_range, timestamp};
 pub use problem::{ErrorCode, FieldError, Problem};
-pub use validate::{BodyReader, parse_body, schema_faults};
+pub use schema::ForeignSchema;
+pub use validate::{BodyReader, parse_body};
 
 /// What the API calls a variant of one of its enumerations.
 pub fn wire_name(variant: impl serde::Serialize) -> String {

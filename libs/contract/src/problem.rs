@@ -88,6 +88,7 @@ impl From<FailureCode> for ErrorCode {
             FailureCode::ToolTimeout => Self::ToolTimedOut,
             FailureCode::ApprovalTimeout => Self::ApprovalTimedOut,
             FailureCode::Cancelled => Self::Cancelled,
+            FailureCode::Memory => Self::MemoryFailed,
             FailureCode::Internal | FailureCode::Unspecified => Self::InternalFailed,
         }
     }

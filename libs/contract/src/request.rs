@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use praxa_run::events as stored;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
@@ -269,12 +270,32 @@ pub struct RunPolicy {
     pub tools: Option<Vec<Name>>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Deserialize, serde::Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ApprovalMode {
     Policy,
     Always,
     Never,
+}
+
+impl From<ApprovalMode> for stored::ApprovalMode {
+    fn from(mode: ApprovalMode) -> Self {
+        match mode {
+            ApprovalMode::Policy => Self::Unspecified,
+            ApprovalMode::Always => Self::Always,
+            ApprovalMode::Never => Self::Never,
+        }
+    }
+}
+
+impl From<ToolsFilter> for stored::ToolFilter {
+    fn from(ToolsFilter { allow, deny }: ToolsFilter) -> Self {
+        let names = |patterns: Vec<Name>| patterns.into_iter().map(|pattern| pattern.0).collect();
+        Self {
+            allow: allow.into_iter().map(|list| stored::NameList { names: names(list) }).collect(),
+            deny: names(deny),
+        }
+    }
 }
 
 #[derive(Debug, Deserialize, ToSchema)]

@@ -8,7 +8,8 @@ use uuid::Uuid;
 
 use crate::{
     ErrorCode, Timestamp,
-    approval::{PendingApproval, PendingReconciliation},
+    approval::{Pending, PendingApproval, PendingReconciliation},
+    event::stored_json,
     timestamp,
 };
 
@@ -28,6 +29,10 @@ pub struct RunSummary {
     pub outcome: Option<Outcome>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub conversation_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_run_id: Option<Uuid>,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
     #[schema(value_type = String, format = DateTime)]
@@ -44,6 +49,17 @@ pub struct RunSummary {
 pub struct RunResource {
     #[serde(flatten)]
     pub summary: RunSummary,
+    /// The text of the caller's last message, up to 4,096 characters.
+    pub input: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_version: Option<u32>,
+    #[serde(flatten)]
+    pub notes: CallerNotes,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<ChildRun>,
+    /// A model's verdicts on the latest answer that was judged.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub acceptance: Vec<Verdict>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<RunResult>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -56,12 +72,40 @@ pub struct RunResource {
     /// The first call whose outcome is unknown.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pending_reconciliation: Option<PendingReconciliation>,
-    /// The run will be cancelled as soon as a write in flight has answered.
+    /// The run will be cancelled as soon as a write in flight has answered, and its children have ended.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cancel_requested: bool,
     /// On an answer to a submission: whether its idempotency key had been used for this run before.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replayed: Option<bool>,
+}
+
+/// Members of the request that are only kept, for the caller to read back.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CallerNotes {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session_id: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ChildRun {
+    pub run_id: Uuid,
+    pub agent_id: String,
+    /// The call that handed it the work.
+    pub tool_call_id: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Verdict {
+    pub criterion: String,
+    pub met: bool,
+    pub reason: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -121,6 +165,7 @@ pub struct RunResult {
     /// The last thing that the model said.
     pub text: String,
     #[serde(skip_serializing_if = "Option::is_none")]
+    /// A structured answer, or the `components` of a UI answer.
     pub value: Option<Value>,
 }
 
@@ -219,8 +264,25 @@ impl Links {
 impl From<&Run> for RunResource {
     fn from(run: &Run) -> Self {
         let (status, ending) = (Status::from(run.status()), run.finished.as_ref());
-        let open_calls = || run.open_calls().filter(|_| ending.is_none());
-        let pending_approvals: Vec<_> = open_calls().filter_map(PendingApproval::of).collect();
+        let own = run.open_calls().filter_map(|call| run.waiting(call));
+        let (mut pending_approvals, mut pending_reconciliation) = (Vec::new(), None);
+        for call in own.chain(run.asked_below().cloned()).filter(|_| ending.is_none()) {
+            match Pending::from(&call) {
+                Pending::Approval(approval) => pending_approvals.push(approval),
+                Pending::Reconciliation(doubt) => _ = pending_reconciliation.get_or_insert(doubt),
+            }
+        }
+        let children = run.children().map(|child| ChildRun {
+            run_id: run.key.relative(&child.spawned.run_id).run,
+            agent_id: child.spawned.agent_id.clone(),
+            tool_call_id: child.spawned.call_id.clone(),
+        });
+        let verdicts = run.judgements.last().into_iter().flat_map(|judged| judged.met.iter().zip(&judged.reasons));
+        let acceptance = run.prompt().acceptance.iter().zip(verdicts).map(|(criterion, (&met, reason))| Verdict {
+            criterion: criterion.clone(),
+            met,
+            reason: reason.clone(),
+        });
         let text = ending.map(|_| run.text()).filter(|text| status == Status::Completed || !text.is_empty());
         Self {
             summary: RunSummary {
@@ -232,13 +294,20 @@ impl From<&Run> for RunResource {
                 status,
                 outcome: ending.map(|ending| ending.outcome().into()),
                 conversation_id: Some(run.terms.conversation_id.clone()).filter(|id| !id.is_empty()),
+                agent_id: Some(run.terms.agent_id.clone()).filter(|id| !id.is_empty()),
+                parent_run_id: run.parent().map(|parent| parent.run),
                 created_at: timestamp(run.created_at_ms),
                 updated_at: timestamp(run.updated_at_ms),
                 completed_at: ending.map(|_| timestamp(run.updated_at_ms)),
                 usage: run.usage.into(),
                 links: Links::of(run.key.run),
             },
-            result: text.map(|text| RunResult { text, value: None }),
+            input: praxa_json::text::clip(&run.task_text(), 4096),
+            agent_version: Some(run.terms.agent_version).filter(|version| *version > 0),
+            notes: serde_json::from_str(&run.prompt().caller_notes_json).unwrap_or_default(),
+            children: children.collect(),
+            acceptance: acceptance.collect(),
+            result: text.map(|text| RunResult { text, value: run.value.as_deref().map(stored_json) }),
             failure: ending.filter(|_| status == Status::Failed).map(|ending| Failure {
                 code: ending.code().into(),
                 message: ending.message.clone(),
@@ -246,7 +315,7 @@ impl From<&Run> for RunResource {
             }),
             pending_approval: pending_approvals.first().cloned(),
             pending_approvals,
-            pending_reconciliation: open_calls().find_map(PendingReconciliation::of),
+            pending_reconciliation,
             cancel_requested: ending.is_none()
                 && run.stopping.as_ref().is_some_and(|stop| !stop.cancelled_by.is_empty()),
             replayed: None,

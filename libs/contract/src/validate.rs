@@ -54,7 +54,7 @@ impl BodyReader {
 }
 
 /// Where a value breaks a schema. Values are not repeated back, since they may be large or secret.
-pub fn schema_faults(validator: &Validator, value: &Value) -> Vec<FieldError> {
+pub(crate) fn schema_faults(validator: &Validator, value: &Value) -> Vec<FieldError> {
     let mut faults = Vec::new();
     if !validator.is_valid(value) {
         validator.iter_errors(value).take(64).for_each(|error| describe(&error, &mut faults));

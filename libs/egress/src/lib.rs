@@ -22,6 +22,7 @@ use reqwest::{
 use url::{Host, Url};
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Finds a name's addresses.
 pub type Lookup = Arc<dyn Fn(String) -> BoxFuture<'static, io::Result<Vec<IpAddr>>> + Send + Sync>;
@@ -64,7 +65,7 @@ impl Guard {
             let gate = Gate { allow: allow.into(), lookup: lookup.clone(), is_encrypted };
             let client =
                 Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).pool_max_idle_per_host(0);
-            client.dns_resolver(gate.clone()).build().map(|client| (gate, client))
+            client.connect_timeout(CONNECT_TIMEOUT).dns_resolver(gate.clone()).build().map(|client| (gate, client))
         };
         Ok(Self { routes: [route(false)?, route(true)?] })
     }
@@ -83,7 +84,12 @@ impl Guard {
     }
 
     pub fn post(&self, url: &str) -> Result<RequestBuilder, Refused> {
-        self.route(url).map(|(url, (_, client))| client.post(url))
+        self.client_for(url).map(|(url, client)| client.post(url))
+    }
+
+    /// The client is for this URL only.
+    pub fn client_for(&self, url: &str) -> Result<(Url, &Client), Refused> {
+        self.route(url).map(|(url, (_, client))| (url, client))
     }
 
     /// A literal address never reaches the resolver, so it is checked here.

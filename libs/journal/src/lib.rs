@@ -3,6 +3,8 @@
 //! Once [`Journal::append`] returns, the commit is stored and no other writer's took its place.
 
 mod append;
+mod family;
+mod files;
 mod follow;
 mod objects;
 mod read;
@@ -49,6 +51,7 @@ pub struct Journal {
     jetstream: jetstream::Context,
     stream: Arc<Stream<()>>,
     objects: Objects,
+    files: Objects,
 }
 
 /// A run's log, as far as it has been read.
@@ -65,7 +68,8 @@ impl Journal {
         let jetstream = jetstream::new(client.clone());
         let stream = Arc::new(jetstream.get_stream_no_info(STREAM).await.map_err(Error::nats)?);
         let objects = Objects::new(jetstream.clone(), streams::BUCKET).await?;
-        Ok(Self { client, jetstream, stream, objects })
+        let files = Objects::new(jetstream.clone(), streams::FILES_BUCKET).await?;
+        Ok(Self { client, jetstream, stream, objects, files })
     }
 
     /// The share of its size limit that the stream uses, or the object store if that is more.

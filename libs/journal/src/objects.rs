@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_nats::jetstream::{
     self,
-    object_store::{InfoErrorKind, ObjectStore},
+    object_store::{DeleteErrorKind, InfoErrorKind, ObjectStore},
     stream::Stream,
 };
 use tokio::sync::OnceCell;
@@ -56,7 +56,10 @@ impl Objects {
     }
 
     pub async fn delete(&self, name: &str) -> Result<(), Error> {
-        self.store().await?.delete(name).await.map_err(Error::nats)
+        match self.store().await?.delete(name).await {
+            Err(error) if error.kind() != DeleteErrorKind::NotFound => Err(Error::nats(error)),
+            _ => Ok(()),
+        }
     }
 
     async fn store(&self) -> Result<&ObjectStore, Error> {

@@ -13,6 +13,7 @@ use crate::Error;
 
 pub const STREAM: &str = "RUNS";
 pub(crate) const BUCKET: &str = "RUN_CONTENT";
+pub(crate) const FILES_BUCKET: &str = "FILES";
 
 /// Where the run's message before this one is in the stream, so that a log can be read without a consumer.
 pub(crate) const PREVIOUS_HEADER: &str = "Praxa-Previous";
@@ -45,19 +46,22 @@ fn stream_config(name: &str, subjects: &str, replicas: usize, max_bytes: i64) ->
     }
 }
 
-/// Creates or updates the stream, its work queue and its object store. Safe to repeat.
+/// Creates or updates the stream, its work queue and its object stores. Safe to repeat.
 pub async fn provision(client: &Client, replicas: usize, max_bytes: i64) -> Result<(), Error> {
     let jetstream = jetstream::new(client.clone());
     let republish = Republish { source: "runs.>".to_owned(), destination: "live.>".to_owned(), headers_only: false };
     let config = Config { republish: Some(republish), ..stream_config(STREAM, "runs.>", replicas, max_bytes) };
     jetstream.create_or_update_stream(config).await.map_err(Error::nats)?;
     jetstream.create_consumer_on_stream(crate::wakes::consumer_config(), STREAM).await.map_err(Error::nats)?;
-    if jetstream.get_object_store(BUCKET).await.is_err() {
-        let bucket = object_store::Config { bucket: BUCKET.to_owned(), num_replicas: replicas, ..Default::default() };
-        jetstream.create_object_store(bucket).await.map_err(Error::nats)?;
+    // Files are limited for each tenant, by the gateway.
+    for (name, max_bytes) in [(BUCKET, max_bytes), (FILES_BUCKET, -1)] {
+        if jetstream.get_object_store(name).await.is_err() {
+            let bucket = object_store::Config { bucket: name.to_owned(), num_replicas: replicas, ..Default::default() };
+            jetstream.create_object_store(bucket).await.map_err(Error::nats)?;
+        }
+        let chunks = jetstream.get_stream(format!("OBJ_{name}")).await.map_err(Error::nats)?;
+        let config = Config { max_bytes, num_replicas: replicas, ..chunks.cached_info().config.clone() };
+        jetstream.update_stream(config).await.map_err(Error::nats)?;
     }
-    let chunks = jetstream.get_stream(format!("OBJ_{BUCKET}")).await.map_err(Error::nats)?;
-    let config = Config { max_bytes, num_replicas: replicas, ..chunks.cached_info().config.clone() };
-    jetstream.update_stream(config).await.map_err(Error::nats)?;
     Ok(())
 }

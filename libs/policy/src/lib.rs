@@ -6,4 +6,4 @@ mod pack;
 
 pub use condition::Condition;
 pub use facts::Facts;
-pub use pack::{Policy, StandingGrant};
+pub use pack::{Policy, StandingGrant, default_tier};

@@ -118,7 +118,7 @@ impl Policy {
         }
         // Among equally strict rules, one that names approvers asks more than one that does not.
         let Some(winner) = matching.iter().rev().max_by_key(|rule| (rule.decision, !rule.approvers.is_empty())) else {
-            let (tier, name) = default_tier(facts.call.is_read_only());
+            let (tier, name) = default_tier(&facts.call.proposed.traits.clone().unwrap_or_default());
             return verdict(tier, name);
         };
         let ttls = matching.iter().filter(|rule| rule.decision == winner.decision).filter_map(|rule| rule.ttl_seconds);
@@ -130,8 +130,11 @@ impl Policy {
     }
 }
 
-fn default_tier(read_only: bool) -> (Tier, &'static str) {
-    if read_only {
+/// What a tool gets when no rule matches, and the name of that ruling.
+pub fn default_tier(traits: &stored::ToolTraits) -> (Tier, &'static str) {
+    if traits.contained {
+        (Tier::Auto, "default: changes nothing outside the fabric")
+    } else if traits.read_only {
         (Tier::Auto, "default: trusted as read-only")
     } else {
         (Tier::HumanApproval, "default: not trusted as read-only")

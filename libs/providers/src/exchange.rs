@@ -64,7 +64,16 @@ impl Provider {
     /// Dropping the future closes the connection.
     pub async fn call(&self, request: &Request, mut on_progress: impl FnMut(Progress)) -> Result<Reply, ModelFault> {
         let outcome = async {
-            let response = self.send(request).await?;
+            // Servers differ in which schemas they take, and a refusal is free. The instructions have the schema too.
+            let schema = request.output_schema.as_ref();
+            let mut response = self.send(request, schema).await?;
+            if schema.is_some() && matches!(response.status().as_u16(), 400 | 422) {
+                response = self.send(request, None).await?;
+            }
+            if !response.status().is_success() {
+                let (status, headers) = (response.status(), response.headers().clone());
+                return Err(fault::of_status(status, &headers, &read_text(response, MAX_ERROR_BYTES).await));
+            }
             let mut meter = Meter::default();
             let reply = self.receive(response, request, &mut meter, &mut on_progress).await;
             reply.map_err(|fault| ModelFault { tokens: Some(meter.tokens), ..fault })
@@ -74,21 +83,27 @@ impl Provider {
                 fault.message = fault.message.replace(secret.expose_secret(), "[redacted]");
             }
             // Cut only now, since a secret that had been cut in two would not have been found.
-            ModelFault { message: praxa_json::text::clip(&fault.message, 1000), jitter: rand::random(), ..fault }
+            let too_long = fault::tells_of_overflow(&fault.message);
+            ModelFault {
+                message: praxa_json::text::clip(&fault.message, 1000),
+                jitter: rand::random(),
+                too_long,
+                ..fault
+            }
         })
     }
 
-    async fn send(&self, request: &Request) -> Result<Response, ModelFault> {
+    async fn send(&self, request: &Request, schema: Option<&serde_json::Value>) -> Result<Response, ModelFault> {
         let mut extra_body = self.config.extra_body.clone();
         extra_body.extend(request.extra_body.clone());
         let mut headers = HeaderMap::new();
         let (body, key_header, key_prefix) = match self.config.kind {
             ProviderKind::Openai => {
-                (openai::body(request, &self.config, &self.url, extra_body), AUTHORIZATION, "Bearer ")
+                (openai::body(request, &self.config, &self.url, extra_body, schema), AUTHORIZATION, "Bearer ")
             }
             ProviderKind::Anthropic => {
                 headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
-                (anthropic::body(request, extra_body), HeaderName::from_static("x-api-key"), "")
+                (anthropic::body(request, extra_body, schema), HeaderName::from_static("x-api-key"), "")
             }
         };
         headers.extend(self.headers.clone());
@@ -97,18 +112,12 @@ impl Provider {
             headers.insert(key_header, value.ok_or_else(|| fault::permanent("The API key has illegal characters."))?);
         }
 
-        let response =
-            self.client.post(self.url.clone()).headers(headers).json(&body).send().await.map_err(|error| {
-                // A request that was taken and never answered may still be billed.
-                let tokens = (error.is_timeout() && !error.is_connect()).then(Default::default);
-                let cause = fault::root_cause(&error.without_url());
-                ModelFault { tokens, ..fault::passing(format!("The provider did not answer: {cause}.")) }
-            })?;
-        if response.status().is_success() {
-            return Ok(response);
-        }
-        let (status, headers) = (response.status(), response.headers().clone());
-        Err(fault::of_status(status, &headers, &read_text(response, MAX_ERROR_BYTES).await))
+        self.client.post(self.url.clone()).headers(headers).json(&body).send().await.map_err(|error| {
+            // A request that was taken and never answered may still be billed.
+            let tokens = (error.is_timeout() && !error.is_connect()).then(Default::default);
+            let cause = fault::root_cause(&error.without_url());
+            ModelFault { tokens, ..fault::passing(format!("The provider did not answer: {cause}.")) }
+        })
     }
 
     async fn receive(

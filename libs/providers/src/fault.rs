@@ -64,6 +64,14 @@ pub(crate) fn of_frame(error: &Value) -> ModelFault {
     ModelFault { retryable: status.map_or(!is_permanent_type, is_passing_status), ..permanent(message) }
 }
 
+/// Providers share no code for a request that is longer than the model's window.
+pub(crate) fn tells_of_overflow(message: &str) -> bool {
+    let message = message.to_lowercase();
+    ["context length", "context window", "context size", "prompt is too long"]
+        .iter()
+        .any(|words| message.contains(words))
+}
+
 fn message_of(error: &Value) -> Option<String> {
     error["message"].as_str().or(error.as_str()).map(str::to_owned)
 }

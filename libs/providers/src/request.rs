@@ -12,6 +12,10 @@ pub struct Request {
     pub tools: Vec<ToolSpec>,
     pub max_output_tokens: u64,
     pub require_tool_call: bool,
+    /// What the answer must fit, for providers that can hold a model to it.
+    pub output_schema: Option<Value>,
+    /// The last answer did not fit, and mending it takes no tools.
+    pub is_repair: bool,
     /// The model's `extra_body`, from [`ModelConfig`].
     pub extra_body: serde_json::Map<String, Value>,
     /// The tenant's key, to use instead of the operator's.
@@ -27,6 +31,8 @@ impl Request {
             tools: Vec::new(),
             max_output_tokens,
             require_tool_call: false,
+            output_schema: None,
+            is_repair: false,
             extra_body: config.map(|config| config.extra_body.clone()).unwrap_or_default(),
             own_key: None,
         }
@@ -42,6 +48,8 @@ pub enum Message {
 
 pub enum UserPart {
     Text(String),
+    Image { media_type: String, bytes: Vec<u8> },
+    Pdf { name: String, bytes: Vec<u8> },
 }
 
 pub enum AssistantPart {

@@ -9,7 +9,8 @@ use praxa_contract::{
 use praxa_run::{
     Call, CallState, Log,
     commit::Opened,
-    events::{ModelEnded, ModelResult, event::Kind},
+    events::{Judged, ModelEnded, ModelResult, event::Kind},
+    family::Child,
     money,
 };
 use serde::{Deserialize, Serialize};
@@ -41,6 +42,15 @@ pub struct Receipt {
     pub cancelled_by: Option<String>,
     pub model_calls: Vec<ModelCall>,
     pub tool_calls: Vec<ToolCall>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<AgentVersion>,
+    /// A child is paid for by its root, so its usage is in its parent's too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_run_id: Option<Uuid>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<ChildRun>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub acceptance: Vec<Verdict>,
     pub usage: Usage,
     /// Some of the usage is our estimate.
     pub estimated: bool,
@@ -72,6 +82,9 @@ pub struct ModelCall {
     pub output_tokens: u64,
     pub estimated: bool,
     pub own_key: bool,
+    /// It judged the answer against the acceptance criteria.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub judge: bool,
     pub billable_amount_micros: u64,
 }
 
@@ -101,6 +114,37 @@ pub struct Attestation {
     pub decision: String,
     pub by: String,
     pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AgentVersion {
+    pub id: String,
+    pub version: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ChildRun {
+    pub run_id: String,
+    pub tool_call_id: String,
+    pub agent_id: String,
+    pub outcome: Outcome,
+    pub usage: Usage,
+    /// The same as in the child's own receipt.
+    pub log_head: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Verdict {
+    /// Which answer was judged, from 1.
+    pub attempt: usize,
+    /// Its position in `task.acceptance`.
+    pub criterion: usize,
+    pub met: bool,
+    /// Always `model-judged`.
+    pub basis: String,
+    pub model: String,
 }
 
 fn present(text: &str) -> Option<String> {
@@ -137,7 +181,14 @@ impl Receipt {
             outcome: ending.outcome().into(),
             failure_code: resource.failure.map(|failure| failure.code),
             cancelled_by: present(&ending.cancelled_by),
-            estimated: model_calls.iter().any(|call| call.estimated),
+            estimated: run.estimated,
+            agent: present(&terms.agent_id).map(|id| AgentVersion { id, version: terms.agent_version }),
+            parent_run_id: resource.summary.parent_run_id,
+            children: run.children().filter_map(ChildRun::of).collect(),
+            acceptance: (1..)
+                .zip(&run.judgements)
+                .flat_map(|(attempt, judged)| Verdict::each_of(attempt, judged))
+                .collect(),
             model_calls,
             tool_calls: run.calls().map(ToolCall::of).collect(),
             usage: resource.summary.usage,
@@ -163,9 +214,36 @@ impl ModelCall {
             cache_write_tokens: tokens.cache_write,
             output_tokens: tokens.output,
             estimated: ended.estimated,
+            judge: ended.judges,
             own_key,
             billable_amount_micros: ended.billed_micros,
         }
+    }
+}
+
+impl ChildRun {
+    fn of(child: &Child) -> Option<Self> {
+        let ended = child.ended.as_ref()?;
+        Some(Self {
+            run_id: child.spawned.run_id.clone(),
+            tool_call_id: ended.call_id.clone(),
+            agent_id: child.spawned.agent_id.clone(),
+            outcome: ended.outcome().into(),
+            usage: ended.usage.unwrap_or_default().into(),
+            log_head: hex::encode(&ended.log_head),
+        })
+    }
+}
+
+impl Verdict {
+    fn each_of(attempt: usize, judged: &Judged) -> impl Iterator<Item = Self> {
+        judged.met.iter().enumerate().map(move |(criterion, &met)| Self {
+            attempt,
+            criterion,
+            met,
+            basis: "model-judged".to_owned(),
+            model: judged.model.clone(),
+        })
     }
 }
 

@@ -19,6 +19,12 @@ pub fn summary(tool: &str, arguments_json: &str) -> String {
     whole.chars().take(MAX_SUMMARY_CHARS - notice.chars().count()).chain(notice.chars()).collect()
 }
 
+pub fn doubt_notice(tool: &str, call_id: &str) -> String {
+    format!(
+        "It is not known whether {tool} ({call_id}) happened, and it will not be sent again until someone reconciles it."
+    )
+}
+
 pub(crate) fn digest(key: &RunKey, call: &CallProposed, policy_version: u32) -> String {
     canonical_hash(&json!({
         "tenant": key.tenant,

@@ -1,6 +1,9 @@
 use std::sync::Arc;
 
-use crate::events::{ApprovalDecided, CallFailed, CallProposed, CallReconciled, CallStarted, Tier, Verdict};
+use crate::{
+    events::{ApprovalDecided, CallFailed, CallProposed, CallReconciled, CallStarted, Tier, Verdict},
+    family::Child,
+};
 
 /// One tool call that a model asked for.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +23,8 @@ pub struct Call {
     pub billed_micros: u64,
     /// An earlier attempt of this write was never answered, so a later failure does not show that nothing happened.
     pub may_have_run: bool,
+    /// The run that this call handed work to.
+    pub child: Option<Child>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -32,6 +37,8 @@ pub enum CallState {
     },
     Ready,
     InFlight,
+    /// A child run is doing it.
+    Delegated,
     InDoubt {
         expires_at_ms: i64,
     },
@@ -50,8 +57,13 @@ impl Call {
         self.proposed.traits.as_ref().is_some_and(|traits| traits.read_only)
     }
 
+    /// Whether it could change anything outside the fabric.
+    pub fn has_outside_effects(&self) -> bool {
+        !self.proposed.traits.as_ref().is_some_and(|traits| traits.read_only || traits.contained)
+    }
+
     pub fn is_safe_to_repeat(&self) -> bool {
-        self.proposed.traits.as_ref().is_some_and(|traits| traits.read_only || traits.idempotent)
+        self.proposed.traits.as_ref().is_some_and(|traits| traits.idempotent) || !self.has_outside_effects()
     }
 
     pub fn is_write_in_flight(&self) -> bool {

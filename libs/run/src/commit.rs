@@ -36,9 +36,10 @@ impl Opened {
             .filter_map(|(sequence, event)| Some((sequence, event.kind.as_ref()?)))
     }
 
-    /// Whether it takes the run from new or parked to runnable.
+    /// Whether it takes the run from new or parked to runnable, or otherwise calls for a worker.
     pub fn is_wake(&self) -> bool {
-        self.events().any(|(_, event)| matches!(event, Kind::Admitted(_) | Kind::Woken(_)))
+        self.record.concerns_family
+            || self.events().any(|(_, event)| matches!(event, Kind::Admitted(_) | Kind::Woken(_)))
     }
 
     pub fn is_terminal(&self) -> bool {
@@ -122,6 +123,13 @@ fn take_content(event: &mut Kind) -> Option<Kind> {
         Kind::CallDoubted(event) => Kind::CallDoubted(only!(CallDoubted, event: message)),
         Kind::CallCompleted(event) => Kind::CallCompleted(only!(CallCompleted, event: result_json)),
         Kind::CallFailed(event) => Kind::CallFailed(only!(CallFailed, event: message)),
+        Kind::MemoryRead(event) => Kind::MemoryRead(only!(MemoryRead, event: recalled)),
+        Kind::Answered(event) => Kind::Answered(only!(Answered, event: value_json)),
+        Kind::Judged(event) => Kind::Judged(only!(Judged, event: reasons)),
+        Kind::CorrectionAsked(event) => Kind::CorrectionAsked(only!(CorrectionAsked, event: text)),
+        Kind::OutputGiven(event) => Kind::OutputGiven(only!(OutputGiven, event: value_json)),
+        Kind::ComponentShown(event) => Kind::ComponentShown(take(event)),
+        Kind::ChildAsked(event) => Kind::ChildAsked(only!(ChildAsked, event: arguments_json, summary, verdict)),
         _ => return None,
     })
 }
@@ -130,6 +138,7 @@ fn take_internal(event: &mut Kind) -> Option<Kind> {
     Some(match event {
         Kind::Admitted(event) => Kind::Admitted(only!(Admitted, event: pricing)),
         Kind::Claimed(event) => Kind::Claimed(take(event)),
+        Kind::ChildEnded(event) => Kind::ChildEnded(only!(ChildEnded, event: counted_micros)),
         Kind::ModelEnded(event) => Kind::ModelEnded(only!(ModelEnded, event: counted_micros, excess_micros)),
         _ => return None,
     })

@@ -1,6 +1,6 @@
 use wildmatch::WildMatchPattern;
 
-use crate::events::ToolFilter;
+use crate::{events::ToolFilter, family::DELEGATE};
 
 /// Only `*` is special. NUL stands in for the single-character wildcard, which patterns do not have.
 pub fn pattern_matches(pattern: &str, tool: &str) -> bool {
@@ -9,7 +9,9 @@ pub fn pattern_matches(pattern: &str, tool: &str) -> bool {
 
 pub fn allows_tool(filter: &ToolFilter, tool: &str) -> bool {
     let any_matches = |patterns: &[String]| patterns.iter().any(|pattern| pattern_matches(pattern, tool));
-    filter.allow.iter().all(|list| any_matches(&list.names)) && !any_matches(&filter.deny)
+    // A child is held to the same lists, so handing on work needs no place in them.
+    filter.allow.iter().all(|list| any_matches(&list.names) || tool == DELEGATE && !list.names.is_empty())
+        && !any_matches(&filter.deny)
 }
 
 /// False when no tool of this server could pass the filter, so the server need not be asked.

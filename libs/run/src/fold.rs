@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use crate::{
     Call, CallState, Phase, Run, RunKey, Step,
-    events::{Admitted, ModelEnded, ModelResult, RetryScheduled, Tier, event::Kind},
+    context::EXCERPT_BYTES,
+    events::{Admitted, ChildEnded, ContextShortened, ModelEnded, ModelResult, RetryScheduled, Tier, event::Kind},
+    family::Child,
     money,
     state::{LanePosition, MeasuredInput},
 };
@@ -35,6 +37,14 @@ impl Run {
             model_call: None,
             stopping: None,
             finished: None,
+            estimated: false,
+            value: None,
+            awaits_verdict: false,
+            judgements: Vec::new(),
+            repairs: 0,
+            recalled: Vec::new(),
+            has_recalled: false,
+            window: ContextShortened::default(),
             active_ms: 0,
             takeovers: 0,
             counted_micros: 0,
@@ -81,7 +91,25 @@ impl Run {
                 (self.streamed_tokens, self.streamed_input) =
                     (streamed.estimated_output_tokens, streamed.reported_input);
             }
-            Kind::ReasoningBegan(_) => {}
+            Kind::ReasoningBegan(_) | Kind::MemoryWritten(_) | Kind::OutputGiven(_) | Kind::ComponentShown(_) => {}
+            Kind::MemoryRead(read) => {
+                self.recalled.extend(read.recalled.iter().map(|text| (read.scope(), text.as_str().into())))
+            }
+            Kind::RecallEnded(_) => self.has_recalled = true,
+            Kind::ContextShortened(window) => self.shorten(*window),
+            Kind::Answered(answered) => {
+                self.value = (!answered.value_json.is_empty()).then(|| answered.value_json.as_str().into());
+                (self.awaits_verdict, self.repairs) = (answered.to_be_judged, 0);
+            }
+            Kind::Judged(judged) => {
+                self.judgements.push(judged.clone());
+                self.awaits_verdict = false;
+            }
+            Kind::CorrectionAsked(correction) => {
+                self.last_step()?.correction = Some(correction.text.as_str().into());
+                // An answer that was sent back by the judge had fitted the schema.
+                self.repairs += u32::from(self.value.take().is_none());
+            }
             Kind::ModelEnded(ended) => self.end_model_call(ended)?,
             Kind::RetryScheduled(retry) => self.schedule_retry(retry, at_ms)?,
 
@@ -99,6 +127,7 @@ impl Run {
                     attempts: 0,
                     billed_micros: 0,
                     may_have_run: false,
+                    child: None,
                 };
                 self.last_step()?.calls.push(call);
             }
@@ -133,7 +162,7 @@ impl Run {
             Kind::CallInterrupted(interrupted) => {
                 let call = self.call_in(&interrupted.call_id, |state| *state == CallState::InFlight)?;
                 require(interrupted.unsent || call.is_safe_to_repeat(), "a write was set to be repeated")?;
-                call.may_have_run |= !interrupted.unsent && !call.is_read_only();
+                call.may_have_run |= !interrupted.unsent && call.has_outside_effects();
                 call.state = CallState::Ready;
             }
             Kind::CallDoubted(doubted) => {
@@ -157,6 +186,23 @@ impl Run {
                 self.usage.billed_micros = self.usage.billed_micros.saturating_sub(failed.refunded_micros);
                 self.counted_micros = self.counted_micros.saturating_sub(failed.refunded_micros);
             }
+            Kind::ChildSpawned(spawned) => {
+                let call = self.call_in(&spawned.call_id, |state| *state == CallState::InFlight)?;
+                call.child =
+                    Some(Child { spawned: spawned.clone(), asked: Vec::new(), ended: None, reported_sequence: 0 });
+                call.state = CallState::Delegated;
+            }
+            Kind::ChildAsked(asked) => {
+                let child = self.child_of(&asked.call_id)?;
+                child.asked.retain(|known| known.path != asked.path);
+                child.asked.push(Arc::new(asked.clone()));
+            }
+            Kind::ChildReported(report) => {
+                let child = self.child_of(&report.call_id)?;
+                child.asked.retain(|known| report.waiting_paths.contains(&known.path));
+                child.reported_sequence = report.sequence;
+            }
+            Kind::ChildEnded(ended) => self.end_child(ended)?,
         }
         Ok(())
     }
@@ -167,13 +213,21 @@ impl Run {
         self.usage.input_tokens = self.usage.input_tokens.saturating_add(money::all_input(tokens));
         self.usage.output_tokens = self.usage.output_tokens.saturating_add(tokens.output);
         self.charge(ended.billed_micros, ended.counted_micros);
+        self.estimated |= ended.estimated;
         match ended.result() {
+            ModelResult::Replied if started.judges => self.lane = LanePosition { position, ..LanePosition::default() },
             ModelResult::Replied => {
                 if !ended.estimated {
                     let counted = started.input_size.unwrap_or_default();
                     self.last_input = Some(MeasuredInput { position, counted, reported: money::all_input(tokens) });
                 }
-                self.steps.push(Arc::new(Step { position, blocks: ended.blocks.as_slice().into(), calls: Vec::new() }));
+                self.steps.push(Arc::new(Step {
+                    position,
+                    blocks: ended.blocks.as_slice().into(),
+                    calls: Vec::new(),
+                    result_bytes: usize::MAX,
+                    correction: None,
+                }));
                 self.lane = LanePosition { position, ..LanePosition::default() };
                 self.streamed_text.clear();
             }
@@ -198,6 +252,39 @@ impl Run {
         self.lane.not_before_ms = at_ms.saturating_add_unsigned(retry.delay_ms);
         self.streamed_text.clear();
         Ok(())
+    }
+
+    fn shorten(&mut self, window: ContextShortened) {
+        for step in
+            self.steps.iter_mut().take(window.shortened_steps as usize).skip(self.window.shortened_steps as usize)
+        {
+            Arc::make_mut(step).result_bytes = EXCERPT_BYTES;
+        }
+        if let Some(latest) = self.steps.last_mut().filter(|_| window.latest_result_bytes > 0) {
+            Arc::make_mut(latest).result_bytes = window.latest_result_bytes as usize;
+        }
+        // What the provider measured is no longer the start of what is sent.
+        (self.window, self.last_input) = (window, None);
+    }
+
+    fn end_child(&mut self, ended: &ChildEnded) -> Folded {
+        let child = self.child_of(&ended.call_id)?;
+        (child.asked, child.ended) = (Vec::new(), Some(ended.clone()));
+        let usage = ended.usage.unwrap_or_default();
+        let call = self.call_in(&ended.call_id, |_| true)?;
+        (call.state, call.billed_micros) = (CallState::InFlight, usage.billed_micros);
+        self.usage.input_tokens = self.usage.input_tokens.saturating_add(usage.input_tokens);
+        self.usage.output_tokens = self.usage.output_tokens.saturating_add(usage.output_tokens);
+        self.usage.model_calls += usage.model_calls;
+        self.usage.tool_calls += usage.tool_calls;
+        self.estimated |= ended.estimated;
+        self.charge(usage.billed_micros, ended.counted_micros);
+        Ok(())
+    }
+
+    fn child_of(&mut self, call_id: &str) -> Result<&mut Child, IllegalEvent> {
+        let call = self.call_in(call_id, |state| *state == CallState::Delegated)?;
+        call.child.as_mut().ok_or(IllegalEvent("a call has no child"))
     }
 
     fn charge(&mut self, billed_micros: u64, counted_micros: u64) {

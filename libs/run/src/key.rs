@@ -15,7 +15,20 @@ impl RunKey {
 
     /// The same key always names the same run, which makes the first append the duplicate check.
     pub fn for_idempotency_key(tenant: &str, subject: &str, idempotency_key: &str) -> Self {
-        let digest = Sha256::digest(serde_json::json!([tenant, subject, idempotency_key]).to_string());
+        Self::derived(tenant, &serde_json::json!([tenant, subject, idempotency_key]))
+    }
+
+    pub(crate) fn child(&self, call_id: &str) -> Self {
+        Self::derived(&self.tenant, &serde_json::json!([self.run.to_string(), call_id]))
+    }
+
+    /// Another run of the same tenant, whose id a log names.
+    pub fn relative(&self, run_id: &str) -> Self {
+        Self::new(&self.tenant, run_id.parse().unwrap_or_default())
+    }
+
+    fn derived(tenant: &str, from: &serde_json::Value) -> Self {
+        let digest = Sha256::digest(from.to_string());
         Self::new(tenant, Uuid::new_v8(std::array::from_fn(|position| digest[position])))
     }
 }

@@ -7,7 +7,9 @@
 mod action;
 mod call;
 pub mod commit;
+pub mod context;
 mod decide;
+pub mod family;
 mod filter;
 mod fold;
 mod key;
@@ -15,11 +17,11 @@ mod log;
 pub mod money;
 mod state;
 
-pub use action::{MAX_SUMMARY_CHARS, summary};
+pub use action::{MAX_SUMMARY_CHARS, doubt_notice, summary};
 pub use call::{Call, CallState};
 pub use decide::{
-    CallOutcome, Decision, Draft, Effect, Input, MAX_TAKEOVERS, ModelFault, ModelReply, Progress, Proposal, Refusal,
-    ReportedTokens,
+    CallOutcome, Decision, Draft, Effect, Input, MAX_JUDGEMENTS, MAX_TAKEOVERS, MemoryUse, ModelFault, ModelReply,
+    Progress, Proposal, Reading, Refusal, ReportedTokens,
 };
 pub use filter::{allows_tool, may_allow_server, pattern_matches};
 pub use fold::IllegalEvent;

@@ -57,6 +57,7 @@ impl Log {
                 at_ms: now_ms,
                 events: events.collect(),
                 status: Status::Queued,
+                concerns_family: false,
                 effects: Vec::new(),
             }
         })
@@ -67,6 +68,7 @@ impl Log {
         (self.run.is_none() && !self.fenced_holds.iter().any(|fenced| fenced == hold_id)).then(|| Decision {
             request_id: String::new(),
             status: Status::Unspecified,
+            concerns_family: false,
             at_ms: now_ms,
             events: vec![Kind::HoldFenced(HoldFenced { hold_id: hold_id.to_owned() })],
             effects: Vec::new(),
@@ -83,6 +85,7 @@ impl Log {
             first_sequence: self.last_sequence + 1,
             at_ms: decision.at_ms,
             status: decision.status.into(),
+            concerns_family: decision.concerns_family,
             previous_hash: self.head_hash.clone(),
             events: decision.events.into_iter().map(|kind| Event { kind: Some(kind) }).collect(),
             ..Record::default()

@@ -36,6 +36,13 @@ pub fn all_input(tokens: Tokens) -> u64 {
     tokens.input.saturating_add(tokens.cache_read).saturating_add(tokens.cache_write)
 }
 
+pub fn total(counts: impl IntoIterator<Item = TokenCount>) -> TokenCount {
+    counts.into_iter().fold(TokenCount::default(), |sum, count| TokenCount {
+        typical: sum.typical + count.typical,
+        conservative: sum.conservative + count.conservative,
+    })
+}
+
 /// Counts texts without a tokenizer. English prose takes about four bytes a token, and no text takes less than one;
 /// the conservative count allows lower-case letters and spaces two.
 pub fn count_tokens<'a>(texts: impl IntoIterator<Item = &'a str>) -> TokenCount {

@@ -1,12 +1,11 @@
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use crate::{
     Call, CallState, RunKey,
     events::{
-        Admitted, Block, Budget, Finished, Limits, Model, ModelStarted, Outcome, Price, Status, TokenCount, Tokens,
-        UsageTotalled, block, prompt_part,
+        Admitted, Block, Budget, ContextShortened, Finished, Judged, Limits, MemoryScope, Model, ModelStarted, Outcome,
+        Price, Prompt, Status, TokenCount, Tokens, UsageTotalled, block,
     },
-    money,
 };
 
 /// A run's state: the fold of its events. Cheap to clone.
@@ -27,6 +26,18 @@ pub struct Run {
     pub stopping: Option<Finished>,
     pub finished: Option<Finished>,
 
+    /// Some of the usage is our estimate.
+    pub estimated: bool,
+    /// The JSON of a structured or UI answer that fits its schema.
+    pub value: Option<Arc<str>>,
+    /// The next model call judges the answer.
+    pub awaits_verdict: bool,
+    pub judgements: Vec<Judged>,
+    /// Answers in a row that did not fit the schema.
+    pub repairs: u32,
+    pub(crate) recalled: Vec<(MemoryScope, Arc<str>)>,
+    pub(crate) has_recalled: bool,
+    pub(crate) window: ContextShortened,
     pub(crate) active_ms: u64,
     pub(crate) takeovers: u32,
     pub(crate) counted_micros: u64,
@@ -53,6 +64,10 @@ pub struct Step {
     pub position: usize,
     pub blocks: Arc<[Block]>,
     pub calls: Vec<Call>,
+    /// The most that the model is still sent of each of the calls' results.
+    pub result_bytes: usize,
+    /// What the model was told was wrong with this reply.
+    pub correction: Option<Arc<str>>,
 }
 
 /// Where the run is in its lane. A run stays with the model that last worked.
@@ -77,6 +92,7 @@ pub(crate) struct MeasuredInput {
 /// What a worker should do now.
 #[derive(Debug, PartialEq)]
 pub enum Next<'a> {
+    Recall,
     Rule(&'a Call),
     Start(&'a Call),
     CallModel(&'a Model),
@@ -92,8 +108,14 @@ impl Run {
             Some(ending) if ending.outcome() == Outcome::Completed => Status::Completed,
             Some(ending) if !ending.cancelled_by.is_empty() => Status::Cancelled,
             Some(_) => Status::Failed,
-            None if self.open_calls().any(Call::is_in_doubt) => Status::ReconcileRequired,
-            None if self.open_calls().any(Call::is_awaiting_approval) => Status::WaitingApproval,
+            None if self.open_calls().any(Call::is_in_doubt)
+                || self.asked_below().any(|asked| asked.quiet_at_ms.is_some()) =>
+            {
+                Status::ReconcileRequired
+            }
+            None if self.open_calls().any(Call::is_awaiting_approval) || self.asked_below().next().is_some() => {
+                Status::WaitingApproval
+            }
             None if self.phase == Phase::Queued => Status::Queued,
             None => Status::Running,
         }
@@ -106,6 +128,10 @@ impl Run {
         let first_in = |state: CallState| self.open_calls().find(|call| call.state == state);
         if self.stopping.is_some() {
             Next::Wait
+        } else if !self.has_recalled
+            && self.terms.memory.as_ref().is_some_and(|memory| memory.read && !memory.scopes.is_empty())
+        {
+            Next::Recall
         } else if let Some(call) = first_in(CallState::Proposed) {
             Next::Rule(call)
         } else if let Some(call) = first_in(CallState::Ready) {
@@ -162,6 +188,11 @@ impl Run {
         &self.terms.models[self.lane.position]
     }
 
+    pub fn prompt(&self) -> &Prompt {
+        static ERASED: LazyLock<Prompt> = LazyLock::new(Prompt::default);
+        self.terms.prompt.as_ref().unwrap_or(&ERASED)
+    }
+
     pub fn limits(&self) -> Limits {
         self.terms.limits.unwrap_or_default()
     }
@@ -179,29 +210,15 @@ impl Run {
             .unwrap_or_default()
     }
 
+    /// What open children have been allowed is not left.
     pub(crate) fn cap_left(&self) -> u64 {
-        self.budget().cap_micros.saturating_sub(self.counted_micros)
+        let lent: u64 = self.open_children().map(|child| child.allowance().cap_micros).sum();
+        self.budget().cap_micros.saturating_sub(self.counted_micros).saturating_sub(lent)
     }
 
     pub(crate) fn hold_left(&self) -> u64 {
-        self.budget().hold_micros.saturating_sub(self.usage.billed_micros)
-    }
-
-    /// The size of all that a model would be sent now, but for the tools' definitions.
-    pub(crate) fn transcript_size(&self) -> TokenCount {
-        let prompt = self.terms.prompt.iter().flat_map(|prompt| {
-            let parts = prompt.messages.iter().flat_map(|message| &message.parts);
-            let texts = parts.filter_map(|part| part.kind.as_ref()).map(|prompt_part::Kind::Text(text)| text.as_str());
-            texts.chain([prompt.instructions.as_str()])
-        });
-        let replies = self.steps.iter().flat_map(|step| step.blocks.iter()).flat_map(|block| match &block.kind {
-            Some(block::Kind::Text(text) | block::Kind::NativeJson(text)) => vec![text.as_str()],
-            Some(block::Kind::Call(call)) => vec![call.name.as_str(), &call.provider_call_id, &call.native_json],
-            None => Vec::new(),
-        });
-        let calls =
-            self.calls().flat_map(|call| [call.proposed.arguments_json.as_str(), call.answer().unwrap_or_default().0]);
-        money::count_tokens(prompt.chain(replies).chain(calls))
+        let lent: u64 = self.open_children().map(|child| child.allowance().hold_micros).sum();
+        self.budget().hold_micros.saturating_sub(self.usage.billed_micros).saturating_sub(lent)
     }
 }
 

@@ -11,7 +11,7 @@ use axum::{
     serve::ListenerExt,
 };
 use praxa_contract::Problem;
-use praxa_proto::api::{Caller, Document, PutRequest};
+use praxa_proto::api::{Caller, Document, Empty, FilteredListRequest, ListRequest, PutRequest};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Serialize, de::DeserializeOwned};
 use sqlx::PgPool;
@@ -100,6 +100,10 @@ pub fn answer(outcome: Outcome<impl Serialize>) -> Answer<Document> {
     Ok(Response::new(document(outcome?)))
 }
 
+pub fn done(outcome: Outcome<()>) -> Answer<Empty> {
+    Ok(outcome.map(|()| Response::new(Empty {}))?)
+}
+
 pub fn caller(caller: Option<Caller>) -> Outcome<Caller> {
     caller.ok_or_else(|| Failure::from(Problem::invalid("The call names no caller.")))
 }
@@ -108,4 +112,13 @@ pub fn caller(caller: Option<Caller>) -> Outcome<Caller> {
 pub fn unpack<T: DeserializeOwned>(request: tonic::Request<PutRequest>) -> Outcome<(Caller, String, T)> {
     let PutRequest { caller: given, id, document } = request.into_inner();
     Ok((caller(given)?, id, serde_json::from_str(&document.unwrap_or_default().json)?))
+}
+
+/// The caller, the filter and the page.
+pub fn unpack_list<T: DeserializeOwned>(
+    request: tonic::Request<FilteredListRequest>,
+) -> Outcome<(Caller, T, ListRequest)> {
+    let FilteredListRequest { page, filter } = request.into_inner();
+    let mut page = page.unwrap_or_default();
+    Ok((caller(page.caller.take())?, serde_json::from_str(&filter.unwrap_or_default().json)?, page))
 }

@@ -60,7 +60,7 @@ pub async fn decide(journal: &Journal, key: &RunKey, inputs: &[Input]) -> Run {
 }
 
 pub fn start_model() -> [Input; 2] {
-    [Input::Claim { token: 1 }, Input::StartModel { tools_size: Default::default() }]
+    [Input::Claim { token: 1 }, Input::StartModel { extra_size: Default::default() }]
 }
 
 pub fn reply(output_tokens: u64, calls: Vec<Proposal>) -> Input {

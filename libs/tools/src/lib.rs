@@ -13,7 +13,7 @@ mod tool;
 
 pub use call::ToolCall;
 pub use offer::Offer;
-pub use result::result_text;
+pub use result::{excerpt, result_text};
 pub use server::Server;
 pub use tool::{Listing, Tool};
 

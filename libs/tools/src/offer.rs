@@ -21,11 +21,11 @@ pub struct Offer {
 }
 
 impl Offer {
-    pub async fn gather(servers: &[Arc<Server>], filter: &ToolFilter) -> Self {
+    pub async fn gather(servers: &[Arc<Server>], built_in: Vec<Arc<Tool>>, filter: &ToolFilter) -> Self {
         let wanted = servers.iter().filter(|server| may_allow_server(filter, server.name()));
         let listings = join_all(wanted.map(|server| async move { (server.name(), server.listing().await) })).await;
         let mut warnings = Vec::new();
-        let mut reachable = Vec::new();
+        let mut reachable = Vec::from(praxa_config::ToolServerConfig::RESERVED_NAMES);
         for (server, listing) in listings {
             match listing {
                 Ok(listing) => {
@@ -40,7 +40,7 @@ impl Offer {
             }
         }
         // Aliases are dealt over every tool ever seen, so that a filter or an outage does not rename the others.
-        let known = servers.iter().flat_map(|server| server.last_listing().tools.clone()).collect();
+        let known = servers.iter().flat_map(|server| server.last_listing().tools.clone()).chain(built_in).collect();
         let (mut tools, withheld): (Vec<_>, _) =
             deal_aliases(known).into_iter().partition(|(_, tool)| allows_tool(filter, &tool.name));
         tools.retain(|(_, tool)| reachable.contains(&tool.server()));

@@ -38,7 +38,7 @@ pub fn result_text(result: &Value) -> String {
     }
 }
 
-fn excerpt(text: &str, max_bytes: usize) -> String {
+pub fn excerpt(text: &str, max_bytes: usize) -> String {
     let kept = &text[..text.floor_char_boundary(max_bytes)];
     if kept.len() == text.len() {
         text.to_owned()

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
-use jsonschema::Validator;
 use praxa_config::ToolServerConfig;
+use praxa_contract::ForeignSchema;
 use praxa_json::{canonical_hash, text::clip};
 use praxa_run::events::ToolTraits;
 use serde_json::{Value, json};
@@ -18,7 +18,7 @@ pub struct Tool {
     pub schema: Value,
     pub traits: ToolTraits,
     pub timeout_ms: u64,
-    validator: Validator,
+    validator: ForeignSchema,
 }
 
 /// A server's tools, and why any are left out.
@@ -60,8 +60,8 @@ impl Tool {
         if !schema.is_object() || schema["type"].as_str().is_some_and(|kind| kind != "object") {
             return Err("its input schema does not describe an object".to_owned());
         }
-        let validator = jsonschema::options().offline().build(&schema);
-        let validator = validator.map_err(|error| format!("its input schema is invalid: {}", error.masked()))?;
+        let validator =
+            ForeignSchema::compile(&schema).map_err(|error| format!("its input schema is invalid: {error}"))?;
 
         let hint = |name: &str| definition["annotations"][name].as_bool();
         let believed = |name: &str| config.trust_annotations && hint(name) == Some(true);
@@ -75,6 +75,7 @@ impl Tool {
                 read_only: said.read_only.unwrap_or(believed("readOnlyHint")),
                 idempotent: said.idempotent.unwrap_or(believed("idempotentHint")),
                 labels: said.labels,
+                contained: false,
                 annotations: HINTS.iter().filter_map(|name| Some(((*name).to_owned(), hint(name)?))).collect(),
             },
             timeout_ms: said.timeout_seconds.unwrap_or(config.timeout_seconds).ms(),
@@ -92,13 +93,9 @@ impl Tool {
         if !arguments.is_object() {
             return Err("The arguments must be a JSON object.".to_owned());
         }
-        let faults = praxa_contract::schema_faults(&self.validator, arguments);
-        let listed: Vec<_> = faults.iter().take(8).map(|fault| format!("{}: {}", fault.path, fault.message)).collect();
-        if listed.is_empty() {
-            Ok(())
-        } else {
-            Err(format!("The arguments do not fit the tool's schema. {}", listed.join("; ")))
-        }
+        self.validator
+            .check(arguments)
+            .map_err(|faults| format!("The arguments do not fit the tool's schema. {faults}"))
     }
 }
 

@@ -8,7 +8,7 @@ use praxa_contract::{
 };
 use praxa_journal::{RunLog, now_ms};
 use praxa_proto::api::Caller;
-use praxa_run::{Call, Decision, Draft, Input, Run, RunKey};
+use praxa_run::{Call, Decision, Draft, Input, Run, RunKey, events::ChildAsked};
 use praxa_service::{Failure, Outcome, access};
 use uuid::Uuid;
 
@@ -29,17 +29,36 @@ pub fn decide_all(log: &RunLog, inputs: &[Input]) -> Outcome<Option<Decision>> {
     Ok(draft.finish())
 }
 
+/// How a request names a call.
+#[derive(Clone, Copy)]
+enum Named<'a> {
+    Digest(&'a str),
+    Path(&'a str),
+}
+
+impl Named<'_> {
+    fn call(self, run: &Run) -> Option<&Call> {
+        match self {
+            Self::Digest(digest) => run.call_by_digest(digest),
+            Self::Path(id) => run.call(id),
+        }
+    }
+
+    fn is(self, asked: &ChildAsked) -> bool {
+        match self {
+            Self::Digest(digest) => asked.digest == digest,
+            Self::Path(path) => asked.path == path,
+        }
+    }
+}
+
 impl Approval {
     pub async fn record_decision(&self, caller: &Caller, run_id: &str, request: ApproveRequest) -> Outcome<Decided> {
         let (digest, approved) = (request.action_digest, request.decision.approves());
-        let input = Input::Approve {
-            digest: digest.clone(),
-            approved,
-            approver: caller.subject.clone(),
-            carrier: String::new(),
-        };
+        let approver = caller.subject.clone();
+        let input = |_: &str| Input::Approve { digest: digest.clone(), approved, approver, carrier: String::new() };
         let decision = if approved { "approved" } else { "rejected" };
-        self.record(caller, run_id, |run| run.call_by_digest(&digest), input, decision.to_owned()).await
+        self.record(caller, run_id, Named::Digest(&digest), input, decision.to_owned()).await
     }
 
     pub async fn record_reconciliation(
@@ -58,24 +77,45 @@ impl Approval {
         if result_json.as_ref().is_some_and(|json| json.len() > MAX_RESULT_BYTES) {
             return Err(Problem::invalid_field("result", "is larger than 256 KiB").with_status(413).into());
         }
-        let call_id = request.tool_call_id;
-        let input = Input::Reconcile { call_id: call_id.clone(), reconciler: caller.subject.clone(), result_json };
-        self.record(caller, run_id, |run| run.call(&call_id), input, wire_name(request.outcome)).await
+        let input = |call_id: &str| Input::Reconcile {
+            call_id: call_id.to_owned(),
+            reconciler: caller.subject.clone(),
+            result_json,
+        };
+        self.record(caller, run_id, Named::Path(&request.tool_call_id), input, wire_name(request.outcome)).await
     }
 
+    /// A descendant's call can be decided through its ancestor. The decision goes in the log of the run whose call it is.
     async fn record(
         &self,
         caller: &Caller,
         run_id: &str,
-        find_call: impl Fn(&Run) -> Option<&Call>,
-        input: Input,
+        named: Named<'_>,
+        input: impl FnOnce(&str) -> Input,
         decision: String,
     ) -> Outcome<Decided> {
-        let mut log = self.context.journal.load(&access::run_key(caller, run_id)?).await?;
-        log.run().filter(|run| concerns(caller, run, find_call(run))).ok_or_else(access::no_such_run)?;
-        self.context.journal.update(&mut log, |log| decide_all(log, std::slice::from_ref(&input))).await?;
+        let journal = &self.context.journal;
+        let mut log = journal.load(&access::run_key(caller, run_id)?).await?;
         let run = log.run().ok_or_else(access::no_such_run)?;
-        let tool_call_id = find_call(run).map(|call| call.id().to_owned()).unwrap_or_default();
+        let (own, below) = (named.call(run), run.asked_below().find(|asked| named.is(asked)));
+        let is_named_below = below
+            .and_then(|asked| asked.verdict.as_ref())
+            .is_some_and(|verdict| verdict.approvers.contains(&caller.subject));
+        (concerns(caller, run, own) || is_named_below).then_some(()).ok_or_else(access::no_such_run)?;
+
+        let tool_call_id = below.map(|asked| asked.path.as_str()).or(own.map(Call::id)).unwrap_or_default().to_owned();
+        let inputs = [input(tool_call_id.rsplit('.').next().unwrap_or_default())];
+        let mut descendant = match below {
+            Some(asked) => Some(journal.load(&run.key.relative(&asked.run_id)).await?),
+            None => None,
+        };
+        let decided = descendant.as_mut().unwrap_or(&mut log);
+        journal.update(decided, |log| decide_all(log, &inputs)).await?;
+        // The decision stands if this fails, and a worker then makes the report.
+        if journal.report_to_ancestors(&decided.log).await.is_ok() && descendant.is_some() {
+            _ = journal.catch_up(&mut log).await;
+        }
+        let run = log.run().ok_or_else(access::no_such_run)?;
         Ok(Decided { id: run.key.run, run_id: run.key.run, tool_call_id, decision, status: run.status().into() })
     }
 

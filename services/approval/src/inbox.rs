@@ -113,8 +113,14 @@ fn entry(run: &Run, call: &Call) -> Value {
 }
 
 fn item(run: &Run, call: &Call) -> Option<InboxItem> {
-    let pending = Pending::of(call).filter(|_| run.finished.is_none())?;
-    Some(InboxItem { run_id: run.key.run, run: run.key.run, subject: run.terms.subject.clone(), pending })
+    let pending = Pending::from(&run.waiting(call).filter(|_| run.finished.is_none())?);
+    Some(InboxItem {
+        run_id: run.key.run,
+        run: run.key.run,
+        parent_run_id: run.parent().map(|parent| parent.run),
+        subject: run.terms.subject.clone(),
+        pending,
+    })
 }
 
 impl Approval {

@@ -44,10 +44,13 @@ impl Projection for Settlement {
             for (_, event) in fact.commit.events() {
                 let news = || fact.key.tenant.clone();
                 match event {
-                    Kind::Admitted(terms) => {
+                    Kind::Admitted(terms) if terms.parent.is_none() => {
                         tenants.entry(news()).or_default().admitted_holds.push(terms.hold_id.clone())
                     }
-                    Kind::Parked(_) => _ = tenants.entry(news()).or_default().parked.insert(fact.key.run, true),
+                    // Children are not counted among a tenant's waiting runs, so their parent goes on being counted.
+                    Kind::Parked(parked) if !parked.for_children => {
+                        _ = tenants.entry(news()).or_default().parked.insert(fact.key.run, true)
+                    }
                     Kind::Woken(_) => _ = tenants.entry(news()).or_default().parked.insert(fact.key.run, false),
                     Kind::Finished(_) => ended.push(fact.key.clone()),
                     _ => {}
@@ -114,7 +117,11 @@ impl Settlement {
             }
             let (run_id, hold) = (receipt.run_id, holds.remove(&hold_id));
             let billed = &mut receipt.usage.billable_amount_micros;
-            let unheld = billed.saturating_sub(hold.as_ref().map_or(0, |hold| hold.amount.unsigned_abs()));
+            // A child has no hold, and its root pays for it.
+            let unheld = match receipt.parent_run_id {
+                Some(_) => 0,
+                None => billed.saturating_sub(hold.as_ref().map_or(0, |hold| hold.amount.unsigned_abs())),
+            };
             *billed -= unheld;
             hold.iter().for_each(|hold| account.close(hold, signed(*billed)));
             let excess_micros = excess_micros.saturating_add(unheld);

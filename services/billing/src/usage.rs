@@ -26,7 +26,8 @@ pub async fn add(transaction: &mut PgConnection, receipts: &[Receipt]) -> sqlx::
     let mut rows: (Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>) = Default::default();
     let mut counts: [Vec<i64>; 5] = Default::default();
     for receipt in receipts {
-        let mut by_model = BTreeMap::from([("", receipt.usage)]);
+        // A child's totals are in its root's.
+        let mut by_model = BTreeMap::from_iter(receipt.parent_run_id.is_none().then_some(("", receipt.usage)));
         for call in &receipt.model_calls {
             let usage = by_model.entry(&call.model).or_default();
             usage.input_tokens = usage.input_tokens.saturating_add(call.input_tokens);

@@ -47,7 +47,7 @@ pub async fn read_json(request: Request) -> Outcome<Value> {
     Ok(parse_body(&read_bytes(request).await?)?)
 }
 
-async fn read_bytes(request: Request) -> Outcome<Vec<u8>> {
+pub async fn read_bytes(request: Request) -> Outcome<Vec<u8>> {
     let (head, body) = request.into_parts();
     let declared =
         head.headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());

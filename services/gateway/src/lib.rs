@@ -2,6 +2,7 @@
 
 mod admission;
 mod auth;
+mod catalog;
 mod extract;
 mod peers;
 mod router;
@@ -29,6 +30,7 @@ pub const SCHEMA: Schema = Schema {
         projection::MIGRATION,
         audit::MIGRATION,
         ("tenants, keys and runs", include_str!("../../../migrations/gateway/0001_tenants_keys_runs.sql")),
+        ("catalog", include_str!("../../../migrations/gateway/0002_catalog.sql")),
     ],
 };
 
@@ -44,9 +46,12 @@ struct Gateway {
     bodies: BodyReader,
     /// By tenant.
     policy_versions: Cache<String, u32>,
-    own_providers: Cache<String, Arc<Vec<String>>>,
+    own_things: Cache<String, Arc<OwnThings>>,
     log_is_full: AtomicBool,
 }
+
+/// The providers that a tenant has its own key for, and the names of its own tool servers.
+type OwnThings = (Vec<String>, Vec<String>);
 
 type App = axum::extract::State<Arc<Gateway>>;
 
@@ -57,7 +62,7 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
         auth: Authenticator::new(&context, &database)?,
         bodies: BodyReader::default(),
         policy_versions: Cache::new(CACHE_LIFETIME),
-        own_providers: Cache::new(CACHE_LIFETIME),
+        own_things: Cache::new(CACHE_LIFETIME),
         log_is_full: AtomicBool::new(false),
         database: database.clone(),
         context: context.clone(),
@@ -69,6 +74,7 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
         tokio::join!(
             projection::keep(&context, &database, run_index::RunIndex),
             context.every(Duration::from_secs(1), "measuring the run log", || gateway.measure_log()),
+            context.every(Duration::from_secs(600), "sweeping files", || gateway.sweep_files()),
         );
         tokio::time::sleep(DRAIN_TIMEOUT).await;
     };

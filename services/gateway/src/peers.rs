@@ -40,7 +40,7 @@ impl Peers {
     }
 
     pub fn scheduler(&self) -> SchedulerServiceClient<Peer> {
-        SchedulerServiceClient::new(self.scheduler.clone())
+        SchedulerServiceClient::new(self.scheduler.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     pub fn webhooks(&self) -> WebhookServiceClient<Peer> {

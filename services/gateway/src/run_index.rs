@@ -36,6 +36,11 @@ pub struct RunFilter {
     to: Option<String>,
     #[serde(alias = "conversationId")]
     conversation_id: Option<String>,
+    #[serde(alias = "agentId")]
+    agent_id: Option<String>,
+    /// Only this run's children.
+    #[serde(alias = "parentRunId")]
+    parent_run_id: Option<Uuid>,
 }
 
 pub struct RunIndex;
@@ -71,6 +76,9 @@ impl Projection for RunIndex {
                         "subject": terms.subject,
                         "mode": terms.mode,
                         "conversation_id": terms.conversation_id,
+                        "confined": terms.confined,
+                        "agent_id": terms.agent_id,
+                        "parent_id": terms.parent.as_ref().map(|parent| &parent.run_id),
                         "created_at": change.updated_at,
                     })),
                     Kind::UsageTotalled(usage) => {
@@ -94,8 +102,10 @@ impl Projection for RunIndex {
     async fn write(&self, transaction: &mut PgConnection, (admitted, changes): Self::Changes) -> anyhow::Result<()> {
         if !admitted.is_empty() {
             sqlx::query(
-                "insert into runs (id, tenant_id, position, request_id, subject, mode, conversation_id, created_at, updated_at)
-                 select id, tenant_id, position, request_id, subject, mode, conversation_id, created_at, created_at
+                "insert into runs (id, tenant_id, position, request_id, subject, mode, conversation_id, confined, agent_id, parent_id,
+                     created_at, updated_at)
+                 select id, tenant_id, position, request_id, subject, mode, conversation_id, confined, agent_id, parent_id,
+                     created_at, created_at
                  from json_populate_recordset(null::runs, $1::json) on conflict do nothing",
             )
             .bind(json!(admitted).to_string())
@@ -142,6 +152,7 @@ impl Gateway {
             "select * from runs
              where tenant_id = $1 and position < $2 and created_at >= $3 and created_at < $4 and ($5 or subject = $6)
                and ($7::integer is null or status = $7) and ($8::text is null or conversation_id = $8 and conversation_id <> '')
+             and ($10::text is null or agent_id = $10 and agent_id <> '') and ($11::uuid is null or parent_id = $11)
              order by position desc limit $9",
         )
         .bind(&caller.tenant_id)
@@ -153,6 +164,8 @@ impl Gateway {
         .bind(filter.status.map(|status| stored::Status::from(status) as i32))
         .bind(filter.conversation_id)
         .bind(i64::from(limit) + 1)
+.bind(filter.agent_id)
+.bind(filter.parent_run_id)
         // Planned each time, for the filters that are given.
         .persistent(false)
         .fetch_all(&self.database)
@@ -177,6 +190,8 @@ fn summary_of(row: &PgRow) -> RunSummary {
         status: stored::Status::try_from(row.get::<i32, _>("status")).unwrap_or_default().into(),
         outcome,
         conversation_id: Some(row.get::<String, _>("conversation_id")).filter(|id| !id.is_empty()),
+        agent_id: Some(row.get::<String, _>("agent_id")).filter(|id| !id.is_empty()),
+        parent_run_id: row.get("parent_id"),
         created_at: row.get("created_at"),
         updated_at,
         completed_at: outcome.map(|_| updated_at),

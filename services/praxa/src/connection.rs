@@ -43,6 +43,12 @@ impl Connection {
         if self.json { output::print_json(value) } else { render(value) }
     }
 
+    pub async fn delete(&self, segments: &[&str]) -> anyhow::Result<()> {
+        self.client.delete(segments).await?;
+        let id = segments.last().copied().unwrap_or_default();
+        self.show(&serde_json::json!({"id": id, "deleted": true}), |_| output::print(format_args!("Removed {id}.")))
+    }
+
     pub fn show_page<T: Serialize, const N: usize>(
         &self,
         page: &Page<T>,

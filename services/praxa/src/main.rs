@@ -10,7 +10,11 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::{
-    commands::{admin, approvals, keys, policy, receipt, run, runs, usage, webhooks},
+    commands::{
+        admin, approvals,
+        catalog::{self, Verb},
+        keys, policy, receipt, run, runs, usage, webhooks,
+    },
     connection::Connection,
     launch::{dev, serve},
 };
@@ -39,13 +43,23 @@ enum Command {
     /// Read the configuration as `dev` would, and print its models and tool servers
     Check(launch::ConfigFiles),
     /// Submit a task, stream its answer, and ask for each approval
-    Run(run::Arguments),
+    Run(Box<run::Arguments>),
     /// List, show, watch and cancel runs
     Runs(runs::Arguments),
     /// List and decide what waits for a person
     Approvals(approvals::Arguments),
     /// Show, publish and try policy packs, and manage standing grants
     Policy(policy::Arguments),
+    /// Manage agents: named instructions, tools and ceilings
+    Agents(Verb<catalog::Definitions>),
+    /// Manage the JSON Schemas of structured output
+    Schemas(Verb<catalog::Definitions>),
+    /// Manage files for runs to read
+    Files(Verb<catalog::Files>),
+    /// List, add and erase memories
+    Memories(Verb<catalog::Memories>),
+    /// List tools, and manage the tenant's own MCP servers
+    Tools(Verb<catalog::Tools>),
     /// Show what was used, and the balance
     Usage(usage::Arguments),
     /// Fetch receipts, and verify them offline
@@ -80,7 +94,7 @@ async fn main() -> ExitCode {
 async fn dispatch(Arguments { json, command }: Arguments) -> anyhow::Result<ExitCode> {
     let connect = || Connection::for_tenant(json);
     match command {
-        Command::Run(arguments) => return run::run(&connect()?, arguments).await,
+        Command::Run(arguments) => return run::run(&connect()?, *arguments).await,
         Command::Runs(arguments) => return runs::run(&connect()?, arguments).await,
         Command::Dev(arguments) => dev::run(arguments).await,
         Command::Serve(arguments) => serve::run(arguments).await,
@@ -88,6 +102,11 @@ async fn dispatch(Arguments { json, command }: Arguments) -> anyhow::Result<Exit
         Command::Check(files) => output::print(launch::describe(&files.load_for_dev()?)),
         Command::Approvals(arguments) => approvals::run(&connect()?, arguments).await,
         Command::Policy(arguments) => policy::run(&connect()?, arguments).await,
+        Command::Agents(verb) => catalog::definitions(&connect()?, verb, "agents", "definition").await,
+        Command::Schemas(verb) => catalog::definitions(&connect()?, verb, "schemas", "schema").await,
+        Command::Files(verb) => catalog::files(&connect()?, verb).await,
+        Command::Memories(verb) => catalog::memories(&connect()?, verb).await,
+        Command::Tools(verb) => catalog::tools(&connect()?, verb).await,
         Command::Usage(arguments) => usage::run(&connect()?, arguments).await,
         Command::Receipt(arguments) => receipt::run(arguments, json).await,
         Command::Keys(arguments) => keys::run(&connect()?, arguments).await,

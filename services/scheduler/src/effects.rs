@@ -7,8 +7,8 @@ use std::{
 
 use parking_lot::Mutex;
 use praxa_contract::event::stored_json;
-use praxa_providers::Request;
-use praxa_run::{Call, CallOutcome, Effect, Input, ModelFault, Progress, Run};
+
+use praxa_run::{Call, CallOutcome, Effect, Input, Progress, Run};
 use praxa_service::telemetry;
 use praxa_tools::ToolCall;
 use serde_json::{Map, json};
@@ -19,11 +19,7 @@ use tokio::{
 };
 use tracing::Instrument;
 
-use crate::{
-    Shared,
-    supplies::{ModelSupply, Supplies},
-    transcript,
-};
+use crate::{Shared, model_call::ModelSupply, supplies::Supplies};
 
 const SHORTEST_TEXT_INTERVAL: Duration = Duration::from_millis(40);
 const LONGEST_TEXT_INTERVAL: Duration = Duration::from_secs(1);
@@ -105,34 +101,11 @@ impl Effects {
         Some(Input::ModelStreamed(progress))
     }
 
-    fn call_model(&mut self, run: &Run, mut supply: ModelSupply) {
-        let (model, shared, stream) = (run.model().clone(), self.shared.clone(), self.stream.clone());
-        let config = shared.context.config.models.get(&model.id);
-        let mut request =
-            Request::new(&model.name, config, run.model_call.as_ref().map_or(0, |call| call.max_output_tokens));
-        request.require_tool_call = run.steps.is_empty() && config.is_some_and(|config| config.require_first_tool_call);
-        request.tools = std::mem::take(&mut supply.specs);
-        transcript::write(run, &supply.offer, &mut request);
+    fn call_model(&mut self, run: &Run, supply: ModelSupply) {
         (self.reported_at, self.text_commits) = (Instant::now(), 0);
-
-        let span = tracing::info_span!("chat", gen_ai.request.model = model.name);
-        let calling = async move {
-            let supply = supply;
-            let refuse =
-                |message: &str| Input::ModelFailed(ModelFault { message: message.to_owned(), ..Default::default() });
-            let Some((provider, _)) = shared.providers.get(&model.provider) else {
-                return refuse("Its provider is no longer configured.");
-            };
-            // The operator's key must never stand in, since such a call is not billed at its price.
-            request.own_key = match supply.own_key.clone() {
-                Ok(key) if key.is_some() == model.own_key => key,
-                _ => return refuse("The tenant's own key for its provider has been removed, or cannot be opened."),
-            };
-            match provider.call(&request, |progress| stream.add(progress)).await {
-                Ok(reply) => Input::ModelReplied(transcript::read_reply(reply, &supply.offer)),
-                Err(fault) => Input::ModelFailed(fault),
-            }
-        };
+        let span = tracing::info_span!("chat", gen_ai.request.model = run.model().name);
+        let (run, shared, stream) = (run.clone(), self.shared.clone(), self.stream.clone());
+        let calling = async move { supply.call(&shared, &run, |progress| stream.add(progress)).await };
         self.tasks.spawn(calling.instrument(span));
     }
 
@@ -140,6 +113,13 @@ impl Effects {
         let (server, tool) = supplies.tool_of(call).cloned().expect("a tool call starts from its clearance");
         let (call_id, intent) = (call.id().to_owned(), call.last_start.clone().unwrap_or_default());
         let span = tracing::info_span!("execute_tool", gen_ai.tool.name = tool.name, gen_ai.tool.call.id = call_id);
+        let Some(server) = server else {
+            let (run, call, memories) = (run.clone(), call.clone(), self.shared.memories.clone());
+            let calling =
+                async move { Input::MemoryCallEnded { call_id, outcome: memories.use_tool(&run, &call).await } };
+            self.tasks.spawn(calling.instrument(span));
+            return;
+        };
         let meta = [
             ("praxa/idempotencyKey", call.digest.clone()),
             ("praxa/tenantId", run.key.tenant.clone()),

@@ -1,10 +1,15 @@
 //! Drives runs: model calls, tool calls, retries and deadlines.
 
+mod api;
 mod dispatch;
 mod effects;
 mod fair;
+mod judge;
+mod memory;
+mod model_call;
 mod rules;
 mod supplies;
+mod toolbox;
 mod transcript;
 mod vault;
 mod worker;
@@ -15,23 +20,27 @@ use anyhow::Context as _;
 use praxa_proto::api::scheduler_service_server::SchedulerServiceServer;
 use praxa_providers::Provider;
 use praxa_service::{Context, Schema, grpc};
-use praxa_tools::Server;
+
 use tokio::net::TcpListener;
 use tokio_util::task::TaskTracker;
 use tonic::service::Routes;
 
-use crate::{fair::FairGate, rules::RuleBook, vault::Vault};
+use crate::{fair::FairGate, memory::Memories, rules::RuleBook, toolbox::Toolbox, vault::Vault};
 
 pub const SCHEMA: Schema = Schema {
     name: "scheduler",
-    migrations: &[("provider keys", include_str!("../../../migrations/scheduler/0001_provider_keys.sql"))],
+    migrations: &[
+        ("secrets", include_str!("../../../migrations/scheduler/0001_secrets.sql")),
+        ("memories", include_str!("../../../migrations/scheduler/0002_memories.sql")),
+    ],
 };
 
 /// What all of a replica's workers share.
 struct Shared {
     context: Context,
     providers: HashMap<String, (Provider, FairGate)>,
-    servers: Vec<Arc<Server>>,
+    toolbox: Toolbox,
+    memories: Memories,
     rules: RuleBook,
     vault: Vault,
     /// Workers, and writes, which outlive a worker that loses its run.
@@ -47,25 +56,22 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
         let limit = config.concurrent_calls.get();
         providers.insert(name.clone(), (provider, FairGate::new(limit, limit)));
     }
-    let mut servers = Vec::new();
-    for (name, config) in &context.config.tools {
-        servers.push(Server::new(name, config, &variables).with_context(|| format!("tools.{name}"))?);
-    }
+    let vault = Vault::new(&context.environment, database.clone())?;
     let shared = Arc::new(Shared {
         providers,
-        servers,
+        toolbox: Toolbox::new(&context, vault.clone())?,
+        memories: Memories(database.clone()),
         rules: RuleBook::new(&context.environment)?,
-        vault: Vault::new(&context.environment, database.clone())?,
+        vault,
         tasks: TaskTracker::new(),
         context: context.clone(),
     });
 
-    // Started now, so that the first run does not wait for them and their faults show in the log at once.
-    let warming = futures::future::join_all(shared.servers.iter().map(|server| server.listing()));
-    let routes = Routes::new(SchedulerServiceServer::new(shared.vault.clone()));
+    let api = SchedulerServiceServer::new(api::Api(shared.clone()));
+    let routes = Routes::new(api.max_decoding_message_size(grpc::MAX_MESSAGE_BYTES));
     let working = async {
         tokio::join!(
-            context.shutdown.run_until_cancelled(warming),
+            context.shutdown.run_until_cancelled(shared.toolbox.warm()),
             dispatch::run(&shared),
             shared.vault.rotate(&context)
         );

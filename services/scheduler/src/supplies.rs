@@ -6,42 +6,31 @@ use futures::{
     FutureExt,
     future::{BoxFuture, join_all},
 };
-use praxa_config::ProviderKind;
 use praxa_policy::{Facts, Policy};
-use praxa_providers::ToolSpec;
-use praxa_run::{Call, Draft, Input, Next, Run, events::TokenCount, money};
+use praxa_run::{Call, Draft, Input, Next, Run, events::MemoryRead};
 use praxa_service::Outcome;
-use praxa_tools::{Offer, Server, Tool};
-use secrecy::SecretString;
+use praxa_tools::{Server, Tool};
 use tokio::time::{Instant, sleep};
 
-use crate::{Shared, fair::Place, rules::CurrentRules, transcript};
+use crate::{Shared, model_call::ModelSupply, rules::CurrentRules, toolbox};
 
 /// With the rule book's own 2 s, this keeps the current pack under 5 s stale when a call starts.
 const CLEARANCE_LIFETIME: Duration = Duration::from_secs(2);
-/// Anthropic adds instructions on tool use to every request that has tools.
-const ANTHROPIC_TOOL_PROMPT_TOKENS: u64 = 600;
 
 #[derive(Clone, Copy)]
 pub enum Need {
+    Recall,
     Model,
     Clearance,
 }
 
 pub enum Supply {
+    Recall(Recall),
     Model(ModelSupply),
     Clearance(Clearance),
 }
 
-/// Everything for one model call.
-pub struct ModelSupply {
-    pub offer: Offer,
-    pub specs: Vec<ToolSpec>,
-    pub own_key: Outcome<Option<SecretString>>,
-    pub _place: Option<Place>,
-    provider: String,
-    tools_size: TokenCount,
-}
+type Recall = Result<Vec<MemoryRead>, String>;
 
 /// The policy and the tools' definitions, as they stand now, for the run's open calls.
 pub struct Clearance {
@@ -52,17 +41,21 @@ pub struct Clearance {
     obtained_at: Instant,
 }
 
-type Located = Result<(Arc<Server>, Arc<Tool>), String>;
+/// A built-in tool has no server.
+pub type Placed = (Option<Arc<Server>>, Arc<Tool>);
+type Located = Result<Placed, String>;
 
 #[derive(Default)]
 pub struct Supplies {
     pub model: Option<ModelSupply>,
+    recall: Option<Recall>,
     clearance: Option<Clearance>,
 }
 
 impl Supplies {
     pub fn store(&mut self, supply: Supply) {
         match supply {
+            Supply::Recall(recall) => self.recall = Some(recall),
             Supply::Model(model) => self.model = Some(model),
             Supply::Clearance(clearance) => self.clearance = Some(clearance),
         }
@@ -77,12 +70,14 @@ impl Supplies {
             let (run, now_ms) = (draft.run(), draft.now_ms());
             let inputs = match draft.next() {
                 Next::Wait | Next::Leave => return None,
-                Next::CallModel(model) => {
-                    match self.model.as_ref().filter(|supply| supply.provider == model.provider) {
-                        Some(supply) => supply.start(),
-                        None => return Some(Need::Model),
-                    }
-                }
+                Next::Recall => match &self.recall {
+                    Some(recall) => vec![Input::Recalled(recall.clone())],
+                    None => return Some(Need::Recall),
+                },
+                Next::CallModel(_) => match self.model.as_ref().filter(|supply| supply.is_for(run)) {
+                    Some(supply) => supply.start(),
+                    None => return Some(Need::Model),
+                },
                 Next::Rule(call) => match clearance_for(call) {
                     Some(clearance) => vec![clearance.rule(&Facts::new(run, call, now_ms), call)],
                     None => return Some(Need::Clearance),
@@ -99,7 +94,7 @@ impl Supplies {
     }
 
     /// The tool that a call which has just started was cleared for.
-    pub fn tool_of(&self, call: &Call) -> Option<&(Arc<Server>, Arc<Tool>)> {
+    pub fn tool_of(&self, call: &Call) -> Option<&Placed> {
         self.clearance.as_ref()?.tools.get(&clearance_key(call))?.as_ref().ok()
     }
 }
@@ -110,15 +105,6 @@ fn clearance_key(call: &Call) -> (String, bool) {
 
 fn has_waited(call: &Call) -> bool {
     call.decision.is_some() || !call.reconciliations.is_empty()
-}
-
-impl ModelSupply {
-    fn start(&self) -> Vec<Input> {
-        let warnings = self.offer.warnings.iter().take(32);
-        let warnings =
-            warnings.map(|(code, message)| Input::Warn { code: (*code).to_owned(), message: message.clone() });
-        warnings.chain([Input::StartModel { tools_size: self.tools_size }]).collect()
-    }
 }
 
 impl Clearance {
@@ -157,7 +143,8 @@ impl Need {
     /// Never fails: a run waits for a service that is away.
     pub fn fetch(self, shared: Arc<Shared>, run: Run) -> BoxFuture<'static, Supply> {
         match self {
-            Self::Model => async move { Supply::Model(fetch_model(&shared, &run).await) }.boxed(),
+            Self::Recall => async move { Supply::Recall(shared.memories.recall(&run).await) }.boxed(),
+            Self::Model => async move { Supply::Model(ModelSupply::fetch(&shared, &run).await) }.boxed(),
             Self::Clearance => async move {
                 loop {
                     match fetch_clearance(&shared, &run).await {
@@ -171,29 +158,12 @@ impl Need {
     }
 }
 
-async fn fetch_model(shared: &Shared, run: &Run) -> ModelSupply {
-    let (model, tenant) = (run.model(), &run.key.tenant);
-    let offer = Offer::gather(&shared.servers, &run.terms.tools.clone().unwrap_or_default()).await;
-    let specs = transcript::tool_specs(&offer);
-    let texts: Vec<_> =
-        specs.iter().map(|spec| format!("{} {} {}", spec.name, spec.description, spec.schema)).collect();
-    let mut tools_size = money::count_tokens(texts.iter().map(String::as_str));
-    let kind = shared.context.config.providers.get(&model.provider).map(|provider| provider.kind);
-    if !specs.is_empty() && kind == Some(ProviderKind::Anthropic) {
-        tools_size.conservative += ANTHROPIC_TOOL_PROMPT_TOKENS;
-    }
-    let own_key =
-        if model.own_key { while_away(|| shared.vault.open(tenant, &model.provider)).await } else { Ok(None) };
-    let place = match shared.providers.get(&model.provider) {
-        Some((_, gate)) => Some(gate.enter(tenant).await),
-        None => None,
-    };
-    ModelSupply { offer, specs, own_key, _place: place, provider: model.provider.clone(), tools_size }
-}
-
 async fn fetch_clearance(shared: &Shared, run: &Run) -> Outcome<Clearance> {
     let calls: Vec<_> = run.open_calls().collect();
-    let listings = shared.servers.iter().filter_map(|server| {
+    let is_called = |name: &&String| calls.iter().any(|call| call.proposed.tool.split('.').next() == Some(name));
+    let own_names: Vec<_> = run.terms.own_tool_servers.iter().filter(is_called).cloned().collect();
+    let (servers, built_in) = (shared.toolbox.servers(&run.key.tenant, &own_names).await?, toolbox::built_in_for(run));
+    let listings = servers.iter().filter_map(|server| {
         let mut own_calls =
             calls.iter().filter(|call| call.proposed.tool.split('.').next() == Some(server.name())).peekable();
         own_calls.peek()?;
@@ -203,11 +173,14 @@ async fn fetch_clearance(shared: &Shared, run: &Run) -> Outcome<Clearance> {
     let listings = join_all(listings.collect::<Vec<_>>()).await;
     let locate = |call: &Call| -> Located {
         let name = &call.proposed.tool;
+        if let Some(tool) = built_in.iter().find(|tool| tool.name == *name) {
+            return Ok((None, tool.clone()));
+        }
         let found = listings.iter().find(|(server, _)| name.split('.').next() == Some(server.name()));
         let (server, listing) = found.ok_or("its server is no longer configured")?;
         let listing = listing.as_ref().map_err(|cause| format!("{}: {cause}", server.name()))?;
         let tool = listing.tools.iter().find(|tool| tool.name == *name).ok_or("the server no longer has this tool")?;
-        Ok((Arc::clone(server), tool.clone()))
+        Ok((Some(Arc::clone(server)), tool.clone()))
     };
     let tools = calls.iter().map(|call| (clearance_key(call), locate(call))).collect();
 
@@ -215,13 +188,4 @@ async fn fetch_clearance(shared: &Shared, run: &Run) -> Outcome<Clearance> {
     let must_ask = calls.iter().any(|call| !call.is_read_only() || has_waited(call));
     let (frozen, current) = shared.rules.for_run(&run.key.tenant, run.terms.policy_version, must_ask).await?;
     Ok(Clearance { frozen, current, tools, obtained_at: Instant::now() })
-}
-
-async fn while_away<T, F: Future<Output = Outcome<T>>>(attempt: impl Fn() -> F) -> Outcome<T> {
-    loop {
-        match attempt().await {
-            Err(failure) if failure.0.retryable => sleep(Duration::from_millis(500)).await,
-            outcome => return outcome,
-        }
-    }
 }

@@ -1,6 +1,6 @@
 //! Between a run's state and what a model reads and writes.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use praxa_contract::event::stored_json;
 use praxa_json::{canonical, text::clip};
@@ -9,9 +9,12 @@ use praxa_providers::{
 };
 use praxa_run::{
     Call, ModelReply, Proposal, Run, Step,
-    events::{FailureCode, PromptMessage, block, prompt_part},
+    events::{FailureCode, FileForm, PromptFile, PromptMessage, block, prompt_part},
 };
-use praxa_tools::{Offer, result_text};
+use praxa_tools::{Offer, excerpt, result_text};
+
+/// By id. A file that has been deleted is missing.
+pub type Files = HashMap<String, Vec<u8>>;
 
 pub fn tool_specs(offer: &Offer) -> Vec<ToolSpec> {
     let spec = |(alias, tool): &(String, std::sync::Arc<praxa_tools::Tool>)| ToolSpec {
@@ -23,23 +26,51 @@ pub fn tool_specs(offer: &Offer) -> Vec<ToolSpec> {
 }
 
 /// Fills in the instructions and the messages.
-pub fn write(run: &Run, offer: &Offer, request: &mut Request) {
-    if let Some(prompt) = &run.terms.prompt {
-        request.instructions.clone_from(&prompt.instructions);
-        request.messages.extend(prompt.messages.iter().map(prompt_message));
-    }
+pub fn write(run: &Run, offer: &Offer, files: &Files, request: &mut Request) {
+    request.instructions = run.system_prompt();
+    request.messages.extend(run.shown_messages().iter().map(|message| prompt_message(message, files)));
     let mut used_ids = HashSet::new();
-    for step in &run.steps {
+    for step in run.shown_steps() {
         request.messages.extend(step_messages(run, step, offer, &mut used_ids));
+        request
+            .messages
+            .extend(step.correction.iter().map(|text| Message::User(vec![UserPart::Text(text.to_string())])));
     }
 }
 
-fn prompt_message(message: &PromptMessage) -> Message {
-    let texts = message.parts.iter().filter_map(|part| part.kind.clone()).map(|prompt_part::Kind::Text(text)| text);
+fn prompt_message(message: &PromptMessage, files: &Files) -> Message {
+    let parts = message.parts.iter().filter_map(|part| part.kind.as_ref());
     if message.from_assistant {
-        Message::Assistant(texts.map(AssistantPart::Text).collect())
+        Message::Assistant(
+            parts
+                .map(|part| match part {
+                    prompt_part::Kind::Text(text) => AssistantPart::Text(text.clone()),
+                    prompt_part::Kind::File(file) => AssistantPart::Text(format!("[file {:?}]", file.name)),
+                })
+                .collect(),
+        )
     } else {
-        Message::User(texts.map(UserPart::Text).collect())
+        Message::User(
+            parts
+                .map(|part| match part {
+                    prompt_part::Kind::Text(text) => UserPart::Text(text.clone()),
+                    prompt_part::Kind::File(file) => file_part(file, files.get(&file.id).cloned()),
+                })
+                .collect(),
+        )
+    }
+}
+
+fn file_part(file: &PromptFile, bytes: Option<Vec<u8>>) -> UserPart {
+    let name = file.name.clone();
+    match (bytes, file.form()) {
+        (None, _) => UserPart::Text(format!("[The file {name:?} has been deleted.]")),
+        (Some(bytes), FileForm::Image) => UserPart::Image { media_type: file.media_type.clone(), bytes },
+        (Some(bytes), FileForm::Pdf) => UserPart::Pdf { name, bytes },
+        (Some(bytes), _) => {
+            let text = String::from_utf8_lossy(&bytes);
+            UserPart::Text(format!("<file name={name:?}>\n{}\n</file>", text.trim_start_matches('\u{feff}')))
+        }
     }
 }
 
@@ -57,7 +88,7 @@ fn step_messages<'a>(run: &Run, step: &'a Step, offer: &Offer, used_ids: &mut Ha
                 let theirs = written.provider_call_id.as_str();
                 let keeps_id = author.provider == reader.provider && !theirs.is_empty() && used_ids.insert(theirs);
                 let id = if keeps_id { theirs } else { call.id() }.to_owned();
-                results.push(result_of(call, id.clone()));
+                results.push(result_of(call, id.clone(), step.result_bytes));
                 parts.push(AssistantPart::Call(PastCall {
                     id,
                     name: offer.alias_of(&call.proposed.tool, &written.name),
@@ -70,15 +101,21 @@ fn step_messages<'a>(run: &Run, step: &'a Step, offer: &Offer, used_ids: &mut Ha
     [Message::Assistant(parts), Message::Results(results)]
 }
 
-fn result_of(call: &Call, call_id: String) -> ToolResult {
+fn result_of(call: &Call, call_id: String, max_bytes: usize) -> ToolResult {
     let (answer, is_error) = call.answer().unwrap_or(("The call did not finish.", true));
     let text = if is_error { answer.to_owned() } else { result_text(&stored_json(answer)) };
-    ToolResult { call_id, text, is_error }
+    ToolResult { call_id, text: excerpt(&text, max_bytes), is_error }
 }
 
 pub fn read_reply(reply: Reply, offer: &Offer) -> ModelReply {
     let calls = reply.calls.iter().map(|call| proposal(call, offer)).collect();
-    ModelReply { blocks: reply.blocks, calls, finish_reason: reply.finish_reason, tokens: reply.tokens }
+    ModelReply {
+        blocks: reply.blocks,
+        calls,
+        finish_reason: reply.finish_reason,
+        tokens: reply.tokens,
+        ..ModelReply::default()
+    }
 }
 
 fn proposal(call: &ToolUse, offer: &Offer) -> Proposal {

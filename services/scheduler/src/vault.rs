@@ -1,15 +1,10 @@
-//! Tenants' own provider keys. Only this service opens them.
+//! Tenants' secrets. Only this service opens them.
 
 use std::{sync::Arc, time::Duration};
 
-use praxa_proto::api::{Empty, ItemRequest, PutProviderKeyRequest, scheduler_service_server::SchedulerService};
-use praxa_service::{
-    Context, Environment, Failure, Keyring, Outcome,
-    grpc::{self, Answer},
-};
+use praxa_service::{Context, Environment, Keyring, Outcome};
 use secrecy::SecretString;
 use sqlx::PgPool;
-use tonic::{Request, Response};
 
 #[derive(Clone)]
 pub struct Vault {
@@ -17,8 +12,23 @@ pub struct Vault {
     keyring: Arc<Keyring>,
 }
 
-fn owner(tenant: &str, provider: &str) -> String {
-    format!("{tenant}/provider-key/{provider}")
+#[derive(Clone, Copy)]
+pub enum Secret {
+    ProviderKey,
+    ToolServer,
+}
+
+impl Secret {
+    fn kind(self) -> &'static str {
+        match self {
+            Self::ProviderKey => "provider-key",
+            Self::ToolServer => "tool-server",
+        }
+    }
+}
+
+fn owner(tenant: &str, kind: &str, name: &str) -> String {
+    format!("{tenant}/{kind}/{name}")
 }
 
 impl Vault {
@@ -26,58 +36,56 @@ impl Vault {
         Ok(Self { database, keyring: Arc::new(Keyring::new(environment)?) })
     }
 
-    pub async fn open(&self, tenant: &str, provider: &str) -> Outcome<Option<SecretString>> {
-        let query = sqlx::query_scalar("select sealed from provider_keys where tenant_id = $1 and provider = $2");
-        let sealed: Option<Vec<u8>> = query.bind(tenant).bind(provider).fetch_optional(&self.database).await?;
-        sealed.map(|sealed| self.keyring.open(&owner(tenant, provider), &sealed)).transpose()
+    pub async fn put(&self, secret: Secret, tenant: &str, name: &str, value: &str) -> Outcome<()> {
+        let put = sqlx::query(
+            "insert into secrets values ($1, $2, $3, $4) on conflict (tenant_id, kind, name) do update set sealed = $4",
+        );
+        let sealed = self.keyring.seal(&owner(tenant, secret.kind(), name), value);
+        put.bind(tenant).bind(secret.kind()).bind(name).bind(sealed).execute(&self.database).await?;
+        Ok(())
     }
 
-    /// Moves every key under the current master key, at start-up and each minute.
+    pub async fn open(&self, secret: Secret, tenant: &str, name: &str) -> Outcome<Option<SecretString>> {
+        let query = sqlx::query_scalar("select sealed from secrets where tenant_id = $1 and kind = $2 and name = $3");
+        let sealed: Option<Vec<u8>> =
+            query.bind(tenant).bind(secret.kind()).bind(name).fetch_optional(&self.database).await?;
+        sealed.map(|sealed| self.keyring.open(&owner(tenant, secret.kind(), name), &sealed)).transpose()
+    }
+
+    pub async fn names(&self, secret: Secret, tenant: &str) -> Outcome<Vec<String>> {
+        let query = sqlx::query_scalar("select name from secrets where tenant_id = $1 and kind = $2 order by name");
+        Ok(query.bind(tenant).bind(secret.kind()).fetch_all(&self.database).await?)
+    }
+
+    pub async fn delete(&self, secret: Secret, tenant: &str, name: &str) -> Outcome<()> {
+        let delete = sqlx::query("delete from secrets where tenant_id = $1 and kind = $2 and name = $3");
+        delete.bind(tenant).bind(secret.kind()).bind(name).execute(&self.database).await?;
+        Ok(())
+    }
+
+    /// Moves every secret under the current master key, at start-up and each minute.
     pub async fn rotate(&self, context: &Context) {
-        context.every(Duration::from_secs(60), "re-encrypting provider keys", || self.reseal_all()).await;
+        context.every(Duration::from_secs(60), "re-encrypting secrets", || self.reseal_all()).await;
     }
 
     async fn reseal_all(&self) -> sqlx::Result<()> {
-        let rows: Vec<(String, String, Vec<u8>)> =
-            sqlx::query_as("select tenant_id, provider, sealed from provider_keys").fetch_all(&self.database).await?;
-        for (tenant, provider, sealed) in rows {
-            if let Some(resealed) = self.keyring.reseal(&owner(&tenant, &provider), &sealed) {
+        let rows: Vec<(String, String, String, Vec<u8>)> =
+            sqlx::query_as("select tenant_id, kind, name, sealed from secrets").fetch_all(&self.database).await?;
+        for (tenant, kind, name, sealed) in rows {
+            if let Some(resealed) = self.keyring.reseal(&owner(&tenant, &kind, &name), &sealed) {
                 sqlx::query(
-                    "update provider_keys set sealed = $4 where tenant_id = $1 and provider = $2 and sealed = $3",
+                    "update secrets set sealed = $5 where tenant_id = $1 and kind = $2 and name = $3 and sealed = $4",
                 )
                 .bind(&tenant)
-                .bind(&provider)
+                .bind(&kind)
+                .bind(&name)
                 .bind(sealed)
                 .bind(resealed)
                 .execute(&self.database)
                 .await?;
-                tracing::info!(tenant, provider, "a provider key is now under the current master key");
+                tracing::info!(tenant, kind, name, "a secret is now under the current master key");
             }
         }
         Ok(())
-    }
-}
-
-#[tonic::async_trait]
-impl SchedulerService for Vault {
-    async fn put_provider_key(&self, request: Request<PutProviderKeyRequest>) -> Answer<Empty> {
-        let PutProviderKeyRequest { tenant_id, provider, key } = request.into_inner();
-        sqlx::query(
-            "insert into provider_keys values ($1, $2, $3) on conflict (tenant_id, provider) do update set sealed = $3",
-        )
-        .bind(&tenant_id)
-        .bind(&provider)
-        .bind(self.keyring.seal(&owner(&tenant_id, &provider), &key))
-        .execute(&self.database)
-        .await
-        .map_err(Failure::from)?;
-        Ok(Response::new(Empty {}))
-    }
-
-    async fn delete_provider_key(&self, request: Request<ItemRequest>) -> Answer<Empty> {
-        let ItemRequest { caller, id } = request.into_inner();
-        let delete = sqlx::query("delete from provider_keys where tenant_id = $1 and provider = $2");
-        delete.bind(grpc::caller(caller)?.tenant_id).bind(id).execute(&self.database).await.map_err(Failure::from)?;
-        Ok(Response::new(Empty {}))
     }
 }

@@ -4,7 +4,7 @@ use std::{future::pending, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use praxa_journal::{Error, Follower, RunLog, Wake, now_ms};
-use praxa_run::{Call, Draft, Input, Next, Phase, Run};
+use praxa_run::{Call, Draft, Input, Next, Phase, Run, family::News};
 use praxa_service::telemetry;
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
@@ -42,6 +42,8 @@ struct Worker<'a> {
     effects: Effects,
     supplies: Supplies,
     fetching: Option<BoxFuture<'static, Supply>>,
+    /// What this worker has told the run's parent and children.
+    told: News,
 }
 
 pub async fn drive(shared: &Arc<Shared>, wake: &Wake) -> Exit {
@@ -61,6 +63,7 @@ pub async fn drive(shared: &Arc<Shared>, wake: &Wake) -> Exit {
             effects: Effects::new(shared.clone()),
             supplies: Supplies::default(),
             fetching: None,
+            told: News::default(),
             log,
         };
         worker.work().instrument(span).await
@@ -74,8 +77,11 @@ pub async fn drive(shared: &Arc<Shared>, wake: &Wake) -> Exit {
 impl Worker<'_> {
     async fn work(mut self) -> Result<Exit, Error> {
         loop {
-            if let Some(exit) = self.exit() {
-                return Ok(exit);
+            match self.exit() {
+                // The wake is acknowledged next, so a failure must leave it for another try.
+                Some(Exit::Done) => return self.tell_family().await.map(|()| Exit::Done),
+                Some(exit) => return Ok(exit),
+                None => {}
             }
             let (mut draft, need) = self.draft();
             if let Some(need) = need {
@@ -162,8 +168,19 @@ impl Worker<'_> {
         Ok(true)
     }
 
+    async fn tell_family(&mut self) -> Result<(), Error> {
+        let news = self.run().family_news();
+        if news != self.told {
+            self.shared.context.journal.tell_family(&self.log.log).await?;
+            self.told = news;
+        }
+        Ok(())
+    }
+
     /// Returns when there may be something new to decide.
     async fn wait(&mut self) {
+        // If this fails, it is tried again before the next wait.
+        _ = self.tell_family().await;
         let now = now_ms();
         let timer = self.run().next_timer_ms(now).map(|due| Duration::from_millis((due - now).max(1).unsigned_abs()));
         let (position, is_draining) = (self.log.position, self.is_draining());

@@ -1,13 +1,9 @@
 //! The gRPC interface.
 
 use praxa_proto::api::{
-    Document, Empty, ItemRequest, ListDeliveriesRequest, ListRequest, PutRequest,
-    webhook_service_server::WebhookService,
+    Document, Empty, FilteredListRequest, ItemRequest, ListRequest, PutRequest, webhook_service_server::WebhookService,
 };
-use praxa_service::{
-    Failure,
-    grpc::{Answer, answer, caller, unpack},
-};
+use praxa_service::grpc::{Answer, answer, caller, unpack, unpack_list};
 use tonic::{Request, Response};
 
 use crate::Dispatcher;
@@ -45,11 +41,9 @@ impl WebhookService for Dispatcher {
         answer(self.rotate(&caller, &id, rotation).await)
     }
 
-    async fn list_deliveries(&self, request: Request<ListDeliveriesRequest>) -> Answer<Document> {
-        let ListDeliveriesRequest { page, filter } = request.into_inner();
-        let (page, filter) =
-            (page.unwrap_or_default(), serde_json::from_str(&filter.unwrap_or_default().json).map_err(Failure::from)?);
-        answer(self.delivery_page(&caller(page.caller)?, filter, page.limit, &page.cursor).await)
+    async fn list_deliveries(&self, request: Request<FilteredListRequest>) -> Answer<Document> {
+        let (caller, filter, page) = unpack_list(request)?;
+        answer(self.delivery_page(&caller, filter, page.limit, &page.cursor).await)
     }
 
     async fn get_delivery(&self, request: Request<ItemRequest>) -> Answer<Document> {

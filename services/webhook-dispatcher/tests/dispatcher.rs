@@ -65,7 +65,7 @@ impl Rig {
 
     async fn until_deliveries(&self, endpoint: &Value, status: &str, count: usize) -> Vec<Value> {
         let page = Some(ListRequest { caller: caller(), limit: 1000, cursor: String::new() });
-        let request = ListDeliveriesRequest {
+        let request = FilteredListRequest {
             page,
             filter: Some(document(json!({"webhook_id": endpoint["id"], "status": status}))),
         };

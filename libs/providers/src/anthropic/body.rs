@@ -1,15 +1,19 @@
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value, json};
 
-use crate::{AssistantPart, Message, Request, UserPart};
+use crate::{AssistantPart, Message, Request, UserPart, schema::constraining_schema};
 
 const MIN_THINKING_TOKENS: u64 = 1024;
 
-pub(crate) fn body(request: &Request, extra_body: Map<String, Value>) -> Value {
+pub(crate) fn body(request: &Request, extra_body: Map<String, Value>, schema: Option<&Value>) -> Value {
     let mut body = json!({"model": request.model, "max_tokens": request.max_output_tokens, "stream": true});
     for (name, value) in extra_body {
         body[name] = value;
     }
     fit_thinking(&mut body, request.max_output_tokens);
+    if let Some(schema) = schema.filter(|_| body["output_config"].is_null() || body["output_config"].is_object()) {
+        body["output_config"]["format"] = json!({"type": "json_schema", "schema": constraining_schema(schema)});
+    }
 
     // The cache has a mark after the tools and after the instructions, which other runs share, and after the last
     // message, which this run's next step shares.
@@ -68,8 +72,15 @@ fn turns(messages: &[Message]) -> Vec<(&'static str, Vec<Value>)> {
     turns
 }
 
-fn user_block(UserPart::Text(text): &UserPart) -> Option<Value> {
-    text_block(text)
+fn user_block(part: &UserPart) -> Option<Value> {
+    let source = |media_type: &str, bytes: &[u8]| json!({"type": "base64", "media_type": media_type, "data": BASE64_STANDARD.encode(bytes)});
+    match part {
+        UserPart::Text(text) => text_block(text),
+        UserPart::Image { media_type, bytes } => Some(json!({"type": "image", "source": source(media_type, bytes)})),
+        UserPart::Pdf { name, bytes } => {
+            Some(json!({"type": "document", "title": name, "source": source("application/pdf", bytes)}))
+        }
+    }
 }
 
 fn assistant_block(part: &AssistantPart) -> Option<Value> {

@@ -1,10 +1,17 @@
+use base64::{Engine, prelude::BASE64_STANDARD};
 use praxa_config::{MaxTokensMember, ProviderConfig};
 use reqwest::Url;
 use serde_json::{Map, Value, json};
 
 use crate::{AssistantPart, Message, Request, UserPart};
 
-pub(crate) fn body(request: &Request, config: &ProviderConfig, url: &Url, extra_body: Map<String, Value>) -> Value {
+pub(crate) fn body(
+    request: &Request,
+    config: &ProviderConfig,
+    url: &Url,
+    extra_body: Map<String, Value>,
+    schema: Option<&Value>,
+) -> Value {
     let mut messages = Vec::new();
     if !request.instructions.is_empty() {
         messages.push(json!({"role": "system", "content": request.instructions}));
@@ -25,7 +32,12 @@ pub(crate) fn body(request: &Request, config: &ProviderConfig, url: &Url, extra_
         body[name] = value;
     }
     body[max_tokens_member(config, url)] = json!(request.max_output_tokens);
-    if !request.tools.is_empty() {
+    let formats_with_tools = config.response_format_with_tools.unwrap_or(is_openai(url));
+    let schema = schema.filter(|_| request.tools.is_empty() || request.is_repair || formats_with_tools);
+    if let Some(schema) = schema {
+        body["response_format"] = json!({"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}});
+    }
+    if !request.tools.is_empty() && (schema.is_none() || formats_with_tools) {
         let tools = request.tools.iter().map(|tool| {
             let function = json!({"name": tool.name, "description": tool.description, "parameters": tool.schema});
             json!({"type": "function", "function": function})
@@ -43,16 +55,37 @@ pub(crate) fn body(request: &Request, config: &ProviderConfig, url: &Url, extra_
 
 /// OpenAI's reasoning models refuse the old name, and several other servers ignore the new one.
 fn max_tokens_member(config: &ProviderConfig, url: &Url) -> &'static str {
-    let is_openai = url.host_str().is_some_and(|host| host.ends_with(".openai.com") || host.ends_with(".azure.com"));
     match config.max_tokens_member {
         Some(MaxTokensMember::MaxCompletionTokens) => "max_completion_tokens",
-        None if is_openai => "max_completion_tokens",
+        None if is_openai(url) => "max_completion_tokens",
         Some(MaxTokensMember::MaxTokens) | None => "max_tokens",
     }
 }
 
+fn is_openai(url: &Url) -> bool {
+    url.host_str().is_some_and(|host| host.ends_with(".openai.com") || host.ends_with(".azure.com"))
+}
+
+/// Plain text where that will do, since some servers take nothing else.
 fn user_content(parts: &[UserPart]) -> Value {
-    parts.iter().map(|UserPart::Text(text)| text.as_str()).collect::<Vec<_>>().join("\n\n").into()
+    let data_url =
+        |media_type: &str, bytes: &[u8]| format!("data:{media_type};base64,{}", BASE64_STANDARD.encode(bytes));
+    let parts: Vec<_> = parts
+        .iter()
+        .map(|part| match part {
+            UserPart::Text(text) => json!({"type": "text", "text": text}),
+            UserPart::Image { media_type, bytes } => {
+                json!({"type": "image_url", "image_url": {"url": data_url(media_type, bytes)}})
+            }
+            UserPart::Pdf { name, bytes } => {
+                json!({"type": "file", "file": {"filename": name, "file_data": data_url("application/pdf", bytes)}})
+            }
+        })
+        .collect();
+    match parts.iter().map(|part| part["text"].as_str()).collect::<Option<Vec<_>>>() {
+        Some(texts) => texts.join("\n\n").into(),
+        None => parts.into(),
+    }
 }
 
 fn assistant(parts: &[AssistantPart], config: &ProviderConfig) -> Option<Value> {

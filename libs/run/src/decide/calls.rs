@@ -7,6 +7,7 @@ use crate::{
         ApprovalRequested, CallCompleted, CallDoubted, CallFailed, CallInterrupted, CallProposed, CallRuled,
         CallStarted, FailureCode, Tier, Verdict, event::Kind,
     },
+    family::DELEGATE,
 };
 
 /// How long after its intent a write may still be sent. Shorter than a worker's lease.
@@ -67,6 +68,10 @@ impl Draft {
 
     pub(super) fn start_call(&mut self, call_id: &str, timeout_ms: u64) -> Result<(), Refusal> {
         let call = self.call_in(call_id, CallState::Ready)?;
+        if call.proposed.tool == DELEGATE {
+            self.spawn(&call);
+            return Ok(());
+        }
         let prices = self.run.terms.pricing.as_ref().map(|pricing| &pricing.tool_micros);
         let price = prices.and_then(|prices| prices.get(&call.proposed.tool)).filter(|_| call.attempts == 0);
         let billed_micros = price.copied().unwrap_or(0);
@@ -148,7 +153,7 @@ impl Draft {
     }
 
     fn repeat_or_doubt(&mut self, call: &Call, cause: &str) {
-        if call.is_read_only() || call.is_safe_to_repeat() && call.attempts < MAX_IDEMPOTENT_ATTEMPTS {
+        if !call.has_outside_effects() || call.is_safe_to_repeat() && call.attempts < MAX_IDEMPOTENT_ATTEMPTS {
             self.record(Kind::CallInterrupted(CallInterrupted { call_id: call.id().to_owned(), unsent: false }));
         } else {
             self.doubt(call, cause);
@@ -161,15 +166,11 @@ impl Draft {
         self.record(Kind::CallDoubted(CallDoubted {
             call_id: call.id().to_owned(),
             expires_at_ms: open_from_ms.saturating_add_unsigned(self.run.limits().reconcile_ttl_ms),
-            message: format!(
-                "It is not known whether {} ({}) happened, and it will not be sent again until someone reconciles it. {cause}",
-                call.proposed.tool,
-                call.id(),
-            ),
+            message: format!("{} {cause}", action::doubt_notice(&call.proposed.tool, call.id())),
         }));
     }
 
-    fn call_in(&self, call_id: &str, state: CallState) -> Result<Call, Refusal> {
+    pub(super) fn call_in(&self, call_id: &str, state: CallState) -> Result<Call, Refusal> {
         self.run.open_calls().find(|call| call.id() == call_id && call.state == state).cloned().ok_or(Refusal::Stale)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Draft;
 use crate::{
-    Call, Phase,
+    Call, CallState, Phase,
     events::{FailureCode, Finished, Outcome, StopRequested, event::Kind},
 };
 
@@ -20,22 +20,26 @@ pub(super) fn gives_up_on_doubts(ending: &Finished) -> bool {
 }
 
 impl Draft {
-    /// Drops all that can be dropped, and ends the run unless a write is still unaccounted for.
+    /// Drops all that can be dropped, and ends the run unless a write or a child is still unaccounted for.
     pub(super) fn stop(&mut self, mut ending: Finished) {
         self.abandon_model_call();
-        let droppable = self.run.open_calls().filter(|call| !call.is_write_in_flight() && !call.is_in_doubt());
+        let is_under_way = |call: &Call| call.is_write_in_flight() || call.state == CallState::Delegated;
+        let droppable = self.run.open_calls().filter(|call| !is_under_way(call) && !call.is_in_doubt());
         for call_id in droppable.map(|call| call.id().to_owned()).collect::<Vec<_>>() {
             self.fail_call(&call_id, ending.code(), "The run ended before this call did.".to_owned(), false);
         }
 
         let in_doubt = self.run.open_calls().any(Call::is_in_doubt);
-        if self.run.open_calls().any(Call::is_write_in_flight) || in_doubt && !gives_up_on_doubts(&ending) {
+        if self.run.open_calls().any(is_under_way) || in_doubt && !gives_up_on_doubts(&ending) {
             if self.run.stopping.as_ref() != Some(&ending) {
                 self.record(Kind::StopRequested(StopRequested { ending: Some(ending) }));
             }
             return;
         }
-        if in_doubt {
+        let mut children = self.run.children().filter_map(|child| child.ended.as_ref());
+        let in_doubt_below = children.any(|ended| ended.outcome() == Outcome::Unknown);
+        drop(children);
+        if in_doubt || in_doubt_below {
             ending.set_outcome(Outcome::Unknown);
         }
         self.announce_usage();

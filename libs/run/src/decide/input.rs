@@ -1,4 +1,8 @@
-use crate::events::{Block, FailureCode, FinishReason, Finished, TokenCount, Tokens, ToolTraits, Verdict};
+use super::MemoryUse;
+use crate::{
+    events::{Block, FailureCode, FinishReason, Finished, Judged, MemoryRead, TokenCount, Tokens, ToolTraits, Verdict},
+    family::Report,
+};
 
 /// Something that happened, or that someone wants.
 #[derive(Clone, Debug)]
@@ -19,8 +23,11 @@ pub enum Input {
         reason: String,
     },
 
+    /// What memory holds that bears on the task, or why it could not be read.
+    Recalled(Result<Vec<MemoryRead>, String>),
     StartModel {
-        tools_size: TokenCount,
+        /// What is sent beside the transcript: the tools' definitions, or all of a judge's request.
+        extra_size: TokenCount,
     },
     ModelStreamed(Progress),
     ModelReplied(ModelReply),
@@ -45,6 +52,11 @@ pub enum Input {
         outcome: CallOutcome,
     },
 
+    MemoryCallEnded {
+        call_id: String,
+        outcome: Result<MemoryUse, String>,
+    },
+    ChildReported(Report),
     Cancel {
         by: String,
         reason: String,
@@ -92,6 +104,19 @@ pub struct ModelReply {
     pub calls: Vec<Proposal>,
     pub finish_reason: FinishReason,
     pub tokens: ReportedTokens,
+    pub reading: Reading,
+}
+
+/// What the text of a reply without calls turned out to be.
+#[derive(Clone, Debug, Default)]
+pub enum Reading {
+    #[default]
+    Text,
+    /// JSON that fits the run's schema.
+    Value(String),
+    /// Why it does not.
+    Invalid(String),
+    Verdicts(Judged),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -112,6 +137,8 @@ pub struct ModelFault {
     pub interrupted: bool,
     /// The reply ran into its output limit in the middle of a tool call.
     pub out_of_tokens: bool,
+    /// The request did not fit in the model's window.
+    pub too_long: bool,
     /// `None` when the provider did no work that it could charge for.
     pub tokens: Option<ReportedTokens>,
     /// Spreads out retries.

@@ -1,16 +1,22 @@
 //! Turning inputs into events.
 
+mod answer;
 mod calls;
+mod children;
 mod ending;
 mod input;
+mod memory;
 mod model;
 mod people;
 
-pub use input::{CallOutcome, Input, ModelFault, ModelReply, Progress, Proposal, Refusal, ReportedTokens};
+pub use answer::MAX_JUDGEMENTS;
+pub use input::{CallOutcome, Input, ModelFault, ModelReply, Progress, Proposal, Reading, Refusal, ReportedTokens};
+pub use memory::MemoryUse;
 
 use crate::{
     CallState, Next, Phase, Run,
     events::{Claimed, FailureCode, Parked, Queued, Status, Warned, Woken, event::Kind},
+    family::News,
 };
 
 /// A run that has lost this many workers in mid-call may be what kills them.
@@ -23,6 +29,8 @@ pub struct Decision {
     pub at_ms: i64,
     pub events: Vec<Kind>,
     pub status: Status,
+    /// The run is without a worker, and one must tell its parent or children of these events.
+    pub concerns_family: bool,
     pub effects: Vec<Effect>,
 }
 
@@ -38,11 +46,20 @@ pub struct Draft {
     now_ms: i64,
     events: Vec<Kind>,
     effects: Vec<Effect>,
+    /// Set if the run was parked.
+    news_before: Option<News>,
 }
 
 impl Draft {
     pub fn new(run: &Run, now_ms: i64) -> Self {
-        Self { run: run.clone(), now_ms: now_ms.max(run.updated_at_ms), events: Vec::new(), effects: Vec::new() }
+        let news_before = (run.phase == Phase::Parked).then(|| run.family_news());
+        Self {
+            run: run.clone(),
+            now_ms: now_ms.max(run.updated_at_ms),
+            news_before,
+            events: Vec::new(),
+            effects: Vec::new(),
+        }
     }
 
     /// The state as it will be if the draft is committed.
@@ -70,7 +87,8 @@ impl Draft {
             Input::Warn { code, message } => self.warn(code, message),
             Input::Abort { reason } => self.stop(ending::failure(FailureCode::Internal, reason, false)),
 
-            Input::StartModel { tools_size } => self.start_model(tools_size)?,
+            Input::Recalled(recall) => self.take_recall(recall)?,
+            Input::StartModel { extra_size } => self.start_model(extra_size)?,
             Input::ModelStreamed(progress) => self.stream(&progress)?,
             Input::ModelReplied(reply) => self.take_reply(reply)?,
             Input::ModelFailed(fault) => self.take_fault(fault)?,
@@ -80,6 +98,8 @@ impl Draft {
             Input::Withhold { call_id, reason } => self.withhold(&call_id, reason)?,
             Input::CallEnded { call_id, outcome } => self.end_call(&call_id, outcome)?,
 
+            Input::MemoryCallEnded { call_id, outcome } => self.end_memory_call(call_id, outcome)?,
+            Input::ChildReported(report) => self.take_report(report)?,
             Input::Cancel { by, reason } => self.cancel(by, reason),
             Input::Approve { digest, approved, approver, carrier } => {
                 self.approve(&digest, approved, approver, carrier)?;
@@ -95,7 +115,7 @@ impl Draft {
 
     /// `None` when there is nothing to commit.
     pub fn finish(self) -> Option<Decision> {
-        let Self { run, now_ms, events, mut effects } = self;
+        let Self { run, now_ms, events, mut effects, news_before } = self;
         // A later input may have ended what an earlier one started.
         effects.retain(|effect| match effect {
             Effect::CallModel => run.model_call.is_some(),
@@ -103,6 +123,7 @@ impl Draft {
         });
         (!events.is_empty()).then_some(Decision {
             status: run.status(),
+            concerns_family: news_before.is_some_and(|before| before != run.family_news()),
             request_id: run.request_id,
             at_ms: now_ms,
             events,
@@ -148,10 +169,11 @@ impl Draft {
         if self.run.finished.is_some() {
             return;
         }
-        let waits_for_people =
-            self.run.open_calls().next().is_some() && self.run.open_calls().all(|call| call.expires_at_ms().is_some());
-        match (self.run.phase, waits_for_people) {
-            (Phase::Queued | Phase::Running, true) => self.record(Kind::Parked(Parked {})),
+        let only_waits = self.run.open_calls().next().is_some()
+            && self.run.open_calls().all(|call| call.expires_at_ms().is_some() || call.state == CallState::Delegated);
+        let for_children = self.run.open_children().next().is_some();
+        match (self.run.phase, only_waits) {
+            (Phase::Queued | Phase::Running, true) => self.record(Kind::Parked(Parked { for_children })),
             (Phase::Parked, false) => self.record(Kind::Woken(Woken {})),
             _ => {}
         }

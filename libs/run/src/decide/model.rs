@@ -1,11 +1,12 @@
 //! Model calls: fitting them to the budget, charging them, and retrying along the lane.
 
-use super::{Draft, Effect, ModelFault, ModelReply, Progress, Refusal, ReportedTokens, ending};
+use super::{Draft, Effect, ModelFault, ModelReply, Progress, Reading, Refusal, ReportedTokens, ending};
 use crate::{
     Next,
+    context::likely,
     events::{
         Block, FailureCode, FinishReason, Finished, ModelEnded, ModelResult, ModelStarted, ModelStreamed, Outcome,
-        ReasoningBegan, RetryScheduled, TokenCount, Tokens, event::Kind,
+        OutputMode, ReasoningBegan, RetryScheduled, TokenCount, Tokens, event::Kind,
     },
     money::{self, MIN_USEFUL_OUTPUT_TOKENS},
 };
@@ -18,14 +19,10 @@ const MAX_BACKOFF_MS: u64 = 8_000;
 const MAX_RETRY_AFTER_MS: u64 = 60_000;
 
 impl Draft {
-    pub(super) fn start_model(&mut self, tools_size: TokenCount) -> Result<(), Refusal> {
+    pub(super) fn start_model(&mut self, extra_size: TokenCount) -> Result<(), Refusal> {
         let Next::CallModel(model) = self.next() else { return Err(Refusal::Stale) };
-        let transcript = self.run.transcript_size();
-        let size = TokenCount {
-            typical: transcript.typical + tools_size.typical,
-            conservative: transcript.conservative + tools_size.conservative,
-        };
-        let input = self.calibrated(size);
+        let (model, judges) = (model.clone(), self.run.awaits_verdict);
+        let (size, input) = if judges { (extra_size, extra_size) } else { self.fit_window(extra_size) };
 
         let mut wanted = model.max_output_tokens;
         if model.context_tokens > 0 {
@@ -43,15 +40,18 @@ impl Draft {
             cut_by_budget: affordable < wanted,
             estimated_input_tokens: input.typical,
             input_size: Some(size),
+            judges,
         }));
         self.effects.push(Effect::CallModel);
         Ok(())
     }
 
     pub(super) fn stream(&mut self, progress: &Progress) -> Result<(), Refusal> {
-        let mut text = progress.text.as_str();
-        self.run.model_call.as_ref().ok_or(Refusal::Stale)?;
-        if progress.began_reasoning {
+        let judges = self.run.model_call.as_ref().ok_or(Refusal::Stale)?.judges;
+        // Verdicts and components are shown once they are read, and not as the JSON that they are written in.
+        let mut text =
+            if judges || self.run.terms.output_mode() == OutputMode::Ui { "" } else { progress.text.as_str() };
+        if progress.began_reasoning && !judges {
             self.record(Kind::ReasoningBegan(ReasoningBegan {}));
         }
         loop {
@@ -73,26 +73,25 @@ impl Draft {
         let cut_by_budget = self.run.model_call.as_ref().ok_or(Refusal::Stale)?.cut_by_budget;
         self.end_model_call(ModelResult::Replied, Some(reply.tokens), reply.finish_reason, reply.blocks);
         let max_steps = self.run.limits().max_steps;
-        if !reply.calls.is_empty() {
+        if let Reading::Verdicts(judged) = reply.reading {
+            self.take_verdicts(judged, reply.finish_reason);
+        } else if !reply.calls.is_empty() {
             self.propose(reply.calls);
             // No model would see their results, so the calls are not made.
-            if self.run.steps.len() >= max_steps as usize {
+            if !self.has_step_left() {
                 self.stop(ending::ceiling(format!("The run reached its ceiling of {max_steps} steps (maxSteps).")));
             }
         } else if cut_by_budget && reply.finish_reason == FinishReason::Length {
             self.stop_at_cost_ceiling();
         } else {
-            self.stop(Finished {
-                outcome: Outcome::Completed.into(),
-                finish_reason: reply.finish_reason.into(),
-                ..Finished::default()
-            });
+            self.take_answer(reply.reading, reply.finish_reason);
         }
         Ok(())
     }
 
     pub(super) fn take_fault(&mut self, fault: ModelFault) -> Result<(), Refusal> {
-        let cut_by_budget = self.run.model_call.as_ref().ok_or(Refusal::Stale)?.cut_by_budget;
+        let ModelStarted { cut_by_budget, judges, input_size, .. } =
+            self.run.model_call.clone().ok_or(Refusal::Stale)?;
         if fault.out_of_tokens && cut_by_budget {
             self.end_model_call(ModelResult::Abandoned, fault.tokens, FinishReason::Length, Vec::new());
             self.stop_at_cost_ceiling();
@@ -104,13 +103,25 @@ impl Draft {
         let reason = format!("{}: {}", self.run.model().id, fault.message);
         let backoff_ms = (FIRST_BACKOFF_MS << (lane.model_failures - 1).min(16)).min(MAX_BACKOFF_MS);
         let delay_ms = fault.retry_after_ms.unwrap_or(backoff_ms - backoff_ms * u64::from(fault.jitter) / 1024);
-        if fault.retryable && lane.model_failures < self.run.model().max_attempts && delay_ms <= MAX_RETRY_AFTER_MS {
+        let has_attempts = lane.model_failures < self.run.model().max_attempts;
+        if fault.too_long && has_attempts && !judges && self.shorten(likely(input_size.unwrap_or_default()) / 2) {
+            self.retry(lane.position, 0, reason);
+        } else if fault.retryable && has_attempts && delay_ms <= MAX_RETRY_AFTER_MS {
             self.retry(lane.position, delay_ms, reason);
         } else if lane.models_given_up + 1 < models {
             self.retry((lane.position + 1) % models, 0, reason);
         } else {
             let code = if fault.interrupted { FailureCode::StreamInterrupted } else { FailureCode::Provider };
-            self.stop(ending::failure(code, reason, fault.retryable));
+            let failure = ending::failure(code, reason, fault.retryable);
+            self.stop(if judges {
+                Finished {
+                    outcome: Outcome::Partial.into(),
+                    message: format!("The answer could not be judged. {}", failure.message),
+                    ..failure
+                }
+            } else {
+                failure
+            });
         }
         Ok(())
     }
@@ -134,8 +145,14 @@ impl Draft {
     }
 
     fn retry(&mut self, position: usize, delay_ms: u64, reason: String) {
-        let attempt = self.run.lane.retries + 1;
-        self.record(Kind::RetryScheduled(RetryScheduled { attempt, position: position as u32, delay_ms, reason }));
+        let (attempt, judges) = (self.run.lane.retries + 1, self.run.awaits_verdict);
+        self.record(Kind::RetryScheduled(RetryScheduled {
+            attempt,
+            position: position as u32,
+            delay_ms,
+            reason,
+            judges,
+        }));
     }
 
     fn end_model_call(
@@ -167,9 +184,33 @@ impl Draft {
             billed_micros,
             counted_micros: cost,
             excess_micros: owed - billed_micros,
+            judges: started.judges,
             blocks,
         }));
         self.announce_usage();
+    }
+
+    /// Shortens the transcript if it would leave no room for a reply. Returns its size by our count, and calibrated.
+    fn fit_window(&mut self, extra_size: TokenCount) -> (TokenCount, TokenCount) {
+        let mut size = money::total([self.run.transcript_size(), extra_size]);
+        let model = self.run.model();
+        let room = model.context_tokens - model.max_output_tokens.min(model.context_tokens / 4);
+        // Cutting well below the limit spares the provider's prompt cache for several steps.
+        if room > 0
+            && likely(self.calibrated(size)).max(size.typical) > room
+            && self.shorten(likely(size).max(room).saturating_sub(room * 3 / 4))
+        {
+            size = money::total([self.run.transcript_size(), extra_size]);
+        }
+        (size, self.calibrated(size))
+    }
+
+    fn shorten(&mut self, surplus_tokens: u64) -> bool {
+        let Some(window) = self.run.shortening(surplus_tokens) else { return false };
+        self.record(Kind::ContextShortened(window));
+        let message = "The run has outgrown the model's window, so its oldest tool results and exchanges are shortened or left out.";
+        self.warn("context_shortened".to_owned(), message.to_owned());
+        true
     }
 
     /// Once the provider has measured a request, only what was added since needs our rough count.

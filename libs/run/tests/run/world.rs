@@ -81,7 +81,8 @@ impl World {
         loop {
             let input = match draft.next() {
                 Next::Wait | Next::Leave => break,
-                Next::CallModel(_) => Input::StartModel { tools_size: TokenCount::default() },
+                Next::Recall => Input::Recalled(Ok(Vec::new())),
+                Next::CallModel(_) => Input::StartModel { extra_size: TokenCount::default() },
                 Next::Start(call) => Input::StartCall { call_id: call.id().into(), timeout_ms: 1000 },
                 Next::Rule(call) => {
                     let tier = if call.is_safe_to_repeat() { Tier::Auto } else { Tier::HumanApproval };

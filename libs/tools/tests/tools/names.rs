@@ -12,7 +12,7 @@ async fn aliases_are_legal_distinct_and_the_same_under_any_filter() {
     one.state().tools = ["a.b", "a_b", &long, "search"].map(|name| tool(name, "readOnlyHint")).into();
     two.state().tools = vec![tool("search", "readOnlyHint")];
     let servers = servers(&(one.config("one", "") + &two.config("two", "")));
-    let offer = Offer::gather(&servers, &ToolFilter::default()).await;
+    let offer = Offer::gather(&servers, Vec::new(), &ToolFilter::default()).await;
 
     let aliases: HashSet<_> = offer.tools.iter().map(|(alias, _)| alias.as_str()).collect();
     assert_eq!(aliases.len(), 5);
@@ -24,7 +24,8 @@ async fn aliases_are_legal_distinct_and_the_same_under_any_filter() {
         );
         assert_eq!(offer.resolve(alias).unwrap().0.name, tool.name);
     }
-    let narrowed = Offer::gather(&servers, &ToolFilter { deny: vec!["one.*".into()], ..ToolFilter::default() }).await;
+    let narrowed =
+        Offer::gather(&servers, Vec::new(), &ToolFilter { deny: vec!["one.*".into()], ..ToolFilter::default() }).await;
     assert_eq!(narrowed.tools.iter().map(|(alias, _)| alias).collect::<Vec<_>>(), ["two__search"]);
 }
 

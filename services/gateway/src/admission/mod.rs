@@ -1,6 +1,8 @@
 //! Admitting a run: the duplicate check, the hold, and the first commit.
 
+mod history;
 mod pricing;
+mod references;
 mod submission;
 
 use std::sync::{Arc, atomic::Ordering};
@@ -13,6 +15,7 @@ use praxa_run::{
     events::{Budget, Warned},
 };
 use praxa_service::{Failure, Outcome};
+pub use pricing::lane_named;
 pub use submission::Submission;
 use uuid::Uuid;
 
@@ -49,7 +52,7 @@ impl Gateway {
                 "The run log is 70% full, so no new runs are admitted. The operator can raise storage.log_mebibytes.";
             return Err(Problem::new(ErrorCode::InternalFailed, detail).with_status(503).retry_after(30_000).into());
         }
-        self.check_webhooks(principal, &submission).await?;
+
         let wanted = self.freeze_terms(principal, &mut submission).await?;
         let request_id = submission.request_id.clone().unwrap_or_else(|| key.run.to_string());
 
@@ -92,25 +95,7 @@ impl Gateway {
         Ok(())
     }
 
-    /// A misspelt id would otherwise mean that nobody hears of the run.
-    async fn check_webhooks(&self, principal: &Principal, submission: &Submission) -> Outcome<()> {
-        let ids = submission.terms.webhook_ids.as_ref().map_or(&[][..], |ids| &ids.names);
-        for (position, id) in ids.iter().enumerate() {
-            match self.peers.webhooks().get_endpoint(principal.item(id)).await.map_err(Failure::from) {
-                Err(refusal) if refusal.0.status == 404 => {
-                    return Err(Problem::invalid_field(
-                        &format!("delivery.webhookIds.{position}"),
-                        "there is no such endpoint",
-                    )
-                    .into());
-                }
-                answer => _ = answer?,
-            }
-        }
-        Ok(())
-    }
-
-    /// Fixes the policy version, the lane, its prices and the cap. Returns what to hold.
+    /// Fixes the policy version, all that the request names, the lane, its prices and the cap. Returns what to hold.
     async fn freeze_terms(&self, principal: &Principal, submission: &mut Submission) -> Outcome<u64> {
         let tenant = principal.tenant();
         let ask_version = async {
@@ -121,18 +106,24 @@ impl Gateway {
                 .await?;
             Ok::<_, Failure>(rules.into_inner().version)
         };
-        let ask_providers = async {
-            let query = sqlx::query_scalar("select provider from own_providers where tenant_id = $1").bind(tenant);
-            Ok(Arc::new(query.fetch_all(&self.database).await?))
+        let ask_own = async {
+            let query = sqlx::query_as(
+                "select array(select provider from own_providers where tenant_id = $1),
+                     array(select name from tool_servers where tenant_id = $1 order by name)",
+            );
+            Ok(Arc::new(query.bind(tenant).fetch_one(&self.database).await?))
         };
-        let (version, own_providers) = tokio::try_join!(
+        let (version, own) = tokio::try_join!(
             self.policy_versions.get_or_load(tenant.to_owned(), ask_version),
-            self.own_providers.get_or_load(tenant.to_owned(), ask_providers),
+            self.own_things.get_or_load(tenant.to_owned(), ask_own),
         )?;
+        let (own_providers, own_tool_servers) = &*own;
+        self.resolve_references(principal, submission, own_providers).await?;
         let (config, terms) = (&self.context.config, &mut submission.terms);
-        terms.policy_version = version;
-        pricing::freeze_lane(config, submission.model.as_ref(), &own_providers, terms)?;
-        let cap_micros = submission.stated_cap.unwrap_or(config.billing.default_cap_usd.micros);
+        (terms.policy_version, terms.own_tool_servers) = (version, own_tool_servers.clone());
+        pricing::freeze_lane(config, submission.model.as_ref(), own_providers, terms)?;
+        let caps = submission.stated_cap.into_iter().chain(submission.agent_cap);
+        let cap_micros = caps.min().unwrap_or(config.billing.default_cap_usd.micros);
         terms.budget = Some(Budget { cap_micros, ..Budget::default() });
         Ok(cap_micros.min(pricing::most_it_could_bill(terms)))
     }

@@ -4,11 +4,45 @@ use praxa_config::{Config, Dollars, ModelConfig, NO_MODEL_ADVICE, ProviderKind};
 use praxa_contract::{ErrorCode, Problem};
 use praxa_json::canonical_hash;
 use praxa_run::{
-    MAX_CALLS_PER_STEP, MAX_TAKEOVERS, allows_tool,
+    MAX_CALLS_PER_STEP, MAX_JUDGEMENTS, MAX_TAKEOVERS, allows_tool,
     events::{Admitted, Model, Price, Pricing, Tokens},
     money,
 };
 use serde_json::json;
+
+/// `member` is where the request has the name.
+pub fn lane_named<'a>(
+    config: &'a Config,
+    member: &str,
+    name: &str,
+) -> Result<Vec<(&'a str, &'a ModelConfig)>, Problem> {
+    config.lane(name).ok_or_else(|| {
+        let known: Vec<_> = config.lanes.keys().chain(config.models.keys()).map(String::as_str).collect();
+        Problem::invalid_field(member, format!("{name:?} is no model or lane; there are: {}", known.join(", ")))
+    })
+}
+
+pub fn price_lane(
+    config: &Config,
+    member: &str,
+    name: &str,
+    own_providers: &[String],
+) -> Result<Vec<(Model, Price)>, Problem> {
+    let priced = lane_named(config, member, name)?.into_iter().map(|(id, model)| {
+        let own_key = own_providers.contains(&model.provider);
+        let frozen = Model {
+            id: id.to_owned(),
+            provider: model.provider.clone(),
+            name: model.name.clone(),
+            max_output_tokens: model.max_output_tokens.get(),
+            context_tokens: model.context_tokens.map_or(0, Into::into),
+            max_attempts: config.providers[&model.provider].max_attempts.get(),
+            own_key,
+        };
+        (frozen, price(config, model, if own_key { 0 } else { config.billing.margin_percent }))
+    });
+    Ok(priced.collect())
+}
 
 /// `asked` is the request's member that names a model or lane, and its value.
 pub fn freeze_lane(
@@ -21,36 +55,20 @@ pub fn freeze_lane(
         return Err(Problem::new(ErrorCode::ProviderFailed, NO_MODEL_ADVICE).with_status(503));
     }
     let (member, name) = asked.map_or(("policy.model", "default"), |(member, name)| (member, name));
-    let lane = config.lane(name).ok_or_else(|| {
-        let known: Vec<_> = config.lanes.keys().chain(config.models.keys()).map(String::as_str).collect();
-        Problem::invalid_field(member, format!("{name:?} is no model or lane; there are: {}", known.join(", ")))
-    })?;
-
     let mut pricing = Pricing {
         version: price_version(config),
         own_key_fee_micros: config.billing.own_key_fee_usd.micros,
-        ..Pricing::default()
+        ..terms.pricing.take().unwrap_or_default()
     };
-    for (id, model) in lane {
-        let own_key = own_providers.contains(&model.provider);
-        pricing.models.push(price(config, model, if own_key { 0 } else { config.billing.margin_percent }));
-        terms.models.push(Model {
-            id: id.to_owned(),
-            provider: model.provider.clone(),
-            name: model.name.clone(),
-            max_output_tokens: model.max_output_tokens.get(),
-            context_tokens: model.context_tokens.map_or(0, Into::into),
-            max_attempts: config.providers[&model.provider].max_attempts.get(),
-            own_key,
-        });
-    }
+    (terms.models, pricing.models) = price_lane(config, member, name, own_providers)?.into_iter().unzip();
     let filter = terms.tools.clone().unwrap_or_default();
     pricing.tool_micros = tool_prices(config).filter(|(tool, _)| allows_tool(&filter, tool)).collect();
     terms.pricing = Some(pricing);
     Ok(())
 }
 
-/// Every step at its dearest, with every attempt used. Unbounded for a priced model whose context is unknown.
+/// Every step at its dearest, with every attempt used. Unbounded for a priced model whose context is unknown,
+/// and for a run that can have children.
 pub fn most_it_could_bill(terms: &Admitted) -> u64 {
     let pricing = terms.pricing.clone().unwrap_or_default();
     let dearest_call = |(model, price): (&Model, &Price)| {
@@ -61,7 +79,15 @@ pub fn most_it_could_bill(terms: &Admitted) -> u64 {
     let model_call = terms.models.iter().zip(&pricing.models).map(dearest_call).max().unwrap_or(0);
     let tool_call = pricing.tool_micros.values().copied().max().unwrap_or(0);
 
-    let steps = u64::from(terms.limits.unwrap_or_default().max_steps);
+    let team = terms.prompt.as_ref().map_or(&[][..], |prompt| &prompt.team);
+    if team.iter().any(|agent| !agent.delegates.is_empty()) {
+        let team_models = team.iter().flat_map(|agent| &agent.models);
+        let team_calls =
+            team_models.filter_map(|model| Some(dearest_call((model, pricing.team_models.get(&model.id)?))));
+        return if team_calls.chain([model_call, tool_call]).all(|micros| micros == 0) { 0 } else { u64::MAX };
+    }
+    let judged = terms.prompt.as_ref().is_some_and(|prompt| !prompt.acceptance.is_empty());
+    let steps = u64::from(terms.limits.unwrap_or_default().max_steps) + if judged { MAX_JUDGEMENTS as u64 } else { 0 };
     let attempts: u64 = terms.models.iter().map(|model| u64::from(model.max_attempts)).sum();
     let models = model_call.saturating_mul(steps * attempts + u64::from(MAX_TAKEOVERS));
     models.saturating_add(tool_call.saturating_mul(steps * MAX_CALLS_PER_STEP as u64))

@@ -5,14 +5,15 @@ use axum::http::HeaderMap;
 use praxa_contract::{
     Identifier, Problem,
     request::{
-        ApprovalMode, InlineApproval, MemoryPolicy, MessagePart, Metadata, Name, OutputMode, OutputPolicy, Permission,
-        Role, TaskRequest, ToolsFilter, TurnRequest,
+        InlineApproval, MemoryPolicy, MessagePart, Metadata, Name, OutputMode, OutputPolicy, Permission, Role,
+        TaskRequest, ToolsFilter, TurnRequest,
     },
+    ui,
 };
 use praxa_json::canonical_hash;
 use praxa_run::events::{
-    self as stored, Admitted, Limits, Mode, NameList, Prompt, PromptMessage, PromptPart, ToolFilter, Warned,
-    prompt_part,
+    self as stored, Admitted, Agent, Limits, MemoryAccess, MemoryScope, Mode, NameList, Prompt, PromptFile,
+    PromptMessage, PromptPart, ToolFilter, Warned, prompt_part,
 };
 use praxa_service::Outcome;
 use serde_json::{Value, json};
@@ -29,6 +30,11 @@ pub struct Submission {
     /// The member that names a model or lane, and its value.
     pub model: Option<(&'static str, String)>,
     pub stated_cap: Option<u64>,
+    pub agent_cap: Option<u64>,
+    /// Where the request names each of the prompt's files, and its schema.
+    pub file_paths: Vec<String>,
+    pub schema_path: Option<&'static str>,
+    memory: MemoryPolicy,
     pub warnings: Vec<Warned>,
     /// A turn that has any resumes their run, and starts none.
     pub approvals: Vec<InlineApproval>,
@@ -49,6 +55,7 @@ impl Submission {
                 subject: principal.caller.subject.clone(),
                 api_key_id: principal.key.clone().unwrap_or_default().0,
                 request_hash: canonical_hash(body),
+                confined: !principal.caller.sees_whole_tenant,
                 limits: Some(Limits {
                     max_steps: limits.max_steps.get(),
                     max_duration_ms: limits.max_duration_seconds.ms(),
@@ -60,37 +67,56 @@ impl Submission {
             idempotency_key: None,
             model: None,
             stated_cap: None,
+            agent_cap: None,
+            file_paths: Vec::new(),
+            schema_path: None,
+            memory: MemoryPolicy::default(),
             warnings: Vec::new(),
             approvals: Vec::new(),
         };
         let key_in_body = if is_task {
             submission.take_task(gateway.bodies.read(body)?, body, principal)?
         } else {
-            submission.take_turn(gateway.bodies.read(body)?)?
+            submission.take_turn(gateway.bodies.read(body)?, principal)?
         };
+        submission.terms.prompt.get_or_insert_default().caller_notes_json = caller_notes(body)?;
         submission.idempotency_key = extract::idempotency_key(headers, key_in_body.as_ref())?;
         Ok(submission)
     }
 
-    fn take_turn(&mut self, turn: TurnRequest) -> Result<Option<Identifier>, Problem> {
+    /// The request's word on memory and on the lane comes first. On everything else the tighter holds.
+    pub fn take_agent(&mut self, agent: &Agent, lane: Option<String>) {
+        praxa_run::family::confine(&mut self.terms, agent);
+        self.agent_cap = agent.max_cost_micros;
+        self.model = self.model.take().or(lane.map(|lane| ("task.agentId", lane)));
+        let access = self.terms.memory.get_or_insert_default();
+        access.read &= self.memory.read == Permission::Allow || !agent.denies_memory_read;
+        access.write &= self.memory.write == Permission::Allow || !agent.denies_memory_write;
+        let instructions = &mut self.terms.prompt.get_or_insert_default().instructions;
+        *instructions = format!("{}\n\n{instructions}", agent.instructions).trim().to_owned();
+    }
+
+    fn take_turn(&mut self, turn: TurnRequest, principal: &Principal) -> Result<Option<Identifier>, Problem> {
         if turn.stream == Some(false) {
             return Err(Problem::invalid_field("stream", "a turn always streams; submit a task for a JSON answer"));
         }
         turn.trace.as_ref().map_or(Ok(()), check_trace)?;
-        self.check_output("output", turn.output)?;
-        self.check_memory(turn.memory);
+
         let mut messages = Vec::new();
         for (position, message) in turn.messages.into_iter().enumerate() {
             let parts = message.parts.into_iter().enumerate().map(|(index, part)| match part {
-                MessagePart::Text { text } => Ok(text_part(text)),
-                MessagePart::FileReference { .. } => {
-                    Err(unknown(&format!("messages.{position}.parts.{index}.fileId"), "file"))
+                MessagePart::Text { text } => text_part(text),
+                MessagePart::FileReference { file_id, media_type, name } => {
+                    let file = PromptFile {
+                        id: file_id.0,
+                        media_type,
+                        name: name.unwrap_or_default(),
+                        ..PromptFile::default()
+                    };
+                    self.file_part(format!("messages.{position}.parts.{index}.fileId"), file)
                 }
             });
-            messages.push(PromptMessage {
-                from_assistant: message.role == Role::Assistant,
-                parts: parts.collect::<Result<_, _>>()?,
-            });
+            messages.push(PromptMessage { from_assistant: message.role == Role::Assistant, parts: parts.collect() });
         }
 
         self.terms.set_mode(Mode::Turn);
@@ -100,6 +126,9 @@ impl Submission {
         self.terms.tools = Some(tool_filter(turn.tools, None));
         self.terms.prompt = Some(Prompt { messages, context_json: self.context_json(json!({})), ..Prompt::default() });
         self.tighten(None, turn.timeout_ms);
+        self.take_output("output.schemaId", turn.output)?;
+        // A key's subject may stand for many people, so its own memory is used only when the turn asks.
+        self.take_memory(turn.memory, principal.key.is_none() || turn.memory.is_some());
         self.request_id = Some(turn.request_id.0);
         self.model = turn.model_preference.map(|name| ("modelPreference", name.0));
         self.approvals = turn.approvals;
@@ -132,17 +161,11 @@ impl Submission {
             )
             .with_status(413));
         }
-        if task.agent_id.is_some() {
-            return Err(unknown("task.agentId", "agent"));
-        }
-        if !context.file_ids.is_empty() {
-            return Err(unknown("context.fileIds.0", "file"));
-        }
-        if !task.acceptance.is_empty() {
-            self.warn("not_supported", "Acceptance criteria are not judged by this release.");
-        }
-        self.check_output("task.output", task.output)?;
-        self.check_memory(context.memory);
+        let files = context.file_ids.into_iter().enumerate().map(|(position, id)| {
+            self.file_part(format!("context.fileIds.{position}"), PromptFile { id: id.0, ..PromptFile::default() })
+        });
+        let parts = files.chain([text_part(input)]).collect();
+        self.terms.agent_id = task.agent_id.map(|id| id.0).unwrap_or_default();
 
         self.terms.set_mode(Mode::Task);
         // A person acts for themselves, unless they may act for the whole tenant and name someone else.
@@ -154,15 +177,15 @@ impl Submission {
         self.terms.tools = Some(tool_filter(request.tools, policy.tools));
         self.terms.prompt = Some(Prompt {
             instructions: task.instructions.unwrap_or_default(),
-            messages: vec![PromptMessage { from_assistant: false, parts: vec![text_part(input)] }],
+            messages: vec![PromptMessage { from_assistant: false, parts }],
             context_json: self.context_json(context.rest.into()),
+            acceptance: task.acceptance.into_iter().map(|criterion| criterion.0).collect(),
+            ..Prompt::default()
         });
+        self.take_output("task.output.schemaId", task.output)?;
+        self.take_memory(context.memory, true);
         self.terms.set_risk_ceiling(policy.risk_ceiling.map(Into::into).unwrap_or_default());
-        self.terms.set_approval_mode(match policy.approval_mode {
-            None | Some(ApprovalMode::Policy) => stored::ApprovalMode::Unspecified,
-            Some(ApprovalMode::Always) => stored::ApprovalMode::Always,
-            Some(ApprovalMode::Never) => stored::ApprovalMode::Never,
-        });
+        self.terms.set_approval_mode(policy.approval_mode.map(Into::into).unwrap_or_default());
         let webhook_ids = request.delivery.and_then(|delivery| delivery.webhook_ids);
         self.terms.webhook_ids = webhook_ids.map(|ids| NameList { names: ids.into_iter().map(|id| id.0).collect() });
         self.tighten(policy.max_steps, policy.max_duration_ms);
@@ -186,41 +209,75 @@ impl Submission {
         context.to_string()
     }
 
-    fn check_output(&mut self, path: &str, output: Option<OutputPolicy>) -> Result<(), Problem> {
-        match output.unwrap_or_default().mode {
-            OutputMode::Text => {}
-            OutputMode::Structured => return Err(unknown(&format!("{path}.schemaId"), "schema")),
-            OutputMode::Ui => self.warn("not_supported", "This release answers in text, without UI components."),
+    fn file_part(&mut self, path: String, file: PromptFile) -> PromptPart {
+        self.file_paths.push(path);
+        PromptPart { kind: Some(prompt_part::Kind::File(file)) }
+    }
+
+    fn take_output(&mut self, schema_path: &'static str, output: Option<OutputPolicy>) -> Result<(), Problem> {
+        let OutputPolicy { mode, schema_id } = output.unwrap_or_default();
+        if mode == OutputMode::Structured {
+            self.terms.schema_id =
+                schema_id.ok_or_else(|| Problem::invalid_field(schema_path, "is required for structured output"))?.0;
+            self.terms.set_output_mode(stored::OutputMode::Structured);
+            self.schema_path = Some(schema_path);
+        } else if schema_id.is_some() {
+            self.warn("schema_unused", "schemaId is used only when the output's mode is structured.");
+        }
+        if mode == OutputMode::Ui {
+            self.terms.set_output_mode(stored::OutputMode::Ui);
+            self.terms.prompt.get_or_insert_default().output_schema_json = ui::schema().to_string();
         }
         Ok(())
     }
 
-    fn check_memory(&mut self, memory: Option<MemoryPolicy>) {
-        if memory.is_some_and(|memory| memory.read == Permission::Allow || memory.write == Permission::Allow) {
-            self.warn("memory_failed", "This release has no memory, so nothing is recalled or saved.");
+    fn take_memory(&mut self, policy: Option<MemoryPolicy>, names_user: bool) {
+        let (terms, policy) = (&self.terms, policy.unwrap_or_default());
+        let named = [
+            (MemoryScope::Conversation, !terms.conversation_id.is_empty()),
+            (MemoryScope::User, names_user && !terms.user_id.is_empty()),
+            (MemoryScope::Organization, !terms.organization_id.is_empty()),
+        ];
+        let scopes: Vec<_> =
+            named.into_iter().filter(|(_, is_named)| *is_named).map(|(scope, _)| scope.into()).collect();
+        if scopes.is_empty() && [policy.read, policy.write].contains(&Permission::Allow) {
+            self.warn(
+                "memory_failed",
+                "Memory is not used, since the run names no conversationId, userId or organizationId.",
+            );
         }
+        self.terms.memory = Some(MemoryAccess {
+            read: policy.read != Permission::Deny,
+            write: policy.write != Permission::Deny,
+            scopes,
+        });
+        self.memory = policy;
     }
 
-    fn warn(&mut self, code: &str, message: &str) {
+    pub fn warn(&mut self, code: &str, message: &str) {
         self.warnings.push(Warned { code: code.to_owned(), message: message.to_owned() });
     }
 }
 
-fn unknown(path: &str, what: &str) -> Problem {
-    Problem::invalid_field(path, format!("there is no such {what}: this release stores no {what}s"))
+fn caller_notes(body: &Value) -> Result<String, Problem> {
+    let given = ["sessionId", "client", "trace"].into_iter().filter_map(|name| Some((name, body.get(name)?.clone())));
+    let notes = given.collect::<Value>().to_string();
+    if notes.len() > 4 * MAX_CONTEXT_BYTES {
+        return Err(
+            Problem::invalid_field("trace", "with client and sessionId, is larger than 256 KiB").with_status(413)
+        );
+    }
+    Ok(notes)
 }
 
-fn text_part(text: String) -> PromptPart {
+pub fn text_part(text: String) -> PromptPart {
     PromptPart { kind: Some(prompt_part::Kind::Text(text)) }
 }
 
 fn tool_filter(filter: Option<ToolsFilter>, also_allowed: Option<Vec<Name>>) -> ToolFilter {
-    let names = |patterns: Vec<Name>| patterns.into_iter().map(|pattern| pattern.0).collect();
-    let ToolsFilter { allow, deny } = filter.unwrap_or_default();
-    ToolFilter {
-        allow: allow.into_iter().chain(also_allowed).map(|list| NameList { names: names(list) }).collect(),
-        deny: names(deny),
-    }
+    let mut filter = ToolFilter::from(filter.unwrap_or_default());
+    filter.allow.extend(ToolFilter::from(ToolsFilter { allow: also_allowed, deny: Vec::new() }).allow);
+    filter
 }
 
 fn check_trace(trace: &Metadata) -> Result<(), Problem> {

@@ -24,7 +24,7 @@ use praxa_contract::{
     ErrorCode, PageQuery, Problem,
     access::{KeyLimits, Scope},
 };
-use praxa_proto::api::{Caller, ItemRequest, ListRequest, PutRequest};
+use praxa_proto::api::{Caller, FilteredListRequest, ItemRequest, ListRequest, PutRequest};
 use praxa_service::{Context, Failure, Outcome, grpc};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
@@ -53,6 +53,10 @@ impl Principal {
 
     pub fn put(&self, id: impl ToString, body: impl Serialize) -> PutRequest {
         PutRequest { caller: Some(self.caller.clone()), id: id.to_string(), document: Some(grpc::document(body)) }
+    }
+
+    pub fn filtered(&self, filter: impl Serialize, page: PageQuery) -> Outcome<FilteredListRequest> {
+        Ok(FilteredListRequest { page: Some(self.list(page)?), filter: Some(grpc::document(filter)) })
     }
 
     pub fn list(&self, page: PageQuery) -> Outcome<ListRequest> {

@@ -3,11 +3,15 @@
 mod admin;
 mod approvals;
 mod audit;
+mod definitions;
 mod execute;
+mod files;
 mod keys;
+mod memories;
 mod policy;
 mod provider_keys;
 mod runs;
+mod tools;
 mod usage;
 mod webhooks;
 
@@ -35,6 +39,18 @@ pub fn all() -> OpenApiRouter<Arc<Gateway>> {
         .routes(routes!(policy::list_grants, policy::create_grant))
         .routes(routes!(policy::revoke_grant))
         .routes(routes!(usage::get_usage))
+        .routes(routes!(files::list_files, files::upload_file))
+        .routes(routes!(files::get_file, files::delete_file))
+        .routes(routes!(files::download_file))
+        .routes(routes!(memories::list_memories, memories::create_memory, memories::erase_memories))
+        .routes(routes!(memories::erase_memory))
+        .routes(routes!(definitions::list_schemas))
+        .routes(routes!(definitions::get_schema, definitions::put_schema, definitions::delete_schema))
+        .routes(routes!(definitions::list_agents))
+        .routes(routes!(definitions::get_agent, definitions::put_agent, definitions::delete_agent))
+        .routes(routes!(tools::list_tools))
+        .routes(routes!(tools::list_tool_servers))
+        .routes(routes!(tools::put_tool_server, tools::delete_tool_server))
         .routes(routes!(webhooks::list_webhooks, webhooks::register_webhook))
         .routes(routes!(webhooks::get_webhook, webhooks::change_webhook, webhooks::delete_webhook))
         .routes(routes!(webhooks::rotate_webhook_secret))

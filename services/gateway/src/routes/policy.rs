@@ -17,7 +17,7 @@ use crate::{App, auth::Who, extract::Body, peers::relay};
 #[into_params(parameter_in = Query)]
 pub struct VersionQuery {
     /// An earlier version, instead of the current one.
-    version: Option<u32>,
+    pub version: Option<u32>,
 }
 
 /// Get the policy pack

@@ -48,7 +48,7 @@ pub async fn put_provider_key(
     .await?;
     audit::record(&mut transaction, &principal.caller, "provider_key.set", json!({"provider": provider})).await?;
     transaction.commit().await?;
-    gateway.own_providers.clear();
+    gateway.own_things.clear();
     Ok((StatusCode::CREATED, Json(ProviderKey { provider, created_at })))
 }
 
@@ -66,6 +66,6 @@ pub async fn delete_provider_key(gateway: App, principal: Who, Path(provider): P
     gateway.peers.scheduler().delete_provider_key(principal.item(&provider)).await?;
     audit::record(&mut transaction, &principal.caller, "provider_key.removed", json!({"provider": provider})).await?;
     transaction.commit().await?;
-    gateway.own_providers.clear();
+    gateway.own_things.clear();
     Ok(StatusCode::NO_CONTENT)
 }

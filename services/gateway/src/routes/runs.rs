@@ -72,7 +72,7 @@ pub async fn stream_run_events(
 
 /// Cancel a run
 ///
-/// It ends at once, unless a write is in flight: that is awaited first. Cancelling twice is not an error.
+/// It ends at once, unless it has a write in flight or children: those are awaited first. Cancelling twice is not an error.
 #[utoipa::path(post, path = "/v1/runs/{id}/cancel", tag = "Runs", security(("ApiKeyAuth" = ["runs:write"])),
     params(("id" = String, Path)), request_body = Option<CancelRequest>,
     responses((status = 200, description = "The cancellation is in the run's log.", body = RunResource)))]
@@ -94,5 +94,7 @@ pub async fn cancel_run(
         }
     };
     gateway.context.journal.update(&mut log, cancel).await?;
+    // A worker does this too, should it fail here.
+    _ = gateway.context.journal.tell_family(&log.log).await;
     resource(&log)
 }

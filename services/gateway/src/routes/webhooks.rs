@@ -10,8 +10,7 @@ use praxa_contract::{
         WebhookPayload, WebhookRegistration,
     },
 };
-use praxa_proto::api::ListDeliveriesRequest;
-use praxa_service::{Outcome, grpc::document};
+use praxa_service::Outcome;
 
 use crate::{
     App,
@@ -107,8 +106,7 @@ pub async fn list_deliveries(
     filter: Query<DeliveryFilter>,
     page: Query<PageQuery>,
 ) -> Outcome<Response> {
-    let request = ListDeliveriesRequest { page: Some(principal.list(page.0)?), filter: Some(document(filter.0)) };
-    relay(gateway.peers.webhooks().list_deliveries(request).await)
+    relay(gateway.peers.webhooks().list_deliveries(principal.filtered(filter.0, page.0)?).await)
 }
 
 /// Get a delivery with its payload

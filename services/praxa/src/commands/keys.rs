@@ -81,7 +81,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
                 output::print(key.key.as_deref().unwrap_or_default())
             })
         }
-        Command::Revoke { id } => Ok(client.delete(&["v1", "keys", &id]).await?),
+        Command::Revoke { id } => connection.delete(&["v1", "keys", &id]).await,
         Command::Providers => {
             let page = client.get(&["v1", "provider-keys"]).await?;
             connection
@@ -94,6 +94,6 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
                 output::print(format_args!("New runs use your own key for {}.", stored.provider))
             })
         }
-        Command::RemoveProvider { provider } => Ok(client.delete(&["v1", "provider-keys", &provider]).await?),
+        Command::RemoveProvider { provider } => connection.delete(&["v1", "provider-keys", &provider]).await,
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod admin;
 pub mod approvals;
+pub mod catalog;
 pub mod keys;
 pub mod policy;
 pub mod receipt;

@@ -92,7 +92,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
                 ]
             })
         }
-        Command::Revoke { grant } => Ok(client.delete(&["v1", "grants", &grant]).await?),
+        Command::Revoke { grant } => connection.delete(&["v1", "grants", &grant]).await,
     }
 }
 

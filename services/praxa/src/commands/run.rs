@@ -1,10 +1,13 @@
-use std::{path::Path, process::ExitCode};
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use clap::Args;
 use praxa_contract::run::RunResource;
 use serde_json::{Value, json};
 
-use super::{parse_dollars, read_text, watch};
+use super::{catalog, parse_dollars, read_text, watch};
 use crate::{connection::Connection, output};
 
 #[derive(Args)]
@@ -16,6 +19,30 @@ pub struct Arguments {
     /// Standing instructions for the model
     #[arg(long, value_name = "TEXT")]
     instructions: Option<String>,
+    /// Run it as this agent
+    #[arg(long, value_name = "ID")]
+    agent: Option<String>,
+    /// Upload a file for the model to read
+    #[arg(long, value_name = "FILE")]
+    file: Vec<PathBuf>,
+    /// Go on with this conversation
+    #[arg(long, value_name = "ID")]
+    conversation: Option<String>,
+    /// Act for this user, with their memory
+    #[arg(long, value_name = "ID")]
+    user: Option<String>,
+    /// Use this organization's memory
+    #[arg(long, value_name = "ID")]
+    organization: Option<String>,
+    /// Answer with JSON that fits this registered schema
+    #[arg(long, value_name = "ID")]
+    schema: Option<String>,
+    /// Answer with UI components, one JSON line each
+    #[arg(long, conflicts_with = "schema")]
+    ui: bool,
+    /// Have a model judge the result against this criterion
+    #[arg(long, value_name = "CRITERION")]
+    accept: Vec<String>,
     /// A model or a lane
     #[arg(long)]
     model: Option<String>,
@@ -32,7 +59,7 @@ pub struct Arguments {
     #[arg(long, value_name = "COUNT")]
     max_steps: Option<u32>,
     /// The same key and task return the first run, and start no other
-    #[arg(long, value_name = "KEY")]
+    #[arg(long, value_name = "KEY", conflicts_with = "file")]
     idempotency_key: Option<String>,
     /// Print the run's id and return at once
     #[arg(long)]
@@ -41,10 +68,27 @@ pub struct Arguments {
 
 pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Result<ExitCode> {
     let input = if arguments.task == "-" { read_text(Path::new("-"))? } else { arguments.task };
+    let mut file_ids = Vec::new();
+    for path in &arguments.file {
+        file_ids.push(catalog::upload(&connection.client, path).await?.id);
+    }
+    let mode = if arguments.ui { "ui" } else { arguments.schema.as_ref().map_or("text", |_| "structured") };
     let request = json!({
         "mode": "task",
         "idempotencyKey": arguments.idempotency_key,
-        "task": {"input": input, "instructions": arguments.instructions},
+        "task": {
+            "input": input,
+            "instructions": arguments.instructions,
+            "agentId": arguments.agent,
+            "acceptance": arguments.accept,
+            "output": {"mode": mode, "schemaId": arguments.schema},
+        },
+        "context": {
+            "conversationId": arguments.conversation,
+            "userId": arguments.user,
+            "organizationId": arguments.organization,
+            "fileIds": file_ids,
+        },
         "tools": {"allow": Some(arguments.allow).filter(|allow| !allow.is_empty()), "deny": arguments.deny},
         "policy": {"model": arguments.model, "maxCostMicros": arguments.max_cost, "maxSteps": arguments.max_steps},
     });

@@ -95,6 +95,20 @@ impl Watcher<'_> {
             EventBody::Warning { message, .. } => format!("Warning: {message}"),
             EventBody::RequestFailed { problem } => format!("Failed: {problem}"),
             EventBody::RequestCancelled { reason } => format!("Cancelled: {reason}"),
+            EventBody::MemoryRead { count: count @ 1.., scope } => {
+                format!("Read {count} from {} memory.", wire_name(scope))
+            }
+            EventBody::MemoryWrite { memory_id, scope } => {
+                format!("Changed {memory_id} in {} memory.", wire_name(scope))
+            }
+            EventBody::UiComponent { component } => {
+                return writeln!(io::stdout(), "{}", harmless(&component.to_string()));
+            }
+            // The model's own text may be fenced, so a pipe gets the value instead.
+            EventBody::OutputStructured { value, .. } if !io::stdout().is_terminal() => {
+                self.text = value.to_string();
+                return Ok(());
+            }
             EventBody::ResponseFinal { .. } => return self.end_text(),
             _ => return Ok(()),
         };
@@ -126,12 +140,13 @@ impl Watcher<'_> {
                     Question { call_id: tool_call_id.clone(), digest: approval_id.clone(), summary: summary.clone() };
                 self.questions.push_back(question);
             }
-            // Someone else has answered.
-            EventBody::ToolStarted { tool_call_id, .. } | EventBody::ToolFailed { tool_call_id, .. } => {
-                if self.questions.front().is_some_and(|question| question.call_id == *tool_call_id) {
-                    self.is_asking = false;
-                }
-                self.questions.retain(|question| question.call_id != *tool_call_id);
+            // Someone else has answered, for this call or for the children that it started.
+            EventBody::ToolStarted { tool_call_id, .. }
+            | EventBody::ToolFailed { tool_call_id, .. }
+            | EventBody::ToolCompleted { tool_call_id, .. } => {
+                let is_answered = |question: &Question| question.call_id.starts_with(tool_call_id);
+                self.is_asking &= !self.questions.front().is_some_and(is_answered);
+                self.questions.retain(|question| !is_answered(question));
             }
             _ => {}
         }

@@ -112,7 +112,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         Command::Rotate { id, grace } => {
             client.post(&["v1", "webhooks", &id, "rotate-secret"], &SecretRotation { grace_seconds: grace }).await?
         }
-        Command::Delete { id } => return Ok(client.delete(&["v1", "webhooks", &id]).await?),
+        Command::Delete { id } => return connection.delete(&["v1", "webhooks", &id]).await,
         Command::List => {
             let page = client.list(&["v1", "webhooks"], &(), usize::MAX).await?;
             return connection.show_page(&page, ["ID", "URL", "EVENTS", "STATE"], endpoint_row);

@@ -126,3 +126,38 @@ async fn a_run_whose_log_is_damaged_fails_alone() {
     assert_eq!(rig.ended(&key).await.1.last().unwrap()["problem"]["code"], "internal_failed");
     assert_eq!(rig.run("next", &["openai"]).await.0.status(), Status::Completed);
 }
+
+#[tokio::test]
+async fn a_long_run_stays_inside_the_window_with_each_call_beside_its_result() {
+    let rig = Rig::start("").await;
+    let look_up = |step: usize| {
+        let arguments = json!({"step": step, "text": "word ".repeat(200)}).to_string();
+        praxa_testkit::model::ending(
+            vec![praxa_testkit::model::call(0, &format!("c{step}"), "lookup", &arguments)],
+            "tool_calls",
+            5,
+        )
+    };
+    rig.model.queue((0..30).map(look_up));
+    let mut terms = runs::terms("the task", &["openai"]);
+    (terms.models[0].context_tokens, terms.limits.as_mut().unwrap().max_steps) = (4000, 50);
+    let (_, events) = rig.ended(&rig.admit(terms).await).await;
+    assert_eq!((find(&events, "warning").len(), find(&events, "response.final").len()), (1, 1));
+    for request in rig.model.requests() {
+        let messages = request["messages"].as_array().unwrap();
+        assert!(request["messages"].to_string().len() < 4000 * 4 && messages[0]["content"] == "the task");
+        assert!(messages[1..].chunks(2).all(|pair| pair[0]["tool_calls"][0]["id"] == pair[1]["tool_call_id"]));
+    }
+    let last = rig.messages().to_string();
+    assert!(last.contains("c29") && last.contains("[truncated") && !last.contains("\"c0\""));
+
+    // With no window configured, the provider's complaint is what shortens it.
+    let complaint = praxa_testkit::model::frame(
+        json!({"error": {"type": "invalid_request_error", "message": "prompt is too long"}}),
+    );
+    rig.model.queue((0..4).map(look_up).chain([vec![complaint]]));
+    let (_, events) = rig.run("the task", &["openai"]).await;
+    let sizes: Vec<_> =
+        rig.model.requests().iter().rev().take(2).map(|request| request["messages"].to_string().len()).collect();
+    assert!(find(&events, "response.final").len() == 1 && sizes[0] < sizes[1] * 2 / 3, "{sizes:?}");
+}

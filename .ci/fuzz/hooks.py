@@ -1,0 +1,23 @@
+"""Signs schemathesis's requests in, and keeps the URLs that it makes up on loopback."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import schemathesis
+
+DEV = json.loads(Path(os.environ["PRAXA_FUZZ_DEV"]).read_text())
+
+
+def before_call(_context: Any, case: Any, _arguments: dict[str, Any]) -> None:
+    token = DEV["operator_token" if case.path.startswith("/v1/admin/") else "api_key"]
+    case.headers = {**(case.headers or {}), "Authorization": f"Bearer {token}"}
+    if isinstance(case.body, dict) and ":" in str(case.body.get("url")):
+        case.body["url"] = "http://127.0.0.1:1/"
+    # Ids from earlier answers are tried too, and revoking this very key would end the test.
+    if case.path == "/v1/keys/{id}":
+        case.path_parameters = {"id": f"x{case.path_parameters.get('id')}"}
+
+
+schemathesis.hook(before_call)

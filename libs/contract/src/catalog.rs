@@ -1,0 +1,136 @@
+//! What a tenant registers for its runs to use: files, schemas, agents and tool servers.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use crate::{
+    Identifier, Timestamp,
+    approval::Tier,
+    request::{ApprovalMode, MemoryPolicy, Name, ToolsFilter},
+};
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct File {
+    pub id: String,
+    pub name: String,
+    pub media_type: String,
+    pub bytes: u64,
+    /// Why no run can use it, if that is so.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unusable: Option<String>,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RegisteredSchema {
+    pub id: String,
+    pub version: u32,
+    pub schema: Value,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct AgentDefinition {
+    /// What other agents are told of it.
+    #[serde(default)]
+    #[schema(max_length = 1024)]
+    pub description: String,
+    #[serde(default)]
+    #[schema(max_length = 200000)]
+    pub instructions: String,
+    /// A model or a lane.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<Name>,
+    #[serde(default)]
+    pub tools: ToolsFilter,
+    #[serde(default)]
+    pub memory: MemoryPolicy,
+    #[serde(default)]
+    pub policy: AgentCeilings,
+    /// The agents that it can hand work to.
+    #[serde(default)]
+    #[schema(max_items = 32)]
+    pub agents: Vec<Identifier>,
+}
+
+/// As in a task's `policy`. Of the two, the tighter holds.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct AgentCeilings {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(maximum = 1000000000000000u64)]
+    pub max_cost_micros: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 1, maximum = 1000000)]
+    pub max_steps: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 1, maximum = 1000000000000u64)]
+    pub max_duration_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub risk_ceiling: Option<Tier>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval_mode: Option<ApprovalMode>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Agent {
+    pub id: String,
+    pub version: u32,
+    pub definition: AgentDefinition,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ToolServerRequest {
+    /// A Streamable HTTP server, over HTTPS unless its address is in the operator's `egress.allow`.
+    #[schema(max_length = 2048)]
+    pub url: String,
+    /// Up to 16. They are stored encrypted, and never returned.
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+    /// Believe its `readOnlyHint` and `idempotentHint`.
+    #[serde(default)]
+    pub trust_annotations: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ToolServer {
+    /// Its tools are named `NAME.TOOL`.
+    pub name: String,
+    pub url: String,
+    pub header_names: Vec<String>,
+    pub trust_annotations: bool,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct ToolList {
+    pub data: Vec<Tool>,
+    /// Servers and tools that are left out, and why.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Tool {
+    /// `SERVER.TOOL`. The server of the built-in tools is `praxa`.
+    pub name: String,
+    pub description: String,
+    pub input_schema: Value,
+    pub read_only: bool,
+    pub idempotent: bool,
+    pub labels: Vec<String>,
+    /// What a call gets when no rule of the pack matches.
+    pub default_tier: Tier,
+}

@@ -1,0 +1,86 @@
+//! A reply without calls: holding it to its schema and to the acceptance criteria, and ending the run with it.
+
+use serde_json::Value;
+
+use super::{Draft, Reading, ending};
+use crate::events::{
+    Answered, ComponentShown, CorrectionAsked, FailureCode, FinishReason, Finished, Judged, Outcome, OutputGiven,
+    OutputMode, event::Kind,
+};
+
+/// How often in a row the model is asked to mend an answer that does not fit the schema.
+const MAX_REPAIRS: u32 = 2;
+/// How many answers may be judged.
+pub const MAX_JUDGEMENTS: usize = 2;
+
+impl Draft {
+    pub(super) fn take_answer(&mut self, reading: Reading, finish_reason: FinishReason) {
+        let value_json = match reading {
+            Reading::Invalid(complaint) => {
+                let complaint = format!("The answer does not fit the schema. {complaint}");
+                if self.run.repairs < MAX_REPAIRS && self.has_step_left() {
+                    return self.correct(format!("{complaint}\nAnswer again, with only the JSON value."));
+                }
+                return self.stop(ending::failure(FailureCode::Provider, complaint, true));
+            }
+            Reading::Value(json) => json,
+            Reading::Text | Reading::Verdicts(_) => String::new(),
+        };
+        let to_be_judged = !self.run.prompt().acceptance.is_empty();
+        if to_be_judged || !value_json.is_empty() {
+            self.record(Kind::Answered(Answered { value_json, to_be_judged }));
+        }
+        if !to_be_judged {
+            self.conclude(completed(finish_reason));
+        }
+    }
+
+    pub(super) fn take_verdicts(&mut self, judged: Judged, finish_reason: FinishReason) {
+        let verdicts = self.run.prompt().acceptance.iter().zip(&judged.met).zip(&judged.reasons);
+        let unmet: String = verdicts
+            .filter(|((_, met), _)| !**met)
+            .map(|((criterion, _), why)| format!("\n- {criterion} ({why})"))
+            .collect();
+        self.record(Kind::Judged(Judged { model: self.run.model().id.clone(), ..judged }));
+        let complaint = format!("These acceptance criteria are not met:{unmet}");
+        if unmet.is_empty() {
+            self.conclude(completed(finish_reason));
+        } else if self.run.judgements.len() < MAX_JUDGEMENTS && self.has_step_left() {
+            self.correct(format!(
+                "{complaint}\nDo what is missing, without repeating what is done, and give your whole answer again."
+            ));
+        } else {
+            self.conclude(ending::ceiling(complaint));
+        }
+    }
+
+    pub(super) fn has_step_left(&self) -> bool {
+        self.run.steps.len() < self.run.limits().max_steps as usize
+    }
+
+    fn correct(&mut self, text: String) {
+        let attempt = self.run.steps.iter().filter(|step| step.correction.is_some()).count() as u32 + 1;
+        self.record(Kind::CorrectionAsked(CorrectionAsked { attempt, text }));
+    }
+
+    fn conclude(&mut self, ending: Finished) {
+        let value_json = self.run.value.as_deref().unwrap_or_default().to_owned();
+        match self.run.terms.output_mode() {
+            OutputMode::Unspecified => {}
+            OutputMode::Structured => {
+                self.record(Kind::OutputGiven(OutputGiven { schema_id: self.run.terms.schema_id.clone(), value_json }));
+            }
+            OutputMode::Ui => {
+                let value: Value = serde_json::from_str(&value_json).unwrap_or_default();
+                for component in value["components"].as_array().into_iter().flatten() {
+                    self.record(Kind::ComponentShown(ComponentShown { component_json: component.to_string() }));
+                }
+            }
+        }
+        self.stop(ending);
+    }
+}
+
+fn completed(finish_reason: FinishReason) -> Finished {
+    Finished { outcome: Outcome::Completed.into(), finish_reason: finish_reason.into(), ..Finished::default() }
+}

@@ -1,0 +1,159 @@
+//! Looking up what a request names, and copying it into the run's terms.
+
+use praxa_contract::{
+    Problem,
+    catalog::{self, RegisteredSchema},
+    request::Permission,
+};
+use praxa_run::{
+    events::{Agent, ApprovalMode, FileForm, Mode, ToolFilter, prompt_part},
+    family::MAX_CHILDREN,
+};
+use praxa_service::{Failure, Outcome};
+
+use super::{Submission, history::file_bytes, pricing};
+use crate::{
+    Gateway,
+    auth::Principal,
+    catalog::files::{SUPPORTED, form_of},
+};
+
+/// Of one run. In base64 this stays under providers' limits on a request.
+pub const MAX_FILE_BYTES: u64 = 20 << 20;
+const MAX_FILES: usize = 100;
+const MAX_TEAM: usize = 64;
+
+impl Gateway {
+    pub(super) async fn resolve_references(
+        &self,
+        principal: &Principal,
+        submission: &mut Submission,
+        own_providers: &[String],
+    ) -> Outcome<()> {
+        self.check_webhooks(principal, submission).await?;
+        self.attach_files(principal, submission).await?;
+        let (tenant, terms) = (principal.tenant(), &mut submission.terms);
+        if let Some(path) = submission.schema_path {
+            let schema = self.definition::<RegisteredSchema>(tenant, &terms.schema_id, None).await?;
+            let schema = schema.ok_or_else(|| Problem::invalid_field(path, "there is no such schema"))?.schema;
+            terms.prompt.get_or_insert_default().output_schema_json = schema.to_string();
+        }
+        if terms.mode() == Mode::Task && !terms.conversation_id.is_empty() && self.add_history(tenant, terms).await? {
+            submission.warn("context_shortened", "The conversation is long, so its oldest exchanges are left out.");
+        }
+        if !submission.terms.agent_id.is_empty() {
+            self.freeze_team(tenant, submission, own_providers).await?;
+        }
+        Ok(())
+    }
+
+    /// A misspelt id would otherwise mean that nobody hears of the run.
+    async fn check_webhooks(&self, principal: &Principal, submission: &Submission) -> Outcome<()> {
+        let ids = submission.terms.webhook_ids.as_ref().map_or(&[][..], |ids| &ids.names);
+        for (position, id) in ids.iter().enumerate() {
+            match self.peers.webhooks().get_endpoint(principal.item(id)).await.map_err(Failure::from) {
+                Err(refusal) if refusal.0.status == 404 => {
+                    return Err(Problem::invalid_field(
+                        &format!("delivery.webhookIds.{position}"),
+                        "there is no such endpoint",
+                    )
+                    .into());
+                }
+                answer => _ = answer?,
+            }
+        }
+        Ok(())
+    }
+
+    async fn attach_files(&self, principal: &Principal, submission: &mut Submission) -> Outcome<()> {
+        if let Some(path) = submission.file_paths.get(MAX_FILES) {
+            return Err(Problem::invalid_field(path, format!("a run may have {MAX_FILES} files"))
+                .with_status(413)
+                .into());
+        }
+        let messages = &mut submission.terms.prompt.get_or_insert_default().messages;
+        let mut paths = submission.file_paths.iter();
+        for part in messages.iter_mut().flat_map(|message| &mut message.parts) {
+            let Some(prompt_part::Kind::File(named)) = &mut part.kind else { continue };
+            let path = paths.next().map_or("", String::as_str);
+            let mut file = self.attach_file(&principal.caller, &named.id, path).await?;
+            let claimed = Some(form_of(&named.media_type)).filter(|_| !named.media_type.is_empty());
+            if let Some(claimed) = claimed.filter(|claimed| *claimed != file.form()) {
+                let complaint = if claimed == FileForm::Unspecified {
+                    SUPPORTED.to_owned()
+                } else {
+                    format!("the file is {}", file.media_type)
+                };
+                return Err(Problem::invalid_field(&path.replace("fileId", "mediaType"), complaint).into());
+            }
+            if !named.name.is_empty() {
+                file.name = std::mem::take(&mut named.name);
+            }
+            *named = file;
+        }
+        match submission.file_paths.last().filter(|_| file_bytes(messages) > MAX_FILE_BYTES) {
+            Some(path) => {
+                Err(Problem::invalid_field(path, "a run's files may be 20 MiB together").with_status(413).into())
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Applies the run's agent, and freezes it with every agent that work could reach from it.
+    async fn freeze_team(&self, tenant: &str, submission: &mut Submission, own_providers: &[String]) -> Outcome<()> {
+        let refuse = |complaint: String| Problem::invalid_field("task.agentId", complaint);
+        let (mut team, mut level) = (Vec::<Agent>::new(), vec![submission.terms.agent_id.clone()]);
+        for _ in 0..=MAX_CHILDREN.len() {
+            for id in std::mem::take(&mut level) {
+                if team.iter().any(|agent| agent.id == id) {
+                    continue;
+                }
+                if team.len() == MAX_TEAM {
+                    return Err(refuse(format!("work could reach more than {MAX_TEAM} agents from it")).into());
+                }
+                let stored = self.definition::<catalog::Agent>(tenant, &id, None).await?;
+                let stored = stored.ok_or_else(|| refuse(format!("there is no agent {id}")))?;
+                let lane = stored.definition.model.clone().map(|name| name.0);
+                let mut agent = frozen(stored);
+                if let Some(lane) = &lane {
+                    let priced = pricing::price_lane(&self.context.config, "task.agentId", lane, own_providers)?;
+                    let prices = &mut submission.terms.pricing.get_or_insert_default().team_models;
+                    prices.extend(priced.iter().map(|(model, price)| (model.id.clone(), *price)));
+                    agent.models = priced.into_iter().map(|(model, _)| model).collect();
+                }
+                if team.is_empty() {
+                    submission.take_agent(&agent, lane);
+                }
+                level.extend(agent.delegates.iter().cloned());
+                team.push(agent);
+            }
+        }
+        submission.terms.prompt.get_or_insert_default().team = team;
+        Ok(())
+    }
+}
+
+fn frozen(catalog::Agent { id, version, definition, .. }: catalog::Agent) -> Agent {
+    let (mut tools, ceilings) = (ToolFilter::from(definition.tools), definition.policy);
+    // The agent's `memory` speaks for these.
+    tools.allow.iter_mut().for_each(|list| list.names.push("praxa.memory_*".to_owned()));
+    let mut delegates: Vec<_> = definition.agents.into_iter().map(|id| id.0).collect();
+    delegates.sort();
+    delegates.dedup();
+    Agent {
+        id,
+        version,
+        description: definition.description,
+        instructions: definition.instructions,
+        models: Vec::new(),
+        tools: Some(tools),
+        denies_memory_read: definition.memory.read == Permission::Deny,
+        denies_memory_write: definition.memory.write == Permission::Deny,
+        max_cost_micros: ceilings.max_cost_micros,
+        max_steps: ceilings.max_steps,
+        max_duration_ms: ceilings.max_duration_ms,
+        risk_ceiling: ceilings.risk_ceiling.map_or(0, |tier| praxa_run::events::Tier::from(tier).into()),
+        approval_mode: ceilings.approval_mode.map_or(0, |mode| ApprovalMode::from(mode).into()),
+        delegates,
+    }
+}

@@ -1,0 +1,118 @@
+//! Schemas and agents: named documents, of which each change is a new version.
+
+use praxa_contract::{
+    ErrorCode, Identifier, Page, PageQuery, Problem, Timestamp,
+    catalog::{Agent, RegisteredSchema},
+};
+use praxa_proto::api::Caller;
+use praxa_service::{Outcome, audit};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::Gateway;
+
+/// Of each kind.
+const MAX_PER_TENANT: i64 = 1000;
+
+/// An id, a version, the JSON and when it was stored.
+type Row = (String, i32, String, Timestamp);
+
+pub trait Definition: Sized {
+    const KIND: &str;
+
+    fn of(row: Row) -> Outcome<Self>;
+}
+
+impl Definition for RegisteredSchema {
+    const KIND: &str = "schema";
+
+    fn of((id, version, body, created_at): Row) -> Outcome<Self> {
+        Ok(Self { id, version: version.unsigned_abs(), schema: serde_json::from_str(&body)?, created_at })
+    }
+}
+
+impl Definition for Agent {
+    const KIND: &str = "agent";
+
+    fn of((id, version, body, created_at): Row) -> Outcome<Self> {
+        Ok(Self { id, version: version.unsigned_abs(), definition: serde_json::from_str(&body)?, created_at })
+    }
+}
+
+impl Gateway {
+    /// Putting what is already current makes no new version.
+    pub async fn put_definition<D: Definition>(&self, by: &Caller, id: &str, body: impl Serialize) -> Outcome<D> {
+        Identifier::is_valid(id)
+            .then_some(())
+            .ok_or_else(|| Problem::invalid_field("id", format!("must be {}", Identifier::RULE)))?;
+        let (body, mut transaction) = (serde_json::to_string(&body)?, self.database.begin().await?);
+        sqlx::query("select from tenants where id = $1 for no key update")
+            .bind(&by.tenant_id)
+            .execute(&mut *transaction)
+            .await?;
+        let retire = sqlx::query_as(
+            "update definitions set is_current = false where tenant_id = $1 and kind = $2 and id = $3 and is_current
+             returning id, version, body, created_at",
+        );
+        let current: Option<Row> =
+            retire.bind(&by.tenant_id).bind(D::KIND).bind(id).fetch_optional(&mut *transaction).await?;
+        if let Some(current) = current.filter(|current| current.2 == body) {
+            transaction.rollback().await?;
+            return D::of(current);
+        }
+        let row: Option<Row> = sqlx::query_as(
+            "insert into definitions (tenant_id, kind, id, version, body)
+             select $1, $2, $3, coalesce(max(version), 0) + 1, $4 from definitions where tenant_id = $1 and kind = $2 and id = $3
+             having (select count(*) from definitions where tenant_id = $1 and kind = $2 and is_current) < $5
+             returning id, version, body, created_at",
+        )
+        .bind(&by.tenant_id)
+        .bind(D::KIND)
+        .bind(id)
+        .bind(body)
+        .bind(MAX_PER_TENANT)
+        .fetch_optional(&mut *transaction)
+        .await?;
+        let row = row.ok_or_else(|| {
+            Problem::new(ErrorCode::Conflict, format!("A tenant may have {MAX_PER_TENANT} {}s.", D::KIND))
+        })?;
+        audit::record(&mut transaction, by, &format!("{}.stored", D::KIND), json!({"id": id, "version": row.1}))
+            .await?;
+        transaction.commit().await?;
+        D::of(row)
+    }
+
+    /// The current version, unless one is named.
+    pub async fn definition<D: Definition>(&self, tenant: &str, id: &str, version: Option<u32>) -> Outcome<Option<D>> {
+        let query = sqlx::query_as(
+            "select id, version, body, created_at from definitions
+             where tenant_id = $1 and kind = $2 and id = $3 and ($4::bigint is null and is_current or version = $4)",
+        );
+        let query = query.bind(tenant).bind(D::KIND).bind(id).bind(version.map(i64::from));
+        query.fetch_optional(&self.database).await?.map(D::of).transpose()
+    }
+
+    pub async fn definition_page<D: Definition>(&self, tenant: &str, page: PageQuery) -> Outcome<Page<D>> {
+        let limit = page.limit()?;
+        let query = sqlx::query_as(
+            "select id, version, body, created_at from definitions where tenant_id = $1 and kind = $2 and is_current and id > $3
+             order by id limit $4",
+        );
+        let query = query.bind(tenant).bind(D::KIND).bind(page.cursor.unwrap_or_default()).bind(i64::from(limit) + 1);
+        let rows = query.fetch_all(&self.database).await?.into_iter().map(|row: Row| Ok((row.0.clone(), D::of(row)?)));
+        Ok(Page::of(rows.collect::<Outcome<Vec<_>>>()?, limit))
+    }
+
+    /// Its versions stay readable by number, since receipts name them.
+    pub async fn delete_definition<D: Definition>(&self, by: &Caller, id: &str) -> Outcome<()> {
+        let mut transaction = self.database.begin().await?;
+        let retire = sqlx::query(
+            "update definitions set is_current = false where tenant_id = $1 and kind = $2 and id = $3 and is_current",
+        );
+        if retire.bind(&by.tenant_id).bind(D::KIND).bind(id).execute(&mut *transaction).await?.rows_affected() == 0 {
+            return Err(Problem::not_found(D::KIND).into());
+        }
+        audit::record(&mut transaction, by, &format!("{}.deleted", D::KIND), json!({"id": id})).await?;
+        Ok(transaction.commit().await?)
+    }
+}

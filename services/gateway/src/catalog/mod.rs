@@ -1,0 +1,4 @@
+//! What a tenant registers for its runs to use.
+
+pub mod definitions;
+pub mod files;

@@ -1,0 +1,132 @@
+use axum::{
+    Json,
+    extract::{Path, Query, Request},
+    http::StatusCode,
+};
+use praxa_contract::{
+    ForeignSchema, Identifier, Page, PageQuery, Problem,
+    catalog::{Agent, AgentDefinition, RegisteredSchema},
+};
+use praxa_service::{Failure, Outcome};
+use serde_json::Value;
+
+use super::policy::VersionQuery;
+use crate::{
+    App,
+    admission::lane_named,
+    auth::Who,
+    extract::{Body, read_json},
+};
+
+const MAX_SCHEMA_BYTES: usize = 256 << 10;
+
+/// `path` is where the request has it.
+pub async fn check_schema(path: &'static str, schema: &Value) -> Outcome<()> {
+    if schema.to_string().len() > MAX_SCHEMA_BYTES {
+        return Err(Problem::invalid_field(path, "is larger than 256 KiB").with_status(413).into());
+    }
+    let schema =
+        schema.is_object().then(|| schema.clone()).ok_or_else(|| Problem::invalid_field(path, "must be an object"))?;
+    let compiled = tokio::task::spawn_blocking(move || ForeignSchema::compile(&schema).map(drop))
+        .await
+        .map_err(Failure::internal)?;
+    Ok(compiled
+        .map_err(|fault| Problem::invalid_field(path, format!("is not a self-contained JSON Schema: {fault}")))?)
+}
+
+/// Store a JSON Schema for structured output
+#[utoipa::path(put, path = "/v1/schemas/{id}", tag = "Catalog", security(("ApiKeyAuth" = ["admin"])), params(("id" = Identifier, Path)),
+    request_body = Object, responses((status = 200, description = "It holds for the next run.", body = RegisteredSchema)))]
+pub async fn put_schema(
+    gateway: App,
+    principal: Who,
+    Path(id): Path<String>,
+    request: Request,
+) -> Outcome<Json<RegisteredSchema>> {
+    let schema = read_json(request).await?;
+    check_schema("$", &schema).await?;
+    gateway.put_definition(&principal.caller, &id, schema).await.map(Json)
+}
+
+/// Get a schema
+#[utoipa::path(get, path = "/v1/schemas/{id}", tag = "Catalog", security(("ApiKeyAuth" = ["admin"])), params(("id" = String, Path), VersionQuery),
+    responses((status = 200, description = "The schema.", body = RegisteredSchema)))]
+pub async fn get_schema(
+    gateway: App,
+    principal: Who,
+    Path(id): Path<String>,
+    query: Query<VersionQuery>,
+) -> Outcome<Json<RegisteredSchema>> {
+    Ok(Json(
+        gateway
+            .definition(principal.tenant(), &id, query.version)
+            .await?
+            .ok_or_else(|| Problem::not_found("schema"))?,
+    ))
+}
+
+/// List schemas
+#[utoipa::path(get, path = "/v1/schemas", tag = "Catalog", security(("ApiKeyAuth" = ["admin"])), params(PageQuery),
+    responses((status = 200, description = "One page.", body = Page<RegisteredSchema>)))]
+pub async fn list_schemas(
+    gateway: App,
+    principal: Who,
+    Query(page): Query<PageQuery>,
+) -> Outcome<Json<Page<RegisteredSchema>>> {
+    gateway.definition_page(principal.tenant(), page).await.map(Json)
+}
+
+/// Delete a schema
+#[utoipa::path(delete, path = "/v1/schemas/{id}", tag = "Catalog", security(("ApiKeyAuth" = ["admin"])), params(("id" = String, Path)),
+    responses((status = 204, description = "New runs cannot use it.")))]
+pub async fn delete_schema(gateway: App, principal: Who, Path(id): Path<String>) -> Outcome<StatusCode> {
+    gateway.delete_definition::<RegisteredSchema>(&principal.caller, &id).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// Store an agent as its new version
+#[utoipa::path(put, path = "/v1/agents/{id}", tag = "Catalog", security(("ApiKeyAuth" = ["admin"])), params(("id" = Identifier, Path)),
+    request_body = AgentDefinition, responses((status = 200, description = "It holds for the next run.", body = Agent)))]
+pub async fn put_agent(
+    gateway: App,
+    principal: Who,
+    Path(id): Path<String>,
+    Body(agent): Body<AgentDefinition>,
+) -> Outcome<Json<Agent>> {
+    agent.model.iter().try_for_each(|name| lane_named(&gateway.context.config, "model", &name.0).map(drop))?;
+    for (position, Identifier(other)) in agent.agents.iter().enumerate() {
+        if *other != id && gateway.definition::<Agent>(principal.tenant(), other, None).await?.is_none() {
+            return Err(
+                Problem::invalid_field(&format!("agents.{position}"), format!("there is no agent {other}")).into()
+            );
+        }
+    }
+    gateway.put_definition(&principal.caller, &id, agent).await.map(Json)
+}
+
+/// Get an agent
+#[utoipa::path(get, path = "/v1/agents/{id}", tag = "Catalog", security(("ApiKeyAuth" = ["admin"])), params(("id" = String, Path), VersionQuery),
+    responses((status = 200, description = "The agent.", body = Agent)))]
+pub async fn get_agent(
+    gateway: App,
+    principal: Who,
+    Path(id): Path<String>,
+    query: Query<VersionQuery>,
+) -> Outcome<Json<Agent>> {
+    Ok(Json(
+        gateway.definition(principal.tenant(), &id, query.version).await?.ok_or_else(|| Problem::not_found("agent"))?,
+    ))
+}
+
+/// List agents
+#[utoipa::path(get, path = "/v1/agents", tag = "Catalog", security(("ApiKeyAuth" = ["admin"])), params(PageQuery),
+    responses((status = 200, description = "One page.", body = Page<Agent>)))]
+pub async fn list_agents(gateway: App, principal: Who, Query(page): Query<PageQuery>) -> Outcome<Json<Page<Agent>>> {
+    gateway.definition_page(principal.tenant(), page).await.map(Json)
+}
+
+/// Delete an agent
+#[utoipa::path(delete, path = "/v1/agents/{id}", tag = "Catalog", security(("ApiKeyAuth" = ["admin"])), params(("id" = String, Path)),
+    responses((status = 204, description = "New runs cannot use it.")))]
+pub async fn delete_agent(gateway: App, principal: Who, Path(id): Path<String>) -> Outcome<StatusCode> {
+    gateway.delete_definition::<Agent>(&principal.caller, &id).await.map(|()| StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,195 @@
+//! One model call: gathering what it needs, making it, and reading its reply.
+
+use std::time::Duration;
+
+use praxa_config::ProviderKind;
+use praxa_contract::{ForeignSchema, event::stored_json, ui};
+use praxa_providers::{Message, Reply, Request, ToolSpec, UserPart};
+use praxa_run::{
+    Input, ModelFault, ModelReply, Progress, Reading, Run,
+    events::{OutputMode, TokenCount, block, prompt_part},
+    money,
+};
+use praxa_service::Outcome;
+use praxa_tools::Offer;
+use secrecy::SecretString;
+use serde_json::Value;
+use tokio::time::sleep;
+
+use crate::{
+    Shared,
+    fair::Place,
+    judge,
+    transcript::{self, Files},
+    vault::Secret,
+};
+
+/// Anthropic adds instructions on tool use to every request that has tools.
+const ANTHROPIC_TOOL_PROMPT_TOKENS: u64 = 600;
+
+/// Everything for one model call.
+pub struct ModelSupply {
+    offer: Offer,
+    specs: Vec<ToolSpec>,
+    files: Files,
+    own_key: Outcome<Option<SecretString>>,
+    _place: Option<Place>,
+    model: String,
+    judges: bool,
+    extra_size: TokenCount,
+}
+
+impl ModelSupply {
+    pub async fn fetch(shared: &Shared, run: &Run) -> Self {
+        let (model, tenant, judges) = (run.model(), &run.key.tenant, run.awaits_verdict);
+        let (mut offer, mut files, mut texts) = (Offer::default(), Files::new(), Vec::new());
+        if judges {
+            let mut request = Request::new("", None, 0);
+            judge::write(run, &mut request);
+            if let Some(Message::User(parts)) = request.messages.pop()
+                && let Some(UserPart::Text(evidence)) = parts.into_iter().next()
+            {
+                texts.extend([evidence, request.instructions, request.output_schema.unwrap_or_default().to_string()]);
+            }
+        } else {
+            offer = shared.toolbox.offer(run).await;
+            files = fetch_files(shared, run, &mut offer).await;
+            // A provider may put its own copy of the schema before the model.
+            texts.extend(Some(run.prompt().output_schema_json.clone()).filter(|schema| !schema.is_empty()));
+        }
+        let specs = transcript::tool_specs(&offer);
+        texts.extend(specs.iter().map(|spec| format!("{} {} {}", spec.name, spec.description, spec.schema)));
+        let mut extra_size = money::count_tokens(texts.iter().map(String::as_str));
+        let kind = shared.context.config.providers.get(&model.provider).map(|provider| provider.kind);
+        if !specs.is_empty() && kind == Some(ProviderKind::Anthropic) {
+            extra_size.conservative += ANTHROPIC_TOOL_PROMPT_TOKENS;
+        }
+        let open_key = || shared.vault.open(Secret::ProviderKey, tenant, &model.provider);
+        let own_key = if model.own_key { while_away(open_key).await } else { Ok(None) };
+        let place = match shared.providers.get(&model.provider) {
+            Some((_, gate)) => Some(gate.enter(tenant).await),
+            None => None,
+        };
+        Self { offer, specs, files, own_key, _place: place, model: model.id.clone(), judges, extra_size }
+    }
+
+    pub fn is_for(&self, run: &Run) -> bool {
+        self.model == run.model().id && self.judges == run.awaits_verdict
+    }
+
+    pub fn start(&self) -> Vec<Input> {
+        let warnings = self.offer.warnings.iter().take(32);
+        let warnings =
+            warnings.map(|(code, message)| Input::Warn { code: (*code).to_owned(), message: message.clone() });
+        warnings.chain([Input::StartModel { extra_size: self.extra_size }]).collect()
+    }
+
+    /// `run` is as the commit that started the call left it.
+    pub async fn call(mut self, shared: &Shared, run: &Run, on_progress: impl FnMut(Progress)) -> Input {
+        let refuse =
+            |message: &str| Input::ModelFailed(ModelFault { message: message.to_owned(), ..Default::default() });
+        let (model, mut request) = (run.model(), self.request(shared, run));
+        let Some((provider, _)) = shared.providers.get(&model.provider) else {
+            return refuse("Its provider is no longer configured.");
+        };
+        // The operator's key must never stand in, since such a call is not billed at its price.
+        request.own_key = match self.own_key.clone() {
+            Ok(key) if key.is_some() == model.own_key => key,
+            _ => return refuse("The tenant's own key for its provider has been removed, or cannot be opened."),
+        };
+        match provider.call(&request, on_progress).await {
+            Ok(reply) => self.read(run, reply).await,
+            Err(fault) => Input::ModelFailed(fault),
+        }
+    }
+
+    fn request(&mut self, shared: &Shared, run: &Run) -> Request {
+        let (model, max_output_tokens) =
+            (run.model(), run.model_call.as_ref().map_or(0, |call| call.max_output_tokens));
+        let config = shared.context.config.models.get(&model.id);
+        let mut request = Request::new(&model.name, config, max_output_tokens);
+        if self.judges {
+            judge::write(run, &mut request);
+            return request;
+        }
+        request.tools = std::mem::take(&mut self.specs);
+        request.require_tool_call = run.steps.is_empty()
+            && !request.tools.is_empty()
+            && config.is_some_and(|config| config.require_first_tool_call);
+        request.output_schema = Some(stored_json(&run.prompt().output_schema_json))
+            .filter(|schema| schema.is_object() && !request.require_tool_call);
+        request.is_repair = run.repairs > 0;
+        transcript::write(run, &self.offer, &std::mem::take(&mut self.files), &mut request);
+        request
+    }
+
+    async fn read(&self, run: &Run, reply: Reply) -> Input {
+        let text = || {
+            let texts = reply.blocks.iter().filter_map(|block| match &block.kind {
+                Some(block::Kind::Text(text)) => Some(text.as_str()),
+                _ => None,
+            });
+            texts.collect::<String>()
+        };
+        let reading = if self.judges {
+            let Some(judged) = parse_answer(&text()).ok().and_then(|verdicts| judge::read(run, &verdicts)) else {
+                let message = "The judge gave no verdict for each criterion.".to_owned();
+                return Input::ModelFailed(ModelFault {
+                    message,
+                    retryable: true,
+                    tokens: Some(reply.tokens),
+                    ..Default::default()
+                });
+            };
+            Reading::Verdicts(judged)
+        } else if run.terms.output_mode() == OutputMode::Unspecified || !reply.calls.is_empty() {
+            Reading::Text
+        } else {
+            let (run, text) = (run.clone(), text());
+            let checked = tokio::task::spawn_blocking(move || check_answer(&run, &text)).await;
+            checked
+                .unwrap_or_else(|_| Err("It could not be checked.".to_owned()))
+                .map_or_else(Reading::Invalid, Reading::Value)
+        };
+        Input::ModelReplied(ModelReply { reading, ..transcript::read_reply(reply, &self.offer) })
+    }
+}
+
+/// Models often put JSON in a Markdown fence.
+fn parse_answer(text: &str) -> Result<Value, String> {
+    let fenced = text.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```")?.split_once('\n'));
+    let json = praxa_json::repair_surrogates(fenced.map_or(text, |(_language, json)| json));
+    praxa_json::parse_bounded(json.as_bytes()).map_err(|error| format!("It cannot be read: {error}."))
+}
+
+fn check_answer(run: &Run, text: &str) -> Result<String, String> {
+    let value = parse_answer(text)?;
+    ForeignSchema::compile(&stored_json(&run.prompt().output_schema_json))?.check(&value)?;
+    if run.terms.output_mode() == OutputMode::Ui {
+        ui::check_lengths(&value)?;
+    }
+    Ok(value.to_string())
+}
+
+async fn fetch_files(shared: &Shared, run: &Run, offer: &mut Offer) -> Files {
+    let mut files = Files::new();
+    for part in run.shown_messages().iter().flat_map(|message| &message.parts) {
+        let Some(prompt_part::Kind::File(file)) = &part.kind else { continue };
+        match while_away(|| async { Ok(shared.context.journal.file(&run.key.tenant, &file.id).await?) }).await {
+            Ok(Some(bytes)) => _ = files.insert(file.id.clone(), bytes),
+            _ => offer
+                .warnings
+                .push(("file_deleted", format!("The file {} has been deleted, so it is left out.", file.id))),
+        }
+    }
+    files
+}
+
+async fn while_away<T, F: Future<Output = Outcome<T>>>(attempt: impl Fn() -> F) -> Outcome<T> {
+    loop {
+        match attempt().await {
+            Err(failure) if failure.0.retryable => sleep(Duration::from_millis(500)).await,
+            outcome => return outcome,
+        }
+    }
+}
