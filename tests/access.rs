@@ -161,8 +161,9 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
             } else if template.contains('{') {
                 assert_eq!((foreign.status, foreign.body), (404, call(&stranger, "missing").await.body), "{route}");
             } else {
-                assert!(
-                    foreign.status < 500 && !ids.iter().any(|(_, id)| foreign.text.contains(id)),
+                // The stranger has used that name too, as its own audit trail says.
+let shows = |id: &String| foreign.text.contains(id) && (template, &json!(id)) != ("/v1/audit", &own_name);
+assert!( foreign.status < 500 && !ids.iter().any(|(_, id)| shows(id)),
                     "{route}: {}",
                     foreign.text
                 );

@@ -18,7 +18,7 @@ async fn memories_and_conversations_reach_only_their_own_tenant_user_and_person(
     let (fabric, [ann, bob]) = Fabric::with_people(["ann", "bob"]).await;
     let (api, (stranger, _)) = (&fabric.api, fabric.operator.new_tenant(10_000_000).await);
     let context = json!({"userId": "ann", "organizationId": "acme", "conversationId": "c"});
-    finish(&ann, task(save("user", "likes green tea\0 <b>"), context.clone())).await;
+    finish(&ann, task(save("user", "likes green tea\0 <b>"), json!({}))).await;
     finish(&ann, task(save("conversation", "tea in ann's chat"), context.clone())).await;
     finish(api, task(save("organization", "tea is free at acme"), context.clone())).await;
 
@@ -38,7 +38,7 @@ async fn memories_and_conversations_reach_only_their_own_tenant_user_and_person(
     let own = listed(&ann).await;
     assert_eq!((own.len(), listed(api).await.len(), listed(&bob).await.len()), (2, 3, 0));
     assert_eq!(own[1]["text"], "likes green tea\0 <b>");
-    finish(&bob, task(json!({"input": calls(json!([[["memory_forget", {"id": own[1]["id"]}]]]))}), context)).await;
+    finish(&bob, task(json!({"input": calls(json!([[["memory_forget", {"id": own[1]["id"]}]]]))}), json!({"userId": "ann"}))).await;
     let planted = bob.post("/v1/memories", json!({"scope": "user", "scopeId": "ann", "text": "x"})).await;
     let erase = async |api: &Api| {
         api.call("DELETE", "/v1/memories?scope=user&scope_id=ann", Value::Null).await.ok()["erased"].take()

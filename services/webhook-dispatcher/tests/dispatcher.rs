@@ -135,7 +135,9 @@ async fn failing_endpoints_do_not_hold_up_a_healthy_one_across_a_restart() {
     // The hanging endpoint has not answered once, and holds only its own places on each of the two replicas.
     rig.until_deliveries(&endpoints[4], "succeeded", 500).await;
     assert_eq!((receivers[4].distinct(), receivers[0].received().len()), (500, 16));
-    let dead = rig.until_deliveries(&endpoints[1], "dead", 500).await;
+    // Listing their long answers over and over would leave the sender no time.
+receivers[1].until_requests(1000).await;
+let dead = rig.until_deliveries(&endpoints[1], "dead", 500).await;
     assert_eq!((receivers[1].distinct(), &dead[0]["attempts"][1]["status"]), (500, &json!(500)));
     assert_eq!(dead[0]["attempts"][0]["response"], "a\0".repeat(1024));
     let limited = receivers[2].received();
