@@ -9,7 +9,7 @@ from check import check
 
 def main(folder: Path) -> int:
     faults: list[str] = []
-    for kind in ("stream", "Problem", "RunResource"):
+    for kind in ("stream", "Problem", "RunResource", "baton"):
         lines = set((folder / f"{kind}.jsonl").read_bytes().splitlines())
         for document in map(json.loads, lines):
             faults += check(kind, document if kind == "stream" else [document])

@@ -63,6 +63,16 @@ fn routes(digest: &Value) -> Vec<(&'static str, &'static str, Value)> {
         ("POST /v1/webhook-deliveries/{id}/replay", "webhooks:write", none.clone()),
         ("GET /v1/events", "webhooks:write", none.clone()),
         ("GET /v1/audit", "audit:read", none.clone()),
+        ("POST /v0/events", "events:write", none.clone()),
+        ("POST /v0/events/batch", "events:write", none.clone()),
+        ("GET /v0/settings", "events:write", none.clone()),
+        ("GET /v1/telemetry/events", "audit:read", none.clone()),
+        ("DELETE /v1/telemetry/events", "admin", none.clone()),
+        ("GET /v1/telemetry/sessions", "audit:read", none.clone()),
+        ("GET /v1/telemetry/sessions/{id}", "audit:read", none.clone()),
+        ("GET /v1/telemetry/tools", "audit:read", none.clone()),
+        ("GET /v1/telemetry/signals", "audit:read", none.clone()),
+        ("GET /v1/telemetry/surfaces", "audit:read", none.clone()),
         ("GET /v1/keys", "admin", none.clone()),
         ("POST /v1/keys", "admin", none.clone()),
         ("DELETE /v1/keys/{id}", "admin", none.clone()),
@@ -101,6 +111,7 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
         ("agents", &own_name),
         ("tool-servers", &own_name),
         ("runs", &json!(run.rsplit('/').next())),
+        ("telemetry", &json!(run.rsplit('/').next())),
         ("approvals", &approval["approvalId"]),
         ("grants", &grant["id"]),
         ("keys", &key_id),
@@ -139,13 +150,13 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
             continue;
         }
         let others: Vec<_> = all_scopes.iter().map(String::as_str).filter(|other| *other != scope).collect();
-        assert_eq!(call(&api.with_token(""), id).await.refusal(), (401, "authentication_failed"), "{route}");
-        assert_eq!(call(&revoked, id).await.refusal(), (401, "authentication_failed"), "{route}");
-        assert_eq!(
-            call(&api.new_key("s", &others).await, id).await.refusal(),
-            (403, "authorization_failed"),
-            "{route}"
-        );
+        let (unknown, forbidden) = match template.starts_with("/v0") {
+            true => ("auth_invalid", "key_scope_refused"),
+            false => ("authentication_failed", "authorization_failed"),
+        };
+        assert_eq!(call(&api.with_token(""), id).await.refusal(), (401, unknown), "{route}");
+        assert_eq!(call(&revoked, id).await.refusal(), (401, unknown), "{route}");
+        assert_eq!(call(&api.new_key("s", &others).await, id).await.refusal(), (403, forbidden), "{route}");
         if scope != "operator" {
             assert_eq!(call(&fabric.operator, id).await.status, 401, "{route}");
             // That stream never ends. The test of `webhooks listen` shows that it keeps to its tenant.
@@ -162,11 +173,9 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
                 assert_eq!((foreign.status, foreign.body), (404, call(&stranger, "missing").await.body), "{route}");
             } else {
                 // The stranger has used that name too, as its own audit trail says.
-let shows = |id: &String| foreign.text.contains(id) && (template, &json!(id)) != ("/v1/audit", &own_name);
-assert!( foreign.status < 500 && !ids.iter().any(|(_, id)| shows(id)),
-                    "{route}: {}",
-                    foreign.text
-                );
+                let shows =
+                    |id: &String| foreign.text.contains(id) && (template, &json!(id)) != ("/v1/audit", &own_name);
+                assert!(foreign.status < 500 && !ids.iter().any(|(_, id)| shows(id)), "{route}: {}", foreign.text);
             }
         }
     }

@@ -18,9 +18,9 @@ use tempfile::TempDir;
 
 use crate::fabric::{Process, calls, first, output, praxa};
 
-const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
-async fn start(mut command: Command, data: &Path) -> (Process, Api, Value) {
+pub async fn start(mut command: Command, data: &Path) -> (Process, Api, Value) {
     _ = fs::remove_file(data.join("dev.json"));
     let mut process =
         Process(command.args(["--port", "0", "--data-dir"]).arg(data).stderr(Stdio::null()).spawn().unwrap());

@@ -10,7 +10,7 @@ use praxa_testkit::{Api, Backing, eventually, issuer::SigningKey, model::Model, 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-pub const SERVICES: [&str; 5] = ["approval", "billing", "scheduler", "webhook-dispatcher", "gateway"];
+pub const SERVICES: [&str; 6] = ["approval", "billing", "collector", "scheduler", "webhook-dispatcher", "gateway"];
 
 /// Killed when dropped, as by `kill -9`.
 pub struct Process(pub Child);

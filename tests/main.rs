@@ -12,4 +12,5 @@ mod fabric;
 mod inputs;
 mod memory;
 mod receipts;
+mod telemetry;
 mod webhooks;

@@ -38,7 +38,11 @@ async fn memories_and_conversations_reach_only_their_own_tenant_user_and_person(
     let own = listed(&ann).await;
     assert_eq!((own.len(), listed(api).await.len(), listed(&bob).await.len()), (2, 3, 0));
     assert_eq!(own[1]["text"], "likes green tea\0 <b>");
-    finish(&bob, task(json!({"input": calls(json!([[["memory_forget", {"id": own[1]["id"]}]]]))}), json!({"userId": "ann"}))).await;
+    finish(
+        &bob,
+        task(json!({"input": calls(json!([[["memory_forget", {"id": own[1]["id"]}]]]))}), json!({"userId": "ann"})),
+    )
+    .await;
     let planted = bob.post("/v1/memories", json!({"scope": "user", "scopeId": "ann", "text": "x"})).await;
     let erase = async |api: &Api| {
         api.call("DELETE", "/v1/memories?scope=user&scope_id=ann", Value::Null).await.ok()["erased"].take()

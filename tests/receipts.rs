@@ -99,9 +99,9 @@ async fn receipts_chain_across_a_key_rotation_and_add_up_to_the_usage() {
     fabric.restart("billing").await;
     eventually("billing", async || (api.get("/v1/usage").await.status == 200).then_some(())).await;
     api.until(&api.submit(json!("x"), json!({})).await, "completed").await;
+    let usage = settled(&api).await;
     fabric.put_policy(json!([])).await;
 
-    let usage = settled(&api).await;
     let trail = fabric.cli(&["receipt", "audit"]).await;
     let entries: Vec<Value> = trail.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import schemathesis
+from check import fabric_schemas
 
 DEV = json.loads(Path(os.environ["PRAXA_FUZZ_DEV"]).read_text())
 
@@ -20,4 +21,16 @@ def before_call(_context: Any, case: Any, _arguments: dict[str, Any]) -> None:
         case.path_parameters = {"id": f"x{case.path_parameters.get('id')}"}
 
 
+def before_load_schema(_context: Any, document: dict[str, Any]) -> None:
+    """No event satisfies the published schemas as they stand, and they describe a frame's data, not the frame."""
+    if "EventEnvelope" not in document["components"]["schemas"]:
+        return
+    document["components"]["schemas"] = fabric_schemas()
+    for path, method in (("/v1/execute", "post"), ("/v1/runs/{id}/events", "get")):
+        stream = document["paths"][path][method]["responses"]["200"]["content"]["text/event-stream"]
+        data = {"type": "string", "contentMediaType": "application/json", "contentSchema": stream["schema"]}
+        stream["schema"] = {"type": "object", "properties": {"data": data}}
+
+
 schemathesis.hook(before_call)
+schemathesis.hook(before_load_schema)

@@ -8,7 +8,7 @@ pub use events::Events;
 use praxa_contract::{Page, Problem};
 pub use reqwest::Method;
 use reqwest::{RequestBuilder, Response, Url};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -66,18 +66,16 @@ impl Client {
     pub async fn send(&self, request: RequestBuilder) -> Result<Response, Error> {
         let response = request.send().await.map_err(|error| self.unreachable(&error))?;
         let status = response.status();
-        match status.is_success() {
-            true => Ok(response),
-            false => Err(match response.json::<Problem>().await {
-                Ok(problem) => Error::Refused(Box::new(problem)),
-                Err(_) if status.is_server_error() => {
-                    Error::Unreachable { url: self.origin(), cause: format!("HTTP {status}") }
-                }
-                Err(_) => {
-                    Error::Unexpected(format!("{} answered HTTP {status}; is it a Praxa gateway?", self.origin()))
-                }
-            }),
+        if status.is_success() {
+            return Ok(response);
         }
+        let body: serde_json::Value = response.json().await.unwrap_or_default();
+        Err(match (Problem::deserialize(&body), body["error"]["message"].as_str()) {
+            (Ok(problem), _) => Error::Refused(Box::new(problem)),
+            (_, Some(message)) => Error::Unexpected(message.to_owned()),
+            _ if status.is_server_error() => Error::Unreachable { url: self.origin(), cause: format!("HTTP {status}") },
+            _ => Error::Unexpected(format!("{} answered HTTP {status}; is it a Praxa gateway?", self.origin())),
+        })
     }
 
     pub async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Error> {

@@ -12,7 +12,7 @@ use std::{collections::BTreeMap, path::Path};
 pub use known_models::NO_MODEL_ADVICE;
 pub use models::{MaxTokensMember, ModelConfig, ProviderConfig, ProviderKind};
 use serde::Deserialize;
-pub use settings::{Billing, Cors, Egress, JwtIssuer, Limits, Storage, Streaming, Webhooks};
+pub use settings::{Billing, Cors, Egress, JwtIssuer, Limits, Storage, Streaming, Telemetry, Webhooks};
 pub use tools::{ToolOverride, ToolServerConfig};
 pub use value::{Dollars, HttpUrl, Seconds};
 
@@ -39,6 +39,7 @@ pub struct Config {
     pub webhooks: Webhooks,
     pub streaming: Streaming,
     pub storage: Storage,
+    pub telemetry: Telemetry,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -144,6 +144,35 @@ impl Default for Webhooks {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+pub struct Telemetry {
+    /// Whether the scheduler's MCP client emits Baton events.
+    pub emit: bool,
+    pub capture_results: bool,
+    /// Offers models a tool for reporting what got in their way.
+    pub friction_tool: bool,
+    /// From when an event arrived.
+    pub retention_seconds: Seconds,
+    /// A call that has had no end for this long is a signal.
+    pub unended_after_seconds: Seconds,
+    /// The size of the stream that holds events while the collector is away.
+    pub buffer_mebibytes: NonZeroU32,
+}
+
+impl Default for Telemetry {
+    fn default() -> Self {
+        Self {
+            emit: true,
+            capture_results: true,
+            friction_tool: false,
+            retention_seconds: Seconds::whole(30 * 24 * 3600),
+            unended_after_seconds: Seconds::whole(300),
+            buffer_mebibytes: const { NonZeroU32::new(1024).unwrap() },
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Streaming {
     pub heartbeat_seconds: Seconds,
     /// A client that takes no data for this long is disconnected.

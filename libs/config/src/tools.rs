@@ -19,6 +19,8 @@ pub struct ToolServerConfig {
     /// Our own variables that the command also gets.
     pub pass_env: Vec<String>,
     pub trust_annotations: bool,
+    /// Whether models get tools for the server's resources and prompts, if it has any.
+    pub resources_and_prompts: bool,
     pub timeout_seconds: Seconds,
     pub startup_timeout_seconds: Seconds,
     /// A longer result is cut to this.
@@ -50,6 +52,7 @@ impl Default for ToolServerConfig {
             // Launchers such as npx and uvx cannot find their interpreter or cache without these.
             pass_env: vec!["PATH".to_owned(), "HOME".to_owned()],
             trust_annotations: false,
+            resources_and_prompts: true,
             timeout_seconds: Seconds::whole(60),
             startup_timeout_seconds: Seconds::whole(30),
             max_result_bytes: 64 * 1024,

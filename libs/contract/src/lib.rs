@@ -13,6 +13,7 @@ mod problem;
 pub mod request;
 pub mod run;
 mod schema;
+pub mod telemetry;
 pub mod ui;
 mod validate;
 pub mod webhook;

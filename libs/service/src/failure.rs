@@ -17,7 +17,7 @@ impl Failure {
         Problem::new(ErrorCode::InternalFailed, "The request failed. The cause is in the service's log.").into()
     }
 
-    fn away(what: &str, cause: impl std::fmt::Display) -> Self {
+    pub fn away(what: &str, cause: impl std::fmt::Display) -> Self {
         tracing::debug!(%cause, "{what} is unavailable");
         Problem::unavailable(what).into()
     }
@@ -101,6 +101,8 @@ impl IntoResponse for Failure {
         if status == StatusCode::UNAUTHORIZED {
             headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
+        // For the routes whose errors have another shape.
+        response.extensions_mut().insert(self);
         response
     }
 }

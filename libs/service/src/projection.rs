@@ -62,8 +62,7 @@ pub async fn catch_up<P: Projection>(context: &Context, database: &PgPool, patie
 pub async fn reach<P: Projection>(database: &PgPool, position: u64, patience: Duration) -> Outcome<()> {
     let (deadline, mut pause) = (Instant::now() + patience, Duration::from_millis(5));
     loop {
-        let cursor = sqlx::query_scalar("select position from cursors where projection = $1").bind(P::NAME);
-        if cursor.fetch_optional(database).await?.unwrap_or(0_i64) as u64 >= position {
+        if cursor::<P>(database).await? >= position {
             return Ok(());
         }
         if Instant::now() >= deadline {
@@ -72,6 +71,12 @@ pub async fn reach<P: Projection>(database: &PgPool, position: u64, patience: Du
         sleep(pause).await;
         pause = Duration::from_millis(100).min(pause * 2);
     }
+}
+
+/// How far the projection has read.
+pub async fn cursor<P: Projection>(database: &PgPool) -> sqlx::Result<u64> {
+    let cursor = sqlx::query_scalar("select position from cursors where projection = $1").bind(P::NAME);
+    Ok(cursor.fetch_optional(database).await?.map_or(0, i64::unsigned_abs))
 }
 
 pub async fn last_position(context: &Context, stream: &str) -> Result<u64, praxa_journal::Error> {

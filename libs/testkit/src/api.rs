@@ -34,7 +34,7 @@ pub struct EventStream {
     seen: Vec<Value>,
 }
 
-fn capture(kind: &str, value: &Value) {
+pub fn capture(kind: &str, value: &Value) {
     if let Some(folder) = std::env::var_os("PRAXA_TEST_CAPTURE") {
         let path = Path::new(&folder).join(format!("{kind}.jsonl"));
         let mut file = fs::File::options().create(true).append(true).open(path).unwrap();
@@ -65,7 +65,7 @@ impl Reply {
     }
 
     pub fn refusal(&self) -> (u16, &str) {
-        (self.status, self.body["code"].as_str().unwrap_or_default())
+        (self.status, self.body.get("error").unwrap_or(&self.body)["code"].as_str().unwrap_or_default())
     }
 }
 
@@ -96,7 +96,7 @@ impl Api {
         let (status, headers) = (response.status().as_u16(), response.headers().clone());
         let text = response.text().await.unwrap();
         let body: Value = serde_json::from_str(&text).unwrap_or_default();
-        if status >= 400 {
+        if status >= 400 && body["error"].is_null() {
             assert_eq!(headers["content-type"], "application/problem+json", "{status} {text}");
             assert_eq!(body["status"], status);
             capture("Problem", &body);

@@ -39,7 +39,13 @@ impl BillingService for Lenient {
 pub async fn stand_in(backing: &mut Backing) {
     let routes = Routes::new(ApprovalServiceServer::new(Lenient)).add_service(BillingServiceServer::new(Lenient));
     let url = crate::serve(routes.into_axum_router()).await;
-    for variable in ["PRAXA_APPROVAL_URL", "PRAXA_BILLING_URL", "PRAXA_SCHEDULER_URL", "PRAXA_WEBHOOK_DISPATCHER_URL"] {
+    for variable in [
+        "PRAXA_APPROVAL_URL",
+        "PRAXA_BILLING_URL",
+        "PRAXA_COLLECTOR_URL",
+        "PRAXA_SCHEDULER_URL",
+        "PRAXA_WEBHOOK_DISPATCHER_URL",
+    ] {
         backing.set(variable, &url);
     }
 }

@@ -12,13 +12,14 @@ use serde_json::{Map, Value, json};
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
-    Server,
-    connect::http_fault,
+    Operation, Server,
+    connect::{Connection, http_fault},
     http::{HttpFault, SENT_BY_SERVER},
     result,
 };
 
 pub struct ToolCall {
+    pub operation: Operation,
     /// What the server calls the tool.
     pub name: String,
     pub arguments: Map<String, Value>,
@@ -28,14 +29,26 @@ pub struct ToolCall {
     pub timeout: Duration,
 }
 
+pub struct Called {
+    pub outcome: CallOutcome,
+    /// The code of a JSON-RPC error.
+    pub error_code: Option<i32>,
+    /// How many resources or prompts were listed.
+    pub listed: usize,
+}
+
+impl From<CallOutcome> for Called {
+    fn from(outcome: CallOutcome) -> Self {
+        Self { outcome, error_code: None, listed: 0 }
+    }
+}
+
 impl Server {
     /// Dropping the future tells the server to stop, so a write's future must be awaited.
-    pub async fn call(&self, call: ToolCall) -> CallOutcome {
-        let not_sent =
-            |cause: &str| CallOutcome::NotSent { message: format!("The call was not made: {}: {cause}.", self.name()) };
-        let mut params = CallToolRequestParams::new(call.name).with_arguments(call.arguments);
-        params.meta = Some(RequestMetaObject(MetaObject(call.meta)));
-
+    pub async fn call(&self, call: ToolCall) -> Called {
+        let not_sent = |cause: &str| {
+            CallOutcome::NotSent { message: format!("The call was not made: {}: {cause}.", self.name()) }.into()
+        };
         let mut expired = None;
         loop {
             let connecting =
@@ -46,19 +59,18 @@ impl Server {
                 Err(_) => return not_sent("it did not start in time"),
             };
             if call.send_by.is_some_and(|send_by| SystemTime::now() > send_by) {
-                return CallOutcome::TooLate;
+                return CallOutcome::TooLate.into();
             }
-            let answering =
-                timeout_at(Instant::now() + call.timeout, connection.service.call_tool_once(params.clone()));
+            let answering = timeout_at(Instant::now() + call.timeout, self.send(&connection, &call));
             let error = match answering.await {
                 Err(_) => {
                     // A write may still be waiting in a busy server's pipe, and would run long after it was given up.
                     if call.send_by.is_some() {
                         connection.kill_process();
                     }
-                    return CallOutcome::TimedOut;
+                    return CallOutcome::TimedOut.into();
                 }
-                Ok(Ok(response)) => return self.outcome_of(response),
+                Ok(Ok(called)) => return called,
                 Ok(Err(error)) => error,
             };
             let fault = if let ServiceError::TransportSend(error) = &error { http_fault(error) } else { None };
@@ -73,13 +85,27 @@ impl Server {
                         || self.config.url.is_none()
                         || answer.data == Some(json!(SENT_BY_SERVER)) =>
                 {
-                    CallOutcome::Failed { message: clip(&answer.message, 4096) }
+                    Called {
+                        error_code: Some(answer.code.0),
+                        ..CallOutcome::Failed { message: clip(&answer.message, 4096) }.into()
+                    }
                 }
                 _ => {
                     CallOutcome::Lost { message: format!("No answer came from {}: {}.", self.name(), describe(&error)) }
+                        .into()
                 }
             };
         }
+    }
+
+    async fn send(&self, connection: &Connection, call: &ToolCall) -> Result<Called, ServiceError> {
+        if let Some(request) = call.operation.request(call.arguments.clone(), call.meta.clone()) {
+            let (result, listed) = call.operation.result(json!(connection.service.send_request(request).await?));
+            return Ok(Called { listed, ..result::outcome(result, self.config.max_result_bytes).into() });
+        }
+        let mut params = CallToolRequestParams::new(call.name.clone()).with_arguments(call.arguments.clone());
+        params.meta = Some(RequestMetaObject(MetaObject(call.meta.clone())));
+        Ok(self.outcome_of(connection.service.call_tool_once(params).await?).into())
     }
 
     fn outcome_of(&self, response: CallToolResponse) -> CallOutcome {

@@ -4,6 +4,7 @@
 
 mod call;
 mod connect;
+mod extras;
 mod http;
 mod offer;
 mod result;
@@ -11,10 +12,11 @@ mod server;
 mod stdio;
 mod tool;
 
-pub use call::ToolCall;
+pub use call::{Called, ToolCall};
+pub use extras::Operation;
 pub use offer::Offer;
 pub use result::{excerpt, result_text};
-pub use server::Server;
+pub use server::{ListRequest, Server};
 pub use tool::{Listing, Tool};
 
 /// The most that is read of one message from a server.

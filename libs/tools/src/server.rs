@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use std::time::SystemTime;
+
 use futures::{
     FutureExt,
     future::{BoxFuture, Shared},
@@ -31,6 +33,13 @@ const MAX_PAGES: usize = 200;
 
 type Listed = Result<Arc<Listing>, String>;
 
+/// One real `tools/list`, for telemetry.
+pub struct ListRequest {
+    pub started: SystemTime,
+    pub took: Duration,
+    pub outcome: Listed,
+}
+
 pub struct Server {
     name: String,
     pub(crate) config: ToolServerConfig,
@@ -44,6 +53,7 @@ struct ListingState {
     last: Arc<Listing>,
     listed_at: Option<Instant>,
     failure: Option<String>,
+    unreported: Option<ListRequest>,
     refreshing: Option<Shared<BoxFuture<'static, Listed>>>,
 }
 
@@ -109,15 +119,17 @@ impl Server {
 
     /// Asks the server now.
     pub async fn fresh_listing(&self) -> Listed {
-        let limit = self.config.startup_timeout_seconds.0;
-        let definitions = timeout(limit, self.list()).await.unwrap_or_else(|_| {
+        let (limit, started) = (self.config.startup_timeout_seconds.0, SystemTime::now());
+        let surface = timeout(limit, self.list()).await.unwrap_or_else(|_| {
             // A server that hangs is replaced, once the calls in flight on it have ended.
             _ = self.connection.try_lock().map(|mut current| current.take());
             Err(format!("it did not answer in {limit:?}"))
         });
         let listed =
-            definitions.map(|found| Arc::new(Listing::read(&self.name, &self.config, &found, &self.last_listing())));
+            surface.map(|found| Arc::new(Listing::read(&self.name, &self.config, found, &self.last_listing())));
         let mut state = self.state.lock();
+        state.unreported =
+            Some(ListRequest { started, took: started.elapsed().unwrap_or_default(), outcome: listed.clone() });
         match &listed {
             Ok(listing) => (state.last, state.listed_at, state.failure) = (listing.clone(), Some(Instant::now()), None),
             Err(cause) => {
@@ -130,7 +142,12 @@ impl Server {
         listed
     }
 
-    pub(crate) fn last_listing(&self) -> Arc<Listing> {
+    /// Runs share listings, so only the first to ask is told of each.
+    pub fn take_list_request(&self) -> Option<ListRequest> {
+        self.state.lock().unreported.take()
+    }
+
+    pub fn last_listing(&self) -> Arc<Listing> {
         self.state.lock().last.clone()
     }
 
@@ -146,12 +163,22 @@ impl Server {
         Ok(current.insert(Arc::new(opened)).clone())
     }
 
-    async fn list(&self) -> Result<Vec<Value>, String> {
-        let connection = self.connection(None).await?;
-        match list_pages(&connection).await {
-            Err(_) => list_pages(&*self.connection(Some(&connection)).await?).await,
-            listed => listed,
-        }
+    async fn list(&self) -> Result<Value, String> {
+        let mut connection = self.connection(None).await?;
+        let tools = match list_pages(&connection).await {
+            Ok(tools) => tools,
+            Err(_) => {
+                connection = self.connection(Some(&connection)).await?;
+                list_pages(&connection).await?
+            }
+        };
+        let peer = connection.service.peer_info();
+        Ok(json!({
+            "server_info": peer.as_ref().map(|peer| &peer.server_info),
+            "capabilities": peer.as_ref().map(|peer| &peer.capabilities),
+            "instructions": peer.as_ref().map(|peer| &peer.instructions),
+            "tools": tools,
+        }))
     }
 }
 

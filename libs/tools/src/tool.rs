@@ -6,6 +6,8 @@ use praxa_json::{canonical_hash, text::clip};
 use praxa_run::events::ToolTraits;
 use serde_json::{Value, json};
 
+use crate::extras::{self, Operation};
+
 const MAX_NAME_CHARS: usize = 512;
 const HINTS: [&str; 4] = ["readOnlyHint", "idempotentHint", "destructiveHint", "openWorldHint"];
 
@@ -18,6 +20,7 @@ pub struct Tool {
     pub schema: Value,
     pub traits: ToolTraits,
     pub timeout_ms: u64,
+    pub operation: Operation,
     validator: ForeignSchema,
 }
 
@@ -27,13 +30,15 @@ pub struct Listing {
     pub tools: Vec<Arc<Tool>>,
     /// Each with the tool's name.
     pub unusable: Vec<(String, String)>,
+    /// `server_info`, `capabilities`, `instructions` and `tools`, as the server gave them.
+    pub surface: Value,
 }
 
 impl Listing {
     /// Tools that have not changed since `earlier` keep their compiled schemas.
-    pub(crate) fn read(server: &str, config: &ToolServerConfig, definitions: &[Value], earlier: &Self) -> Self {
+    pub(crate) fn read(server: &str, config: &ToolServerConfig, surface: Value, earlier: &Self) -> Self {
         let mut listing = Self::default();
-        for definition in definitions {
+        for definition in surface["tools"].as_array().into_iter().flatten() {
             let name = format!("{server}.{}", clip(definition["name"].as_str().unwrap_or_default(), MAX_NAME_CHARS));
             let hash = definition_hash(definition);
             let unchanged = earlier.tools.iter().find(|tool| tool.traits.definition_hash == hash).cloned();
@@ -45,9 +50,18 @@ impl Listing {
                 Err(reason) => listing.unusable.push((name, reason)),
             }
         }
+        // A tool of the server's own keeps its name.
+        for (operation, definition) in extras::definitions(server, &surface["capabilities"]) {
+            let name = format!("{server}.{}", definition["name"].as_str().unwrap_or_default());
+            if config.resources_and_prompts && listing.tools.iter().all(|tool| tool.name != name) {
+                listing
+                    .tools
+                    .extend(Tool::new(&name, config, &definition).map(|tool| Arc::new(Tool { operation, ..tool })));
+            }
+        }
         // A steady order keeps the provider's prompt cache warm.
         listing.tools.sort_by(|a, b| a.name.cmp(&b.name));
-        listing
+        Self { surface, ..listing }
     }
 }
 
@@ -79,6 +93,7 @@ impl Tool {
                 annotations: HINTS.iter().filter_map(|name| Some(((*name).to_owned(), hint(name)?))).collect(),
             },
             timeout_ms: said.timeout_seconds.unwrap_or(config.timeout_seconds).ms(),
+            operation: Operation::CallTool,
             schema,
             validator,
         })

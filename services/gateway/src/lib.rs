@@ -3,7 +3,9 @@
 mod admission;
 mod auth;
 mod catalog;
+mod dialect;
 mod extract;
+mod intake;
 mod peers;
 mod router;
 mod routes;
@@ -44,6 +46,7 @@ struct Gateway {
     peers: Peers,
     auth: Authenticator,
     bodies: BodyReader,
+    intake: intake::Intake,
     /// By tenant.
     policy_versions: Cache<String, u32>,
     own_things: Cache<String, Arc<OwnThings>>,
@@ -61,6 +64,7 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
         peers: Peers::new(&context.environment)?,
         auth: Authenticator::new(&context, &database)?,
         bodies: BodyReader::default(),
+        intake: intake::Intake::new(&context),
         policy_versions: Cache::new(CACHE_LIFETIME),
         own_things: Cache::new(CACHE_LIFETIME),
         log_is_full: AtomicBool::new(false),

@@ -6,8 +6,8 @@ use axum::{
 };
 use praxa_proto::api::{
     Document, approval_service_client::ApprovalServiceClient, audit_service_client::AuditServiceClient,
-    billing_service_client::BillingServiceClient, scheduler_service_client::SchedulerServiceClient,
-    webhook_service_client::WebhookServiceClient,
+    billing_service_client::BillingServiceClient, collector_service_client::CollectorServiceClient,
+    scheduler_service_client::SchedulerServiceClient, webhook_service_client::WebhookServiceClient,
 };
 use praxa_service::{
     Environment, Outcome,
@@ -17,6 +17,7 @@ use praxa_service::{
 pub struct Peers {
     approval: Peer,
     billing: Peer,
+    collector: Peer,
     scheduler: Peer,
     webhooks: Peer,
 }
@@ -26,6 +27,7 @@ impl Peers {
         Ok(Self {
             approval: grpc::peer(environment, "PRAXA_APPROVAL_URL")?,
             billing: grpc::peer(environment, "PRAXA_BILLING_URL")?,
+            collector: grpc::peer(environment, "PRAXA_COLLECTOR_URL")?,
             scheduler: grpc::peer(environment, "PRAXA_SCHEDULER_URL")?,
             webhooks: grpc::peer(environment, "PRAXA_WEBHOOK_DISPATCHER_URL")?,
         })
@@ -39,6 +41,10 @@ impl Peers {
         BillingServiceClient::new(self.billing.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
+    pub fn collector(&self) -> CollectorServiceClient<Peer> {
+        CollectorServiceClient::new(self.collector.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
     pub fn scheduler(&self) -> SchedulerServiceClient<Peer> {
         SchedulerServiceClient::new(self.scheduler.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
@@ -50,7 +56,7 @@ impl Peers {
     /// Every service that keeps part of the audit trail.
     pub fn audit_trails(&self) -> Vec<AuditServiceClient<Peer>> {
         let client = |peer: &Peer| AuditServiceClient::new(peer.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        [&self.approval, &self.billing, &self.webhooks].map(client).into()
+        [&self.approval, &self.billing, &self.collector, &self.webhooks].map(client).into()
     }
 }
 

@@ -4,14 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
-    extract::Request,
-    http::{Method, StatusCode, header},
-    middleware::{self, Next},
-    response::{IntoResponse, Response},
+    http::{Method, header},
+    middleware,
     routing::get,
 };
-use praxa_contract::{ErrorCode, Problem, event::Event};
-use praxa_service::{Failure, health};
+use praxa_contract::{Problem, event::Event, telemetry::IngestFailure};
+use praxa_service::health;
 use serde_json::{Value, json};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 use utoipa::OpenApi;
@@ -20,6 +18,7 @@ use utoipa_axum::router::OpenApiRouter;
 use crate::{
     Gateway,
     auth::{self, Requirements},
+    dialect::{self, Dialect},
     routes,
 };
 
@@ -29,7 +28,7 @@ use crate::{
         title = "Praxa Fabric",
         description = "An independent implementation of the published Praxa Execution Fabric API."
     ),
-    components(schemas(Problem, Event))
+    components(schemas(Problem, Event, IngestFailure))
 )]
 struct Document;
 
@@ -43,10 +42,14 @@ fn documented_routes() -> (Router<Arc<Gateway>>, Value) {
         "ApiKeyAuth": {"type": "http", "scheme": "bearer", "description": "An API key, or a JWT from a configured issuer."},
         "OperatorAuth": {"type": "http", "scheme": "bearer", "description": "The operator token."},
     });
-    let problem = json!({"application/problem+json": {"schema": {"$ref": "#/components/schemas/Problem"}}});
-    for path in document["paths"].as_object_mut().into_iter().flat_map(|paths| paths.values_mut()) {
-        for operation in path.as_object_mut().into_iter().flat_map(|operations| operations.values_mut()) {
-            operation["responses"]["default"] = json!({"description": "An error.", "content": problem});
+    for (path, operations) in document["paths"].as_object_mut().into_iter().flatten() {
+        for operation in operations.as_object_mut().into_iter().flat_map(|operations| operations.values_mut()) {
+            if let Some(event) = operation.pointer_mut("/responses/200/content/text~1event-stream/schema") {
+                let data = json!({"type": "string", "contentMediaType": "application/json", "contentSchema": event});
+                *event = json!({"description": "One frame.", "type": "object", "properties": {"id": {"type": "string"}, "data": data}});
+            }
+            operation["responses"]["default"] =
+                json!({"description": "An error.", "content": Dialect::of(path).error_content()});
         }
     }
     (router, document)
@@ -74,29 +77,6 @@ pub(crate) fn build(gateway: &Arc<Gateway>) -> Router {
         .with_state(gateway.clone())
         .route("/openapi.json", get(Json(document)))
         .merge(health::routes(&gateway.context, &gateway.database))
-        .layer(middleware::from_fn(speak_the_contract))
+        .layer(middleware::from_fn(dialect::speak))
         .layer(cors)
-}
-
-/// Refuses other versions of the API, and turns the framework's own errors into Problems.
-async fn speak_the_contract(request: Request, next: Next) -> Response {
-    if request.headers().get("x-ai-platform-version").is_some_and(|version| version != "v1") {
-        return Failure::from(Problem::invalid_field("X-AI-Platform-Version", "must be v1")).into_response();
-    }
-    let response = next.run(request).await;
-    let is_json = response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().ends_with(b"json"));
-    if response.status().as_u16() < 400 || is_json {
-        return response;
-    }
-    let (head, body) = response.into_parts();
-    let detail = axum::body::to_bytes(body, 1 << 20).await.unwrap_or_default();
-    let problem = match head.status {
-        StatusCode::NOT_FOUND => Problem::not_found("route"),
-        StatusCode::METHOD_NOT_ALLOWED => Problem::invalid("This route does not take this method."),
-        status if status.is_client_error() => Problem::invalid(String::from_utf8_lossy(&detail)),
-        _ => Problem::new(ErrorCode::InternalFailed, String::from_utf8_lossy(&detail)),
-    };
-    let mut response = Failure::from(problem.with_status(head.status.as_u16())).into_response();
-    response.headers_mut().extend(head.headers.get(header::ALLOW).map(|methods| (header::ALLOW, methods.clone())));
-    response
 }

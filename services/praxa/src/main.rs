@@ -13,7 +13,7 @@ use crate::{
     commands::{
         admin, approvals,
         catalog::{self, Verb},
-        keys, policy, receipt, run, runs, usage, webhooks,
+        keys, policy, receipt, run, runs, telemetry, usage, webhooks,
     },
     connection::Connection,
     launch::{dev, serve},
@@ -68,6 +68,8 @@ enum Command {
     Keys(keys::Arguments),
     /// Manage webhook endpoints and deliveries, and listen to live events
     Webhooks(webhooks::Arguments),
+    /// See how agents use tools, and import Baton events
+    Telemetry(telemetry::Arguments),
     /// The operator's commands
     Admin(admin::Arguments),
 }
@@ -111,6 +113,7 @@ async fn dispatch(Arguments { json, command }: Arguments) -> anyhow::Result<Exit
         Command::Receipt(arguments) => receipt::run(arguments, json).await,
         Command::Keys(arguments) => keys::run(&connect()?, arguments).await,
         Command::Webhooks(arguments) => webhooks::run(&connect()?, arguments).await,
+        Command::Telemetry(arguments) => telemetry::run(&connect()?, arguments).await,
         Command::Admin(arguments) => admin::run(arguments, json).await,
     }
     .map(|()| ExitCode::SUCCESS)

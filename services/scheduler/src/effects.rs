@@ -113,6 +113,11 @@ impl Effects {
         let (server, tool) = supplies.tool_of(call).cloned().expect("a tool call starts from its clearance");
         let (call_id, intent) = (call.id().to_owned(), call.last_start.clone().unwrap_or_default());
         let span = tracing::info_span!("execute_tool", gen_ai.tool.name = tool.name, gen_ai.tool.call.id = call_id);
+        if tool.name == crate::baton::FRICTION_TOOL {
+            let outcome = self.shared.emitter.report_friction(run, call);
+            self.tasks.spawn(async { Input::CallEnded { call_id, outcome } });
+            return;
+        }
         let Some(server) = server else {
             let (run, call, memories) = (run.clone(), call.clone(), self.shared.memories.clone());
             let calling =
@@ -130,6 +135,7 @@ impl Effects {
             ("traceparent", telemetry::traceparent(&span)),
         ];
         let request = ToolCall {
+            operation: tool.operation,
             name: tool.own_name.clone(),
             arguments: stored_json(&call.proposed.arguments_json).as_object().cloned().unwrap_or_else(Map::new),
             meta: meta
@@ -141,7 +147,13 @@ impl Effects {
                 .then(|| UNIX_EPOCH + Duration::from_millis(intent.send_by_ms.unsigned_abs())),
             timeout: Duration::from_millis(intent.timeout_ms),
         };
-        let calling = async move { server.call(request).await }.instrument(span);
+        let observed = self.shared.emitter.start(run, call, &tool);
+        let calling = async move {
+            let called = server.call(request).await;
+            observed.end(&called);
+            called.outcome
+        };
+        let calling = calling.instrument(span);
         if call.is_read_only() {
             self.tasks.spawn(async move { Input::CallEnded { call_id, outcome: calling.await } });
         } else {

@@ -1,6 +1,7 @@
 //! Drives runs: model calls, tool calls, retries and deadlines.
 
 mod api;
+mod baton;
 mod dispatch;
 mod effects;
 mod fair;
@@ -39,6 +40,7 @@ pub const SCHEMA: Schema = Schema {
 struct Shared {
     context: Context,
     providers: HashMap<String, (Provider, FairGate)>,
+    emitter: Arc<baton::Emitter>,
     toolbox: Toolbox,
     memories: Memories,
     rules: RuleBook,
@@ -57,9 +59,11 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
         providers.insert(name.clone(), (provider, FairGate::new(limit, limit)));
     }
     let vault = Vault::new(&context.environment, database.clone())?;
+    let emitter = Arc::new(baton::Emitter::new(&context));
     let shared = Arc::new(Shared {
         providers,
-        toolbox: Toolbox::new(&context, vault.clone())?,
+        toolbox: Toolbox::new(&context, vault.clone(), emitter.clone())?,
+        emitter,
         memories: Memories(database.clone()),
         rules: RuleBook::new(&context.environment)?,
         vault,
@@ -69,10 +73,17 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
 
     let api = SchedulerServiceServer::new(api::Api(shared.clone()));
     let routes = Routes::new(api.max_decoding_message_size(grpc::MAX_MESSAGE_BYTES));
+    let driving = async {
+        tokio::select! {
+            () = dispatch::run(&shared) => {}
+            () = shared.emitter.outbox.send_forever() => {}
+        }
+        _ = tokio::time::timeout(std::time::Duration::from_secs(3), shared.emitter.outbox.flush()).await;
+    };
     let working = async {
         tokio::join!(
             context.shutdown.run_until_cancelled(shared.toolbox.warm()),
-            dispatch::run(&shared),
+            driving,
             shared.vault.rotate(&context)
         );
         Ok(())

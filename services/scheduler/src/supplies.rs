@@ -12,7 +12,7 @@ use praxa_service::Outcome;
 use praxa_tools::{Server, Tool};
 use tokio::time::{Instant, sleep};
 
-use crate::{Shared, model_call::ModelSupply, rules::CurrentRules, toolbox};
+use crate::{Shared, model_call::ModelSupply, rules::CurrentRules};
 
 /// With the rule book's own 2 s, this keeps the current pack under 5 s stale when a call starts.
 const CLEARANCE_LIFETIME: Duration = Duration::from_secs(2);
@@ -162,7 +162,8 @@ async fn fetch_clearance(shared: &Shared, run: &Run) -> Outcome<Clearance> {
     let calls: Vec<_> = run.open_calls().collect();
     let is_called = |name: &&String| calls.iter().any(|call| call.proposed.tool.split('.').next() == Some(name));
     let own_names: Vec<_> = run.terms.own_tool_servers.iter().filter(is_called).cloned().collect();
-    let (servers, built_in) = (shared.toolbox.servers(&run.key.tenant, &own_names).await?, toolbox::built_in_for(run));
+    let (servers, built_in) =
+        (shared.toolbox.servers(&run.key.tenant, &own_names).await?, shared.toolbox.built_in_for(run));
     let listings = servers.iter().filter_map(|server| {
         let mut own_calls =
             calls.iter().filter(|call| call.proposed.tool.split('.').next() == Some(server.name())).peekable();

@@ -21,6 +21,7 @@ use secrecy::ExposeSecret;
 use serde_json::json;
 
 use crate::{
+    baton::{self, Emitter},
     memory,
     vault::{Secret, Vault},
 };
@@ -34,6 +35,8 @@ pub struct Toolbox {
     pub configured: Vec<Arc<Server>>,
     vault: Vault,
     egress: Guard,
+    emitter: Arc<Emitter>,
+    offers_friction_tool: bool,
     /// By tenant and name. A change on another replica holds here within its lifetime.
     own: Cache<(String, String), Option<Arc<Server>>>,
     /// By a hash of the tenant, name and settings, so that a server that has not changed keeps its connection.
@@ -41,7 +44,7 @@ pub struct Toolbox {
 }
 
 impl Toolbox {
-    pub fn new(context: &Context, vault: Vault) -> anyhow::Result<Self> {
+    pub fn new(context: &Context, vault: Vault, emitter: Arc<Emitter>) -> anyhow::Result<Self> {
         let variables = |name: &str| context.environment.get(name);
         let configured = context.config.tools.iter();
         let configured = configured
@@ -50,6 +53,8 @@ impl Toolbox {
             configured: configured.collect::<Result<_, _>>()?,
             vault,
             egress: Guard::new(&context.config.egress.allow)?,
+            emitter,
+            offers_friction_tool: context.config.telemetry.friction_tool && context.config.telemetry.emit,
             own: Cache::new(Duration::from_secs(2)),
             connected: Cache::new(Duration::from_secs(3600)),
         })
@@ -69,11 +74,23 @@ impl Toolbox {
         let own_names: Vec<_> =
             run.terms.own_tool_servers.iter().filter(|name| may_allow_server(&filter, name)).cloned().collect();
         let servers = self.servers(&run.key.tenant, &own_names).await;
-        let mut offer = Offer::gather(servers.as_ref().unwrap_or(&self.configured), built_in_for(run), &filter).await;
+        let asked = servers.as_ref().unwrap_or(&self.configured);
+        let mut offer = Offer::gather(asked, self.built_in_for(run), &filter).await;
+        for server in asked.iter().filter(|server| may_allow_server(&filter, server.name())) {
+            self.emitter.listed(run, server).await;
+        }
         let complaint =
             |failure| ("tool_server_unavailable", format!("The tenant's own tool servers are left out: {failure}"));
         offer.warnings.extend(servers.err().map(complaint));
         offer
+    }
+
+    pub fn built_in_for(&self, run: &Run) -> Vec<Arc<Tool>> {
+        built_in(
+            &run.terms.memory.clone().unwrap_or_default(),
+            &run.delegates().collect::<Vec<_>>(),
+            self.offers_friction_tool,
+        )
     }
 
     pub async fn list(&self, tenant: &str) -> Outcome<ToolList> {
@@ -83,8 +100,12 @@ impl Toolbox {
             description: "one that the run's agent lists".to_owned(),
             ..Agent::default()
         };
-        let offer =
-            Offer::gather(&servers, built_in(&memory::open_scopes(), &[&any_agent]), &ToolFilter::default()).await;
+        let offer = Offer::gather(
+            &servers,
+            built_in(&memory::open_scopes(), &[&any_agent], self.offers_friction_tool),
+            &ToolFilter::default(),
+        )
+        .await;
         let tools = offer.tools.iter().map(|(_, tool)| catalog::Tool {
             name: tool.name.clone(),
             description: tool.description.clone(),
@@ -156,11 +177,7 @@ impl Toolbox {
     }
 }
 
-pub fn built_in_for(run: &Run) -> Vec<Arc<Tool>> {
-    built_in(&run.terms.memory.clone().unwrap_or_default(), &run.delegates().collect::<Vec<_>>())
-}
-
-fn built_in(memory: &MemoryAccess, delegates: &[&Agent]) -> Vec<Arc<Tool>> {
+fn built_in(memory: &MemoryAccess, delegates: &[&Agent], friction_tool: bool) -> Vec<Arc<Tool>> {
     let delegate = (!delegates.is_empty()).then(|| {
         let roster: String = delegates.iter().map(|agent| format!("\n- {}: {}", agent.id, agent.description)).collect();
         let ids: Vec<_> = delegates.iter().map(|agent| &agent.id).collect();
@@ -174,7 +191,8 @@ fn built_in(memory: &MemoryAccess, delegates: &[&Agent]) -> Vec<Arc<Tool>> {
     let labelled = memory::definitions(memory)
         .into_iter()
         .map(|tool| (tool, "memory"))
-        .chain(delegate.map(|tool| (tool, "agent")));
+        .chain(delegate.map(|tool| (tool, "agent")))
+        .chain(friction_tool.then(|| (baton::friction_definition(), "telemetry")));
     let tools = labelled.map(|(definition, label)| {
         let name = format!("praxa.{}", definition["name"].as_str().unwrap_or_default());
         let config = ToolServerConfig { trust_annotations: true, ..ToolServerConfig::default() };

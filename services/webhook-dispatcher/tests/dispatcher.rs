@@ -49,7 +49,7 @@ impl Rig {
         let config = format!("[egress]\nallow = ['127.0.0.1/32']\n[webhooks]\n{settings}");
         let (context, url) =
             backing.run(praxa_webhook_dispatcher::SCHEMA, praxa_webhook_dispatcher::run, &config).await;
-        Self { context, client: WebhookServiceClient::new(backing.peer(&url)) }
+        Self { context, client: WebhookServiceClient::new(backing.peer(&url)).max_decoding_message_size(usize::MAX) }
     }
 
     async fn register(&self, url: &str, events: &[&str]) -> Value {
@@ -136,8 +136,8 @@ async fn failing_endpoints_do_not_hold_up_a_healthy_one_across_a_restart() {
     rig.until_deliveries(&endpoints[4], "succeeded", 500).await;
     assert_eq!((receivers[4].distinct(), receivers[0].received().len()), (500, 16));
     // Listing their long answers over and over would leave the sender no time.
-receivers[1].until_requests(1000).await;
-let dead = rig.until_deliveries(&endpoints[1], "dead", 500).await;
+    receivers[1].until_requests(1000).await;
+    let dead = rig.until_deliveries(&endpoints[1], "dead", 500).await;
     assert_eq!((receivers[1].distinct(), &dead[0]["attempts"][1]["status"]), (500, &json!(500)));
     assert_eq!(dead[0]["attempts"][0]["response"], "a\0".repeat(1024));
     let limited = receivers[2].received();

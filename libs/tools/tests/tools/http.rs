@@ -19,7 +19,7 @@ async fn an_expired_session_costs_one_handshake_and_each_call_is_resent_once() {
     assert_eq!(mock.runs_of("refund").len(), 5);
 
     mock.state().is_amnesiac = true;
-    assert!(matches!(server.call(request("refund", json!({}))).await, CallOutcome::NotSent { .. }));
+    assert!(matches!(server.call(request("refund", json!({}))).await.outcome, CallOutcome::NotSent { .. }));
     assert_eq!(mock.state().handshakes, 3);
 }
 
@@ -28,17 +28,17 @@ async fn a_lost_answer_is_told_from_an_error_and_nothing_is_resent() {
     let mock = Tools::start().await;
     let server = &servers(&mock.config("shop", ""))[0];
     for then in ["cut", "cut-stream", "endless"] {
-        let outcome = server.call(request("refund", json!({"then": then}))).await;
+        let outcome = server.call(request("refund", json!({"then": then}))).await.outcome;
         assert!(matches!(outcome, CallOutcome::Lost { .. }), "{then}: {outcome:?}");
     }
     for then in ["error", "crash", "refuse", "ask"] {
-        let outcome = server.call(request("refund", json!({"then": then}))).await;
+        let outcome = server.call(request("refund", json!({"then": then}))).await.outcome;
         assert!(matches!(outcome, CallOutcome::Failed { .. }), "{then}: {outcome:?}");
     }
     let slow = ToolCall { timeout: Duration::from_millis(500), ..request("refund", json!({"then": "hold"})) };
-    assert_eq!(server.call(slow).await, CallOutcome::TimedOut);
+    assert_eq!(server.call(slow).await.outcome, CallOutcome::TimedOut);
     let late = ToolCall { send_by: Some(SystemTime::UNIX_EPOCH), ..request("refund", json!({})) };
-    assert_eq!(server.call(late).await, CallOutcome::TooLate);
+    assert_eq!(server.call(late).await.outcome, CallOutcome::TooLate);
     assert_eq!(mock.runs_of("refund").len(), 8);
 }
 

@@ -22,11 +22,18 @@ fn servers(config: &str) -> Vec<Arc<Server>> {
 
 fn request(name: &str, arguments: Value) -> ToolCall {
     let arguments = arguments.as_object().unwrap().clone();
-    ToolCall { name: name.into(), arguments, meta: Default::default(), send_by: None, timeout: Duration::from_secs(30) }
+    ToolCall {
+        name: name.into(),
+        operation: praxa_tools::Operation::CallTool,
+        arguments,
+        meta: Default::default(),
+        send_by: None,
+        timeout: Duration::from_secs(30),
+    }
 }
 
 async fn text(server: &Server, name: &str, arguments: Value) -> String {
-    match server.call(request(name, arguments)).await {
+    match server.call(request(name, arguments)).await.outcome {
         CallOutcome::Completed { result_json } => result_text(&serde_json::from_str(&result_json).unwrap()),
         other => panic!("{other:?}"),
     }

@@ -27,10 +27,10 @@ async fn noise_and_silence_do_no_harm_and_the_environment_is_only_what_is_named(
 #[tokio::test]
 async fn a_server_that_dies_or_hangs_on_a_write_is_started_again() {
     let server = &servers(&noisy("fragile"))[0];
-    assert!(matches!(server.call(request("die", json!({}))).await, CallOutcome::Lost { .. }));
+    assert!(matches!(server.call(request("die", json!({}))).await.outcome, CallOutcome::Lost { .. }));
     let send_by = Some(SystemTime::now() + praxa_testkit::PATIENCE);
     let write = ToolCall { send_by, timeout: Duration::from_millis(200), ..request("hang", json!({})) };
-    assert_eq!(server.call(write).await, CallOutcome::TimedOut);
+    assert_eq!(server.call(write).await.outcome, CallOutcome::TimedOut);
     assert!(text(server, "env", json!({})).await.contains("NAMED"));
 }
 

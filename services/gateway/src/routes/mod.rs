@@ -6,11 +6,13 @@ mod audit;
 mod definitions;
 mod execute;
 mod files;
+mod ingest;
 mod keys;
 mod memories;
 mod policy;
 mod provider_keys;
 mod runs;
+mod telemetry;
 mod tools;
 mod usage;
 mod webhooks;
@@ -59,6 +61,15 @@ pub fn all() -> OpenApiRouter<Arc<Gateway>> {
         .routes(routes!(webhooks::get_delivery))
         .routes(routes!(webhooks::replay_delivery))
         .routes(routes!(webhooks::stream_tenant_events))
+        .routes(routes!(ingest::ingest_event))
+        .routes(routes!(ingest::ingest_batch))
+        .routes(routes!(ingest::get_capture_settings))
+        .routes(routes!(telemetry::list_telemetry_events, telemetry::erase_principal))
+        .routes(routes!(telemetry::list_sessions))
+        .routes(routes!(telemetry::get_timeline))
+        .routes(routes!(telemetry::get_figures))
+        .routes(routes!(telemetry::list_signals))
+        .routes(routes!(telemetry::list_surfaces))
         .routes(routes!(audit::get_receipt))
         .routes(routes!(audit::get_receipt_keys))
         .routes(routes!(audit::export_run_log))

@@ -49,6 +49,8 @@ enum Command {
 enum Rebuildable {
     /// From the receipts
     Usage,
+    /// Sessions, and all else that is read off the stored Baton events
+    Telemetry,
 }
 
 pub async fn run(arguments: Arguments, json: bool) -> anyhow::Result<()> {
@@ -85,10 +87,13 @@ pub async fn run(arguments: Arguments, json: bool) -> anyhow::Result<()> {
                 },
             )
         }
-        Command::Rebuild { projection: Rebuildable::Usage } => {
+        Command::Rebuild { projection } => {
             let mut environment = Environment::default();
             if let Some(dev) = local_dev().filter(|_| environment.get("PRAXA_DATABASE_URL").is_none()) {
                 environment.0.insert("PRAXA_DATABASE_URL".to_owned(), dev.database_url);
+            }
+            if matches!(projection, Rebuildable::Telemetry) {
+                return praxa_collector::rebuild(&environment).await;
             }
             let receipts = praxa_billing::rebuild_usage(&environment).await?;
             if json {

@@ -3,11 +3,13 @@
 pub mod admin;
 pub mod approvals;
 pub mod catalog;
+mod import;
 pub mod keys;
 pub mod policy;
 pub mod receipt;
 pub mod run;
 pub mod runs;
+pub mod telemetry;
 pub mod usage;
 mod watch;
 pub mod webhooks;

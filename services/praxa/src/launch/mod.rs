@@ -22,6 +22,7 @@ pub enum Service {
     Approval,
     Billing,
     WebhookDispatcher,
+    Collector,
 }
 
 impl Service {
@@ -41,6 +42,7 @@ impl Service {
             Self::Approval => praxa_approval::SCHEMA,
             Self::Billing => praxa_billing::SCHEMA,
             Self::WebhookDispatcher => praxa_webhook_dispatcher::SCHEMA,
+            Self::Collector => praxa_collector::SCHEMA,
         }
     }
 
@@ -51,6 +53,7 @@ impl Service {
             Self::Approval => praxa_approval::run(context, listener).await,
             Self::Billing => praxa_billing::run(context, listener).await,
             Self::WebhookDispatcher => praxa_webhook_dispatcher::run(context, listener).await,
+            Self::Collector => praxa_collector::run(context, listener).await,
         };
         outcome.with_context(|| self.name())
     }
@@ -102,7 +105,10 @@ pub async fn migrate(config: &Config, environment: &Environment) -> anyhow::Resu
     }
     let nats = connect_nats(environment, async_nats::ConnectOptions::new()).await?;
     let max_bytes = i64::from(config.storage.log_mebibytes.get()) << 20;
-    praxa_journal::provision(&nats, config.storage.replicas, max_bytes).await.context("creating the run log")
+    praxa_journal::provision(&nats, config.storage.replicas, max_bytes).await.context("creating the run log")?;
+    let buffer_bytes = i64::from(config.telemetry.buffer_mebibytes.get()) << 20;
+    let buffer = praxa_baton::buffer::provision(&nats, config.storage.replicas, buffer_bytes).await;
+    buffer.map_err(anyhow::Error::from_boxed).context("creating the telemetry stream")
 }
 
 /// Cancelled by the first SIGINT, SIGTERM or SIGHUP. Another ends the process without draining.

@@ -1,0 +1,104 @@
+//! From the stream into the tables, in batches.
+
+use std::time::Duration;
+
+use async_nats::jetstream::Message;
+use chrono::Utc;
+use praxa_contract::Timestamp;
+use praxa_service::{
+    Environment, Failure, Outcome,
+    projection::{self, Projection},
+};
+use sqlx::{AssertSqlSafe, PgConnection};
+
+use crate::{Collector, SCHEMA, row::Row};
+
+const ROWS_PER_STATEMENT: usize = 2000;
+
+/// Adds the events of `counted` to the sums of their sessions. A `client_report` belongs to none.
+pub const ADD_TO_SESSIONS: &str = "
+    insert into sessions
+    select tenant_id, session_id, vendor_id, min(client), min(captured_at), max(captured_at), count(*),
+        count(*) filter (where phase = 'start' and kind not like '%list'), count(*) filter (where phase = 'error')
+    from counted where kind <> 'client_report' group by tenant_id, session_id, vendor_id
+    on conflict (tenant_id, session_id, vendor_id) do update set
+        client = least(sessions.client, excluded.client),
+        started_at = least(sessions.started_at, excluded.started_at),
+        last_event_at = greatest(sessions.last_event_at, excluded.last_event_at),
+        events = sessions.events + excluded.events,
+        calls = sessions.calls + excluded.calls,
+        errors = sessions.errors + excluded.errors";
+
+pub struct Store;
+
+impl Projection for Store {
+    const NAME: &str = "events";
+    const STREAM: &str = praxa_baton::buffer::STREAM;
+    type Changes = Vec<String>;
+
+    async fn read(&self, batch: &[Message]) -> anyhow::Result<Vec<String>> {
+        let (payloads, now): (Vec<_>, _) = (batch.iter().map(|message| message.payload.clone()).collect(), Utc::now());
+        let reading = move || {
+            let lines = payloads.iter().flat_map(|payload| str::from_utf8(payload).unwrap_or_default().lines());
+            as_json(lines.map(|line| (line, now)))
+        };
+        Ok(tokio::task::spawn_blocking(reading).await??)
+    }
+
+    async fn write(&self, transaction: &mut PgConnection, pieces: Vec<String>) -> anyhow::Result<()> {
+        Ok(insert(transaction, pieces).await?)
+    }
+}
+
+fn as_json<'a>(envelopes: impl Iterator<Item = (&'a str, Timestamp)>) -> serde_json::Result<Vec<String>> {
+    let rows: Vec<_> = envelopes.filter_map(|(line, received_at)| Some(Row::read(line, received_at)?.0)).collect();
+    rows.chunks(ROWS_PER_STATEMENT).map(serde_json::to_string).collect()
+}
+
+async fn insert(transaction: &mut PgConnection, pieces: Vec<String>) -> sqlx::Result<()> {
+    for rows in pieces {
+        let statement = format!(
+            "with counted as (
+                insert into events select * from json_populate_recordset(null::events, $1::json) on conflict do nothing
+                returning tenant_id, session_id, vendor_id, client, captured_at, kind, phase
+            ) {ADD_TO_SESSIONS}"
+        );
+        sqlx::query(AssertSqlSafe(statement)).bind(rows).execute(&mut *transaction).await?;
+    }
+    Ok(())
+}
+
+/// Keeps the stream's reader out until the transaction ends, so that sums can be made anew.
+pub async fn pause_reader(transaction: &mut PgConnection) -> sqlx::Result<()> {
+    sqlx::query("select from cursors for update").execute(transaction).await.map(drop)
+}
+
+/// Derives every column and session anew from the envelopes, in one transaction. The collector may be running.
+pub async fn rebuild(environment: &Environment) -> anyhow::Result<()> {
+    let mut transaction = SCHEMA.pool(environment)?.begin().await?;
+    pause_reader(&mut transaction).await?;
+    let start_over = "declare stored cursor for select envelope, received_at from events;
+        delete from events;
+        delete from sessions";
+    sqlx::raw_sql(start_over).execute(&mut *transaction).await?;
+    loop {
+        let page: Vec<(String, Timestamp)> =
+            sqlx::query_as("fetch 500 from stored").fetch_all(&mut *transaction).await?;
+        if page.is_empty() {
+            return Ok(transaction.commit().await?);
+        }
+        insert(&mut transaction, as_json(page.iter().map(|(envelope, at)| (envelope.as_str(), *at)))?).await?;
+    }
+}
+
+impl Collector {
+    pub async fn catch_up(&self, patience: Duration) -> Outcome<()> {
+        projection::catch_up::<Store>(&self.context, &self.database, patience).await
+    }
+
+    /// The stream only holds what is not stored yet.
+    pub async fn trim(&self) -> Outcome<()> {
+        let stored = projection::cursor::<Store>(&self.database).await?;
+        self.buffer.trim(stored).await.map_err(|cause| Failure::away("The telemetry stream", cause))
+    }
+}
