@@ -35,6 +35,13 @@ install_servers() {
     compgen -G '/usr/local/opt/postgresql*/bin/initdb' >/dev/null || install_package postgresql postgresql@17
 }
 
+install_node_modules() {
+  ! cmp -s "$root/package.json" "$root/node_modules/installed" || return 0
+  have npm || install_package 'nodejs npm' node
+  npm install --silent --no-audit --no-fund --no-package-lock --prefix "$root"
+  cp "$root/package.json" "$root/node_modules/installed"
+}
+
 # Usage: python_environment DIRECTORY PIP_ARGUMENT...    Makes it, unless it was made with the same arguments.
 python_environment() {
   local directory=$1

@@ -12,6 +12,11 @@ fn routes(digest: &Value) -> Vec<(&'static str, &'static str, Value)> {
     vec![
         ("POST /v1/execute", "execute:write", none.clone()),
         ("POST /v1/chat", "execute:write", none.clone()),
+        ("POST /v1/chat/completions", "execute:write", none.clone()),
+        ("GET /v1/models", "execute:write", none.clone()),
+        ("GET /v1/models/{id}", "execute:write", none.clone()),
+        ("POST /v1/sign-in-codes", "admin", none.clone()),
+        ("POST /v1/sign-in", "a code", json!({"code": "made up"})),
         ("GET /v1/runs", "runs:read", none.clone()),
         ("GET /v1/runs/{id}", "runs:read", none.clone()),
         ("GET /v1/runs/{id}/events", "runs:read", none.clone()),
@@ -109,6 +114,7 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
         ("memories", &memory["id"]),
         ("schemas", &own_name),
         ("agents", &own_name),
+        ("models", &own_name),
         ("tool-servers", &own_name),
         ("runs", &json!(run.rsplit('/').next())),
         ("telemetry", &json!(run.rsplit('/').next())),
@@ -145,14 +151,19 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
             ids.iter().find(|(collection, _)| template.split('/').nth(2) == Some(collection)).map_or("", |(_, id)| id);
         let fill = |id: &str| template.replace("{id}", id).replace("{provider}", id);
         let call = async |api: &praxa_testkit::Api, id: &str| api.call(method, &fill(id), body.clone()).await;
+        if scope == "a code" {
+            assert_eq!(call(api, id).await.status, 401);
+            continue;
+        }
         if scope == "public" {
             assert_eq!(call(&api.with_token(""), id).await.status, 200);
             continue;
         }
         let others: Vec<_> = all_scopes.iter().map(String::as_str).filter(|other| *other != scope).collect();
-        let (unknown, forbidden) = match template.starts_with("/v0") {
-            true => ("auth_invalid", "key_scope_refused"),
-            false => ("authentication_failed", "authorization_failed"),
+        let (unknown, forbidden) = match template {
+            _ if template.starts_with("/v0") => ("auth_invalid", "key_scope_refused"),
+            "/v1/chat/completions" | "/v1/models" | "/v1/models/{id}" => ("invalid_api_key", "authorization_failed"),
+            _ => ("authentication_failed", "authorization_failed"),
         };
         assert_eq!(call(&api.with_token(""), id).await.refusal(), (401, unknown), "{route}");
         assert_eq!(call(&revoked, id).await.refusal(), (401, unknown), "{route}");

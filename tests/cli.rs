@@ -106,3 +106,30 @@ async fn packs_grants_keys_and_credit_are_managed_from_a_shell() {
         );
     }
 }
+
+#[tokio::test]
+async fn scripts_get_a_task_from_standard_input_json_and_telling_exit_codes() {
+    let mut fabric = Fabric::start("").await;
+    let task = fabric.backing.directory.path().join("task.txt");
+    std::fs::write(&task, "\u{feff}{\"say\": \"from a file\"}\r\n").unwrap();
+    let mut command = fabric.command(&["run"]);
+    command.stdin(std::fs::File::open(task).unwrap());
+    assert_eq!(crate::fabric::succeed(command).await, "from a file\n");
+
+    let (run, _) = fabric.park(json!({})).await;
+    let id = run.rsplit('/').next().unwrap();
+    let lists = ["runs", "approvals", "policy", "agents", "schemas", "files", "memories", "tools", "usage", "keys"];
+    for list in lists.into_iter().chain(["webhooks", "telemetry", "console", "check"]) {
+        assert!(serde_json::from_str::<serde_json::Value>(&fabric.cli(&[list, "--json"]).await).unwrap().is_object());
+        assert!(fabric.cli(&[list, "--help"]).await.contains("Example"), "{list}");
+    }
+    assert!(fabric.cli(&["completions", "bash"]).await.contains("--max-cost"));
+
+    fabric.cli(&["runs", "cancel", id]).await;
+    for (arguments, code) in [(&["runs", "watch", id][..], 3), (&["runs", "show", "none"], 1), (&["runs", "--bad"], 2)]
+    {
+        assert_eq!(output(fabric.command(arguments)).await.status.code(), Some(code), "{arguments:?}");
+    }
+    fabric.kill("gateway");
+    assert_eq!(output(fabric.command(&["usage"])).await.status.code(), Some(75));
+}

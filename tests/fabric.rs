@@ -44,6 +44,15 @@ pub async fn output(command: Command) -> Output {
     tokio::process::Command::from(command).output().await.unwrap()
 }
 
+/// What it prints.
+pub async fn succeed(command: Command) -> String {
+    let name = format!("{:?} {:?}", command.get_program(), command.get_args());
+    let Output { status, stdout, stderr } = output(command).await;
+    let stdout = String::from_utf8(stdout).unwrap();
+    assert!(status.success(), "{name}: {stdout}{}", String::from_utf8_lossy(&stderr));
+    stdout
+}
+
 pub fn calls(steps: Value) -> Value {
     json!({"steps": steps})
 }
@@ -147,9 +156,7 @@ impl Fabric {
 
     /// What a command prints, when it succeeds.
     pub async fn cli(&self, arguments: &[&str]) -> String {
-        let output = output(self.command(arguments)).await;
-        assert!(output.status.success(), "{arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
+        succeed(self.command(arguments)).await
     }
 
     /// Kills every replica.

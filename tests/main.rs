@@ -6,6 +6,8 @@ mod answers;
 mod approvals;
 mod budgets;
 mod cli;
+mod clients;
+mod console;
 mod crashes;
 mod dev;
 mod fabric;

@@ -29,10 +29,13 @@ create table files (
     tokens bigint[] not null,
     -- False while its bytes are being written or removed. One that stays so is swept away.
     is_whole boolean not null default false,
+    -- Set for a file that came inside a request.
+    expires_at timestamptz,
     created_at timestamptz not null default now()
 );
 create index on files (tenant_id, serial);
 create index on files (created_at) where not is_whole;
+create index on files (expires_at) where expires_at is not null;
 
 -- What can be shown of a tenant's own tool servers. The scheduler has their headers.
 create table tool_servers (
@@ -42,4 +45,13 @@ create table tool_servers (
     header_names text[] not null,
     trust_annotations boolean not null,
     primary key (tenant_id, name)
+);
+
+-- Each is exchanged once, for a short-lived key of this subject with these scopes.
+create table sign_in_codes (
+    secret_hash text primary key,
+    tenant_id text not null references tenants,
+    subject text not null,
+    scopes text[] not null,
+    expires_at timestamptz not null
 );

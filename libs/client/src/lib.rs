@@ -123,7 +123,7 @@ impl Client {
         Ok(all)
     }
 
-    fn origin(&self) -> String {
+    pub fn origin(&self) -> String {
         self.base.origin().ascii_serialization()
     }
 

@@ -49,7 +49,7 @@ impl Scope {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct KeyRequest {
     #[schema(min_length = 1, max_length = 256, pattern = r"^[^\x00]*$")]
@@ -134,4 +134,13 @@ pub struct ProviderKey {
     pub provider: String,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
+}
+
+/// It works once, within an hour.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SignInCode {
+    /// The console takes it as `/console#code=CODE`.
+    #[schema(max_length = 128)]
+    pub code: String,
 }

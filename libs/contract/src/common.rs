@@ -40,7 +40,7 @@ impl Identifier {
 }
 
 /// The person or service that a credential stands for.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[schema(min_length = 1, max_length = 256, pattern = r"^[^\x00-\x1F\x7F]*$")]
 pub struct Subject(pub String);
 

@@ -196,7 +196,7 @@ fn view(event: &Kind) -> Option<EventBody> {
     })
 }
 
-fn terminal(ending: &stored::Finished) -> EventBody {
+pub fn terminal(ending: &stored::Finished) -> EventBody {
     if ending.outcome() == stored::Outcome::Completed {
         let finish_reason = match ending.finish_reason() {
             stored::FinishReason::Stop => FinishReason::Stop,

@@ -9,6 +9,7 @@ pub mod catalog;
 mod common;
 pub mod event;
 pub mod memory;
+pub mod openai;
 mod problem;
 pub mod request;
 pub mod run;

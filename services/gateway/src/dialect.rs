@@ -7,7 +7,7 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
-use praxa_contract::{ErrorCode, Problem};
+use praxa_contract::{ErrorCode, Problem, openai::ChatFailure};
 use praxa_service::Failure;
 use serde_json::{Value, json};
 
@@ -15,11 +15,16 @@ use serde_json::{Value, json};
 pub enum Dialect {
     Fabric,
     Baton,
+    Openai,
 }
 
 impl Dialect {
     pub fn of(path: &str) -> Self {
-        if path.starts_with("/v0/") { Self::Baton } else { Self::Fabric }
+        match path {
+            _ if path.starts_with("/v0/") => Self::Baton,
+            _ if path == "/v1/chat/completions" || path.starts_with("/v1/models") => Self::Openai,
+            _ => Self::Fabric,
+        }
     }
 
     /// The media type and the schema of its errors.
@@ -27,6 +32,7 @@ impl Dialect {
         let (media_type, schema) = match self {
             Self::Fabric => ("application/problem+json", "Problem"),
             Self::Baton => ("application/json", "IngestFailure"),
+            Self::Openai => ("application/json", "ChatFailure"),
         };
         json!({media_type: {"schema": {"$ref": format!("#/components/schemas/{schema}")}}})
     }
@@ -43,6 +49,7 @@ pub async fn speak(request: Request, next: Next) -> Response {
     };
     let body = match (dialect, response.extensions().get::<Failure>()) {
         (Dialect::Baton, Some(Failure(problem))) => baton_error(problem),
+        (Dialect::Openai, Some(Failure(problem))) => json!(ChatFailure::from(&**problem)),
         _ => return response,
     };
     let (mut head, _) = response.into_parts();

@@ -3,6 +3,8 @@
 mod admission;
 mod auth;
 mod catalog;
+mod completion;
+mod console;
 mod dialect;
 mod extract;
 mod intake;
@@ -47,6 +49,7 @@ struct Gateway {
     auth: Authenticator,
     bodies: BodyReader,
     intake: intake::Intake,
+    egress: praxa_egress::Guard,
     /// By tenant.
     policy_versions: Cache<String, u32>,
     own_things: Cache<String, Arc<OwnThings>>,
@@ -64,6 +67,7 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
         peers: Peers::new(&context.environment)?,
         auth: Authenticator::new(&context, &database)?,
         bodies: BodyReader::default(),
+        egress: praxa_egress::Guard::new(&context.config.egress.allow)?,
         intake: intake::Intake::new(&context),
         policy_versions: Cache::new(CACHE_LIFETIME),
         own_things: Cache::new(CACHE_LIFETIME),

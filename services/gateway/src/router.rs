@@ -8,7 +8,7 @@ use axum::{
     middleware,
     routing::get,
 };
-use praxa_contract::{Problem, event::Event, telemetry::IngestFailure};
+use praxa_contract::{Problem, event::Event, openai::ChatFailure, telemetry::IngestFailure};
 use praxa_service::health;
 use serde_json::{Value, json};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
@@ -28,7 +28,7 @@ use crate::{
         title = "Praxa Fabric",
         description = "An independent implementation of the published Praxa Execution Fabric API."
     ),
-    components(schemas(Problem, Event, IngestFailure))
+    components(schemas(Problem, Event, IngestFailure, ChatFailure))
 )]
 struct Document;
 
@@ -71,11 +71,17 @@ pub(crate) fn build(gateway: &Arc<Gateway>) -> Router {
         .allow_origin(origins)
         .allow_methods([Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE])
         .allow_headers(AllowHeaders::mirror_request())
-        .expose_headers([header::LOCATION, header::RETRY_AFTER])
+        .expose_headers([
+            header::LOCATION,
+            header::RETRY_AFTER,
+            header::HeaderName::from_static("x-praxa-run-id"),
+            header::HeaderName::from_static("x-should-retry"),
+        ])
         .max_age(Duration::from_secs(600));
     api.route_layer(guard)
         .with_state(gateway.clone())
         .route("/openapi.json", get(Json(document)))
+        .merge(crate::console::routes())
         .merge(health::routes(&gateway.context, &gateway.database))
         .layer(middleware::from_fn(dialect::speak))
         .layer(cors)

@@ -28,7 +28,18 @@ use crate::Gateway;
 
 const HEARTBEAT: &str = ": heartbeat\n\n";
 
-/// How one client sees a run's events.
+/// Turns a run's events into one client's frames.
+pub trait Render: Send + 'static {
+    fn opening(&mut self) -> Option<String>;
+    fn show(&mut self, event: Event) -> Option<String>;
+
+    /// The last frame of a stream that ends before its run does.
+    fn cut_off(&self) -> Option<String> {
+        None
+    }
+}
+
+/// The events as the contract has them.
 #[derive(Default)]
 pub struct View {
     /// Only events after this sequence are sent.
@@ -55,18 +66,23 @@ impl Source {
     }
 }
 
-struct Feed {
-    view: View,
+struct Feed<R> {
+    view: R,
     client: mpsc::Sender<Bytes>,
     stall_timeout: Duration,
     sent_at: Instant,
 }
 
-pub fn respond(gateway: &Arc<Gateway>, source: Source, view: View) -> Response {
+pub fn respond(gateway: &Arc<Gateway>, source: Source, view: impl Render) -> Response {
     let (client, mut frames) = mpsc::channel(4);
     let (settings, shutdown) = (gateway.context.config.streaming.clone(), gateway.context.shutdown.clone());
-    let feed = Feed { view, client, stall_timeout: settings.stall_timeout_seconds.0, sent_at: Instant::now() };
-    tokio::spawn(shutdown.run_until_cancelled_owned(feed.run(source, settings.heartbeat_seconds.0)));
+    let mut feed = Feed { view, client, stall_timeout: settings.stall_timeout_seconds.0, sent_at: Instant::now() };
+    tokio::spawn(async move {
+        if shutdown.run_until_cancelled(feed.run(source, settings.heartbeat_seconds.0)).await.is_none() {
+            feed.send(feed.view.cut_off()?).await?;
+        }
+        Some(())
+    });
 
     let body = stream::poll_fn(move |context| frames.poll_recv(context).map(|frame| frame.map(Ok::<_, Infallible>)));
     event_stream(Body::from_stream(body))
@@ -96,13 +112,11 @@ fn event_stream(body: Body) -> Response {
     (headers, body).into_response()
 }
 
-impl Feed {
+impl<R: Render> Feed<R> {
     /// Ends with the run, or when the client leaves or stalls. Nothing is buffered for a client beyond a few frames.
-    async fn run(mut self, Source { mut follower, mut backlog }: Source, heartbeat: Duration) -> Option<()> {
-        if let Some(request_id) = self.view.resumed_as.clone() {
-            let (body, at) = (EventBody::RequestAccepted { replayed: self.view.replayed }, timestamp(now_ms()));
-            self.send(frame(&Event { body, api_version: ApiVersion::V1, request_id, sequence: self.view.after, at }))
-                .await?;
+    async fn run(&mut self, Source { mut follower, mut backlog }: Source, heartbeat: Duration) -> Option<()> {
+        if let Some(opening) = self.view.opening() {
+            self.send(opening).await?;
         }
         let mut position = 0;
         loop {
@@ -131,7 +145,18 @@ impl Feed {
     }
 }
 
-impl View {
+impl Render for View {
+    fn opening(&mut self) -> Option<String> {
+        let (body, request_id) = (EventBody::RequestAccepted { replayed: self.replayed }, self.resumed_as.clone()?);
+        Some(frame(&Event {
+            body,
+            api_version: ApiVersion::V1,
+            request_id,
+            sequence: self.after,
+            at: timestamp(now_ms()),
+        }))
+    }
+
     fn show(&mut self, mut event: Event) -> Option<String> {
         self.after = Some(event.sequence).filter(|sequence| *sequence > self.after)?;
         if let EventBody::RequestAccepted { replayed } = &mut event.body {
@@ -149,7 +174,7 @@ fn frame(event: &Event) -> String {
 }
 
 /// JSON leaves three line separators unescaped, at which some clients' line readers would split the frame.
-fn data_line(value: &impl serde::Serialize) -> String {
+pub fn data_line(value: &impl serde::Serialize) -> String {
     let json = serde_json::to_string(value).expect("events are JSON");
     let json = json.replace('\u{85}', "\\u0085").replace('\u{2028}', "\\u2028").replace('\u{2029}', "\\u2029");
     format!("data: {json}\n\n")

@@ -2,8 +2,10 @@
 
 mod commands;
 mod connection;
+mod exit;
 mod launch;
 mod output;
+mod progress;
 
 use std::process::ExitCode;
 
@@ -23,7 +25,7 @@ use crate::{
 ///
 /// Client commands use PRAXA_URL and PRAXA_API_KEY, else the `praxa dev` of the default data directory.
 #[derive(Parser)]
-#[command(name = "praxa", version)]
+#[command(name = "praxa", version, after_help = exit::HELP)]
 struct Arguments {
     /// Print JSON instead of tables and text
     #[arg(long, global = true)]
@@ -35,62 +37,89 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Start private NATS and PostgreSQL servers and every service, on loopback
+    #[command(after_help = "Example:\n  praxa dev --config examples/shop/praxa.toml")]
     Dev(dev::Arguments),
     /// Run one service, configured by --config and PRAXA_* variables
+    #[command(after_help = "Example:\n  praxa serve gateway --listen 0.0.0.0:7420")]
     Serve(serve::Arguments),
     /// Create or upgrade schemas and streams
+    #[command(after_help = "Example:\n  praxa migrate --config praxa.toml")]
     Migrate(launch::ConfigFiles),
     /// Read the configuration as `dev` would, and print its models and tool servers
+    #[command(after_help = "Example:\n  praxa check --config praxa.toml")]
     Check(launch::ConfigFiles),
     /// Submit a task, stream its answer, and ask for each approval
     Run(Box<run::Arguments>),
     /// List, show, watch and cancel runs
     Runs(runs::Arguments),
     /// List and decide what waits for a person
+    #[command(
+        after_help = "Examples:\n  praxa approvals\n  praxa approvals approve DIGEST\n  praxa approvals reconcile RUN call00001 happened"
+    )]
     Approvals(approvals::Arguments),
     /// Show, publish and try policy packs, and manage standing grants
+    #[command(
+        after_help = "Examples:\n  praxa policy simulate pack.json\n  praxa policy put pack.json\n  praxa policy grant shop.refund --when 'args.amount <= 200'"
+    )]
     Policy(policy::Arguments),
     /// Manage agents: named instructions, tools and ceilings
+    #[command(after_help = "Examples:\n  praxa agents put clerk clerk.json\n  praxa agents show clerk")]
     Agents(Verb<catalog::Definitions>),
     /// Manage the JSON Schemas of structured output
+    #[command(after_help = "Example:\n  praxa schemas put order order.schema.json")]
     Schemas(Verb<catalog::Definitions>),
     /// Manage files for runs to read
+    #[command(after_help = "Example:\n  praxa files create report.pdf")]
     Files(Verb<catalog::Files>),
     /// List, add and erase memories
+    #[command(
+        after_help = "Examples:\n  praxa memories create user ann 'Prefers email'\n  praxa memories erase user ann"
+    )]
     Memories(Verb<catalog::Memories>),
     /// List tools, and manage the tenant's own MCP servers
+    #[command(
+        after_help = "Examples:\n  praxa tools\n  praxa tools put crm https://crm.example.com/mcp --header-env Authorization=CRM_AUTH"
+    )]
     Tools(Verb<catalog::Tools>),
     /// Show what was used, and the balance
+    #[command(after_help = "Example:\n  praxa usage --by model --from 2026-01-01 --csv")]
     Usage(usage::Arguments),
     /// Fetch receipts, and verify them offline
+    #[command(
+        after_help = "Examples:\n  praxa receipt RUN > receipt.json\n  praxa receipt verify receipt.json --jwks jwks.json"
+    )]
     Receipt(receipt::Arguments),
     /// Manage API keys and the tenant's own provider keys
+    #[command(
+        after_help = "Examples:\n  praxa keys create backend --scopes execute:write,runs:read\n  praxa keys delete KEY_ID"
+    )]
     Keys(keys::Arguments),
     /// Manage webhook endpoints and deliveries, and listen to live events
+    #[command(
+        after_help = "Examples:\n  praxa webhooks create https://example.com/hook --events response.final\n  praxa webhooks listen --forward 8000"
+    )]
     Webhooks(webhooks::Arguments),
     /// See how agents use tools, and import Baton events
     Telemetry(telemetry::Arguments),
+    /// Print a link that signs in to the console, once
+    #[command(after_help = "Example:\n  xdg-open \"$(praxa console)\"")]
+    Console,
+    /// Print the OpenAPI document, for generating a client
+    #[command(after_help = "Example:\n  praxa openapi > openapi.json")]
+    Openapi,
+    /// Print a shell's completions
+    #[command(after_help = "Example:\n  source <(praxa completions bash)")]
+    Completions { shell: clap_complete::Shell },
     /// The operator's commands
+    #[command(
+        after_help = "Example:\n  praxa admin create-tenant acme --credit 100\n\nThese use PRAXA_OPERATOR_TOKEN, and `rebuild` the stores' URLs; else those of `praxa dev`."
+    )]
     Admin(admin::Arguments),
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    match dispatch(Arguments::parse()).await {
-        Ok(code) => code,
-        // The reader has all it wants, as with `| head`.
-        Err(error)
-            if error
-                .downcast_ref::<std::io::Error>()
-                .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
-        Err(error) => {
-            output::note(format_args!("praxa: {error:#}"));
-            ExitCode::FAILURE
-        }
-    }
+    dispatch(Arguments::parse()).await.unwrap_or_else(|error| exit::of_error(&error))
 }
 
 async fn dispatch(Arguments { json, command }: Arguments) -> anyhow::Result<ExitCode> {
@@ -101,7 +130,18 @@ async fn dispatch(Arguments { json, command }: Arguments) -> anyhow::Result<Exit
         Command::Dev(arguments) => dev::run(arguments).await,
         Command::Serve(arguments) => serve::run(arguments).await,
         Command::Migrate(files) => launch::migrate(&files.load()?, &Default::default()).await,
-        Command::Check(files) => output::print(launch::describe(&files.load_for_dev()?)),
+        Command::Check(files) => launch::check(&files.load_for_dev()?, json),
+        Command::Openapi => output::print_json(&praxa_gateway::openapi()),
+        Command::Console => {
+            let connection = connect()?;
+            let url = commands::console::link(&connection.client).await?;
+            connection.show(&serde_json::json!({"url": url}), |_| output::print(&url))
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut <Arguments as clap::CommandFactory>::command(), "praxa", &mut script);
+            output::print(String::from_utf8(script)?)
+        }
         Command::Approvals(arguments) => approvals::run(&connect()?, arguments).await,
         Command::Policy(arguments) => policy::run(&connect()?, arguments).await,
         Command::Agents(verb) => catalog::definitions(&connect()?, verb, "agents", "definition").await,

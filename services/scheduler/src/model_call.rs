@@ -118,6 +118,12 @@ impl ModelSupply {
             && config.is_some_and(|config| config.require_first_tool_call);
         request.output_schema = Some(stored_json(&run.prompt().output_schema_json))
             .filter(|schema| schema.is_object() && !request.require_tool_call);
+        let kind = shared.context.config.providers.get(&model.provider).map(|provider| provider.kind);
+        for (name, value) in stored_json(&run.prompt().sampling_json).as_object().into_iter().flatten() {
+            let name = if name == "stop" && kind == Some(ProviderKind::Anthropic) { "stop_sequences" } else { name };
+            // The operator's own setting wins.
+            request.extra_body.entry(name).or_insert_with(|| value.clone());
+        }
         request.is_repair = run.repairs > 0;
         transcript::write(run, &self.offer, &std::mem::take(&mut self.files), &mut request);
         request

@@ -1,5 +1,6 @@
 //! Admitting a run: the duplicate check, the hold, and the first commit.
 
+mod chat;
 mod history;
 mod pricing;
 mod references;
@@ -7,6 +8,8 @@ mod submission;
 
 use std::sync::{Arc, atomic::Ordering};
 
+use axum::http::HeaderMap;
+pub use chat::no_such_model;
 use praxa_contract::{ErrorCode, Problem};
 use praxa_journal::{Entry, Error, RunLog, now_ms};
 use praxa_proto::api::{GetRulesRequest, ReserveRequest, ReserveResponse};
@@ -14,9 +17,11 @@ use praxa_run::{
     RunKey,
     events::{Budget, Warned},
 };
+use praxa_service::telemetry;
 use praxa_service::{Failure, Outcome};
 pub use pricing::lane_named;
 pub use submission::Submission;
+use tracing::Instrument;
 use uuid::Uuid;
 
 use crate::{Gateway, auth::Principal};
@@ -40,7 +45,23 @@ pub fn run_key(principal: &Principal, idempotency_key: Option<&str>) -> RunKey {
 }
 
 impl Gateway {
-    pub async fn admit(&self, principal: &Principal, key: &RunKey, mut submission: Submission) -> Outcome<Admission> {
+    pub async fn admit(
+        &self,
+        principal: &Principal,
+        key: &RunKey,
+        mut submission: Submission,
+        headers: &HeaderMap,
+    ) -> Outcome<Admission> {
+        let span = tracing::info_span!("admit", otel.kind = "server", run_id = %key.run, tenant_id = key.tenant, trace_id = tracing::field::Empty);
+        telemetry::continue_trace(
+            &span,
+            headers.get("traceparent").and_then(|value| value.to_str().ok()).unwrap_or_default(),
+        );
+        submission.terms.traceparent = telemetry::traceparent(&span);
+        self.open_run(principal, key, submission).instrument(span).await
+    }
+
+    async fn open_run(&self, principal: &Principal, key: &RunKey, mut submission: Submission) -> Outcome<Admission> {
         let journal = &self.context.journal;
         let mut log =
             if submission.idempotency_key.is_some() { journal.load(key).await? } else { RunLog::new(key.clone()) };
@@ -122,6 +143,9 @@ impl Gateway {
         let (config, terms) = (&self.context.config, &mut submission.terms);
         (terms.policy_version, terms.own_tool_servers) = (version, own_tool_servers.clone());
         pricing::freeze_lane(config, submission.model.as_ref(), own_providers, terms)?;
+        for model in &mut terms.models {
+            model.max_output_tokens = model.max_output_tokens.min(submission.max_output_tokens.unwrap_or(u64::MAX));
+        }
         let caps = submission.stated_cap.into_iter().chain(submission.agent_cap);
         let cap_micros = caps.min().unwrap_or(config.billing.default_cap_usd.micros);
         terms.budget = Some(Budget { cap_micros, ..Budget::default() });

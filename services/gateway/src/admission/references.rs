@@ -20,7 +20,7 @@ use crate::{
 
 /// Of one run. In base64 this stays under providers' limits on a request.
 pub const MAX_FILE_BYTES: u64 = 20 << 20;
-const MAX_FILES: usize = 100;
+pub const MAX_FILES: usize = 100;
 const MAX_TEAM: usize = 64;
 
 impl Gateway {

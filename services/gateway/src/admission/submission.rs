@@ -31,6 +31,7 @@ pub struct Submission {
     pub model: Option<(&'static str, String)>,
     pub stated_cap: Option<u64>,
     pub agent_cap: Option<u64>,
+    pub max_output_tokens: Option<u64>,
     /// Where the request names each of the prompt's files, and its schema.
     pub file_paths: Vec<String>,
     pub schema_path: Option<&'static str>,
@@ -41,16 +42,10 @@ pub struct Submission {
 }
 
 impl Submission {
-    /// `is_task` is false where only turns are taken.
-    pub fn read(
-        gateway: &Gateway,
-        principal: &Principal,
-        headers: &HeaderMap,
-        body: &Value,
-        is_task: bool,
-    ) -> Outcome<Self> {
+    /// With only who is asking, and the operator's limits.
+    pub(super) fn new(gateway: &Gateway, principal: &Principal, body: &Value) -> Self {
         let limits = &gateway.context.config.limits;
-        let mut submission = Self {
+        Self {
             terms: Admitted {
                 subject: principal.caller.subject.clone(),
                 api_key_id: principal.key.clone().unwrap_or_default().0,
@@ -68,12 +63,24 @@ impl Submission {
             model: None,
             stated_cap: None,
             agent_cap: None,
+            max_output_tokens: None,
             file_paths: Vec::new(),
             schema_path: None,
             memory: MemoryPolicy::default(),
             warnings: Vec::new(),
             approvals: Vec::new(),
-        };
+        }
+    }
+
+    /// `is_task` is false where only turns are taken.
+    pub fn read(
+        gateway: &Gateway,
+        principal: &Principal,
+        headers: &HeaderMap,
+        body: &Value,
+        is_task: bool,
+    ) -> Outcome<Self> {
+        let mut submission = Self::new(gateway, principal, body);
         let key_in_body = if is_task {
             submission.take_task(gateway.bodies.read(body)?, body, principal)?
         } else {
@@ -168,10 +175,7 @@ impl Submission {
         self.terms.agent_id = task.agent_id.map(|id| id.0).unwrap_or_default();
 
         self.terms.set_mode(Mode::Task);
-        // A person acts for themselves, unless they may act for the whole tenant and name someone else.
-        let named_user = context.user_id.filter(|_| principal.caller.sees_whole_tenant).map(|id| id.0);
-        self.terms.user_id =
-            named_user.or(principal.key.is_none().then(|| self.terms.subject.clone())).unwrap_or_default();
+        self.act_for(principal, context.user_id);
         self.terms.conversation_id = context.conversation_id.map(|id| id.0).unwrap_or_default();
         self.terms.organization_id = context.organization_id.map(|id| id.0).unwrap_or_default();
         self.terms.tools = Some(tool_filter(request.tools, policy.tools));
@@ -195,6 +199,12 @@ impl Submission {
         Ok(request.idempotency_key)
     }
 
+    /// A person acts for themselves, unless they may act for the whole tenant and name someone else.
+    pub(super) fn act_for(&mut self, principal: &Principal, user: Option<praxa_contract::Subject>) {
+        let named = user.filter(|_| principal.caller.sees_whole_tenant).map(|id| id.0);
+        self.terms.user_id = named.or(principal.key.is_none().then(|| self.terms.subject.clone())).unwrap_or_default();
+    }
+
     fn tighten(&mut self, max_steps: Option<u32>, max_duration_ms: Option<u64>) {
         let limits = self.terms.limits.get_or_insert_default();
         limits.max_steps = limits.max_steps.min(max_steps.unwrap_or(u32::MAX));
@@ -202,14 +212,14 @@ impl Submission {
     }
 
     /// The ids are always there, so that a rule can compare them without failing on a run that has none.
-    fn context_json(&self, mut context: Value) -> String {
+    pub(super) fn context_json(&self, mut context: Value) -> String {
         context["userId"] = json!(self.terms.user_id);
         context["conversationId"] = json!(self.terms.conversation_id);
         context["organizationId"] = json!(self.terms.organization_id);
         context.to_string()
     }
 
-    fn file_part(&mut self, path: String, file: PromptFile) -> PromptPart {
+    pub(super) fn file_part(&mut self, path: String, file: PromptFile) -> PromptPart {
         self.file_paths.push(path);
         PromptPart { kind: Some(prompt_part::Kind::File(file)) }
     }
@@ -259,7 +269,7 @@ impl Submission {
     }
 }
 
-fn caller_notes(body: &Value) -> Result<String, Problem> {
+pub(super) fn caller_notes(body: &Value) -> Result<String, Problem> {
     let given = ["sessionId", "client", "trace"].into_iter().filter_map(|name| Some((name, body.get(name)?.clone())));
     let notes = given.collect::<Value>().to_string();
     if notes.len() > 4 * MAX_CONTEXT_BYTES {

@@ -74,6 +74,44 @@ impl Keys {
         Ok(Page::of(rows.iter().map(|row| (row.get::<i64, _>("serial"), key_of(row))), limit))
     }
 
+    pub async fn mint_code(&self, Principal { caller, scopes, .. }: &Principal) -> Outcome<String> {
+        let code = random_id::<20>("");
+        let mint = sqlx::query(
+            "with swept as (delete from sign_in_codes where expires_at < now())
+         insert into sign_in_codes values ($1, $2, $3, $4, now() + interval '1 hour')",
+        );
+        let scopes: Vec<_> = scopes.iter().map(|scope| scope.name()).collect();
+        mint.bind(sha256_hex(&code))
+            .bind(&caller.tenant_id)
+            .bind(&caller.subject)
+            .bind(scopes)
+            .execute(&self.database)
+            .await?;
+        Ok(code)
+    }
+
+    pub async fn redeem_code(&self, code: &str) -> Outcome<ApiKey> {
+        let mut transaction = self.database.begin().await?;
+        let redeem = sqlx::query_as(
+            "delete from sign_in_codes where secret_hash = $1 and expires_at > now() returning tenant_id, subject, scopes",
+        );
+        let found: Option<(String, String, Vec<String>)> =
+            redeem.bind(sha256_hex(code)).fetch_optional(&mut *transaction).await?;
+        let (tenant_id, subject, scopes) = found.ok_or_else(|| {
+            unauthenticated("This link has been used, or has expired. `praxa console` prints a new one.")
+        })?;
+        let request = KeyRequest {
+            name: "console".to_owned(),
+            subject: praxa_contract::Subject(subject.clone()),
+            scopes: scopes.iter().filter_map(|name| Scope::named(name)).collect(),
+            expires_at: Some(Utc::now() + chrono::TimeDelta::hours(12)),
+            ..KeyRequest::default()
+        };
+        let key = create(&mut transaction, &Caller { tenant_id, subject, sees_whole_tenant: true }, request).await?;
+        transaction.commit().await?;
+        Ok(key)
+    }
+
     pub async fn revoke(&self, by: &Caller, id: &str) -> Outcome<()> {
         let mut transaction = self.database.begin().await?;
         let revoke = sqlx::query(

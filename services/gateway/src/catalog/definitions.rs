@@ -1,7 +1,7 @@
 //! Schemas and agents: named documents, of which each change is a new version.
 
 use praxa_contract::{
-    ErrorCode, Identifier, Page, PageQuery, Problem, Timestamp,
+    ErrorCode, ForeignSchema, Identifier, Page, PageQuery, Problem, Timestamp,
     catalog::{Agent, RegisteredSchema},
 };
 use praxa_proto::api::Caller;
@@ -11,6 +11,7 @@ use serde_json::json;
 
 use crate::Gateway;
 
+const MAX_SCHEMA_BYTES: usize = 256 << 10;
 /// Of each kind.
 const MAX_PER_TENANT: i64 = 1000;
 
@@ -115,4 +116,17 @@ impl Gateway {
         audit::record(&mut transaction, by, &format!("{}.deleted", D::KIND), json!({"id": id})).await?;
         Ok(transaction.commit().await?)
     }
+}
+
+/// `path` is where the request has it.
+pub async fn check_schema(path: &'static str, schema: &serde_json::Value) -> Outcome<()> {
+    if schema.to_string().len() > MAX_SCHEMA_BYTES {
+        return Err(Problem::invalid_field(path, "is larger than 256 KiB").with_status(413).into());
+    }
+    let schema =
+        schema.is_object().then(|| schema.clone()).ok_or_else(|| Problem::invalid_field(path, "must be an object"))?;
+    let compiling = tokio::task::spawn_blocking(move || ForeignSchema::compile(&schema).map(drop));
+    let compiled = compiling.await.map_err(praxa_service::Failure::internal)?;
+    Ok(compiled
+        .map_err(|fault| Problem::invalid_field(path, format!("is not a self-contained JSON Schema: {fault}")))?)
 }

@@ -54,7 +54,39 @@ fn measure(media_type: &str, bytes: &[u8]) -> Result<TokenCount, String> {
 
 impl Gateway {
     pub async fn store_file(&self, caller: &Caller, name: &str, media_type: &str, bytes: &[u8]) -> Outcome<File> {
-        let (id, size) = (random_id::<12>("file_"), measure(media_type, bytes));
+        self.store_file_as(random_id::<12>("file_"), caller, name, media_type, bytes).await
+    }
+
+    /// For a file that came inside a request. Chat clients send it again with every message, so it is stored once,
+    /// and kept for a week from its last use. Returns its id.
+    pub async fn store_inline_file(
+        &self,
+        caller: &Caller,
+        name: &str,
+        media_type: &str,
+        bytes: &[u8],
+    ) -> Outcome<String> {
+        let identity = serde_json::json!([caller.tenant_id, caller.subject, media_type, praxa_json::sha256_hex(bytes)]);
+        let id = format!("file_{}", &praxa_json::canonical_hash(&identity)[..24]);
+        let keep = || {
+            sqlx::query("update files set expires_at = now() + interval '7 days' where id = $1 and is_whole").bind(&id)
+        };
+        if keep().execute(&self.database).await?.rows_affected() == 0 {
+            self.store_file_as(id.clone(), caller, name, media_type, bytes).await?;
+            keep().execute(&self.database).await?;
+        }
+        Ok(id)
+    }
+
+    async fn store_file_as(
+        &self,
+        id: String,
+        caller: &Caller,
+        name: &str,
+        media_type: &str,
+        bytes: &[u8],
+    ) -> Outcome<File> {
+        let size = measure(media_type, bytes);
         let (tokens, quota) = (size.clone().unwrap_or_default(), self.context.config.storage.file_mebibytes_per_tenant);
         let mut transaction = self.database.begin().await?;
         sqlx::query("select from tenants where id = $1 for no key update")
@@ -65,7 +97,8 @@ impl Gateway {
         let row = sqlx::query(
             "insert into files (id, tenant_id, subject, name, media_type, form, unusable, bytes, tokens)
              select $1, $2, $3, $4, $5, $6, $7, $8, $9
-             where (select coalesce(sum(greatest(bytes, 16384)), 0) from files where tenant_id = $2) + $8 <= $10 returning *",
+             where (select coalesce(sum(greatest(bytes, 16384)), 0) from files where tenant_id = $2) + $8 <= $10
+             on conflict (id) do update set created_at = now() returning *",
         )
         .bind(&id)
         .bind(&caller.tenant_id)
@@ -133,10 +166,11 @@ impl Gateway {
         self.remove_file(&caller.tenant_id, id).await
     }
 
-    /// Finishes deletions, and undoes uploads, that were cut off.
+    /// Finishes deletions and undoes uploads that were cut off, and removes what has expired.
     pub async fn sweep_files(&self) -> Outcome<()> {
         let broken: Vec<(String, String)> = sqlx::query_as(
-            "select tenant_id, id from files where not is_whole and created_at < now() - interval '1 hour' limit 1000",
+            "select tenant_id, id from files where not is_whole and created_at < now() - interval '1 hour'
+             or expires_at < now() limit 1000",
         )
         .fetch_all(&self.database)
         .await?;

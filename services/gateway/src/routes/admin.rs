@@ -60,10 +60,7 @@ pub async fn create_tenant(gateway: App, Body(request): Body<TenantRequest>) -> 
         name: "first key".to_owned(),
         subject: Subject("owner".to_owned()),
         scopes: Scope::ALL.into(),
-        expires_at: None,
-        requests_per_minute: None,
-        daily_cap_micros: None,
-        monthly_cap_micros: None,
+        ..KeyRequest::default()
     };
     let key = keys::create(&mut transaction, &operator, first_key).await?.key;
     transaction.commit().await?;

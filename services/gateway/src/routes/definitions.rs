@@ -4,35 +4,19 @@ use axum::{
     http::StatusCode,
 };
 use praxa_contract::{
-    ForeignSchema, Identifier, Page, PageQuery, Problem,
+    Identifier, Page, PageQuery, Problem,
     catalog::{Agent, AgentDefinition, RegisteredSchema},
 };
-use praxa_service::{Failure, Outcome};
-use serde_json::Value;
+use praxa_service::Outcome;
 
 use super::policy::VersionQuery;
 use crate::{
     App,
     admission::lane_named,
     auth::Who,
+    catalog::definitions::check_schema,
     extract::{Body, read_json},
 };
-
-const MAX_SCHEMA_BYTES: usize = 256 << 10;
-
-/// `path` is where the request has it.
-pub async fn check_schema(path: &'static str, schema: &Value) -> Outcome<()> {
-    if schema.to_string().len() > MAX_SCHEMA_BYTES {
-        return Err(Problem::invalid_field(path, "is larger than 256 KiB").with_status(413).into());
-    }
-    let schema =
-        schema.is_object().then(|| schema.clone()).ok_or_else(|| Problem::invalid_field(path, "must be an object"))?;
-    let compiled = tokio::task::spawn_blocking(move || ForeignSchema::compile(&schema).map(drop))
-        .await
-        .map_err(Failure::internal)?;
-    Ok(compiled
-        .map_err(|fault| Problem::invalid_field(path, format!("is not a self-contained JSON Schema: {fault}")))?)
-}
 
 /// Store a JSON Schema for structured output
 #[utoipa::path(put, path = "/v1/schemas/{id}", tag = "Catalog", security(("ApiKeyAuth" = ["admin"])), params(("id" = Identifier, Path)),

@@ -15,9 +15,8 @@ use praxa_contract::{
 use praxa_json::canonical_hash;
 use praxa_proto::api::{InlineReceipt, RedeemReceiptsRequest};
 use praxa_run::{RunKey, events::Mode};
-use praxa_service::{Outcome, access, telemetry};
+use praxa_service::{Outcome, access};
 use serde_json::{Value, json};
-use tracing::Instrument;
 
 use crate::{
     App, Gateway,
@@ -61,7 +60,7 @@ async fn submit(
     body: Value,
     is_task: bool,
 ) -> Outcome<Response> {
-    let mut submission = Submission::read(gateway, principal, headers, &body, is_task)?;
+    let submission = Submission::read(gateway, principal, headers, &body, is_task)?;
     drop(body);
     if !submission.approvals.is_empty() {
         return resume(gateway, principal, submission).await;
@@ -69,12 +68,9 @@ async fn submit(
     let header_text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let streams = submission.terms.mode() == Mode::Turn || header_text("accept").contains("text/event-stream");
     let key = admission::run_key(principal, submission.idempotency_key.as_deref());
-    let span = tracing::info_span!("admit", run_id = %key.run, tenant_id = key.tenant);
-    telemetry::continue_trace(&span, header_text("traceparent"));
-    submission.terms.traceparent = telemetry::traceparent(&span);
 
     let follower = if streams { Some(gateway.context.journal.follow(&key).await?) } else { None };
-    let admission = gateway.admit(principal, &key, submission).instrument(span).await?;
+    let admission = gateway.admit(principal, &key, submission, headers).await?;
     let replayed = admission.opening.is_none();
     let response = match (follower, admission.opening) {
         (Some(follower), Some(opening)) => {

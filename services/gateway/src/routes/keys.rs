@@ -5,7 +5,7 @@ use axum::{
 };
 use praxa_contract::{
     Page, PageQuery,
-    access::{ApiKey, KeyRequest},
+    access::{ApiKey, KeyRequest, SignInCode},
 };
 use praxa_service::Outcome;
 
@@ -46,4 +46,20 @@ pub async fn create_key(
     responses((status = 204, description = "It is refused here at once, and on every replica within 5 s.")))]
 pub async fn revoke_key(gateway: App, principal: Who, Path(id): Path<String>) -> Outcome<StatusCode> {
     gateway.auth.keys.revoke(&principal.caller, &id).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// Make a code that signs in to the console
+///
+/// Unlike a key, it is safe to print: it works once, within an hour.
+#[utoipa::path(post, path = "/v1/sign-in-codes", tag = "Keys", security(("ApiKeyAuth" = ["admin"])),
+    responses((status = 201, description = "The code.", body = SignInCode)))]
+pub async fn create_sign_in_code(gateway: App, principal: Who) -> Outcome<(StatusCode, Json<SignInCode>)> {
+    Ok((StatusCode::CREATED, Json(SignInCode { code: gateway.auth.keys.mint_code(&principal).await? })))
+}
+
+/// Exchange a sign-in code for a key
+#[utoipa::path(post, path = "/v1/sign-in", tag = "Keys", security(()), request_body = SignInCode,
+    responses((status = 201, description = "A key for 12 hours, with the subject and scopes of the code's maker.", body = ApiKey)))]
+pub async fn sign_in(gateway: App, Body(SignInCode { code }): Body<SignInCode>) -> Outcome<(StatusCode, Json<ApiKey>)> {
+    Ok((StatusCode::CREATED, Json(gateway.auth.keys.redeem_code(&code).await?)))
 }

@@ -9,6 +9,7 @@ mod files;
 mod ingest;
 mod keys;
 mod memories;
+mod openai;
 mod policy;
 mod provider_keys;
 mod runs;
@@ -27,6 +28,9 @@ pub fn all() -> OpenApiRouter<Arc<Gateway>> {
     OpenApiRouter::new()
         .routes(routes!(execute::execute))
         .routes(routes!(execute::chat))
+        .routes(routes!(openai::create_chat_completion))
+        .routes(routes!(openai::list_models))
+        .routes(routes!(openai::get_model))
         .routes(routes!(runs::list_runs))
         .routes(routes!(runs::get_run))
         .routes(routes!(runs::stream_run_events))
@@ -76,6 +80,8 @@ pub fn all() -> OpenApiRouter<Arc<Gateway>> {
         .routes(routes!(audit::export_audit_trail))
         .routes(routes!(keys::list_keys, keys::create_key))
         .routes(routes!(keys::revoke_key))
+        .routes(routes!(keys::create_sign_in_code))
+        .routes(routes!(keys::sign_in))
         .routes(routes!(provider_keys::list_provider_keys, provider_keys::put_provider_key))
         .routes(routes!(provider_keys::delete_provider_key))
         .routes(routes!(admin::list_tenants, admin::create_tenant))

@@ -14,9 +14,6 @@ use crate::{
 };
 
 #[derive(Args)]
-#[command(
-    after_help = "These use PRAXA_OPERATOR_TOKEN, and `rebuild` uses PRAXA_DATABASE_URL; else those of `praxa dev`."
-)]
 pub struct Arguments {
     #[command(subcommand)]
     command: Command,

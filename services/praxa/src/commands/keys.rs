@@ -41,13 +41,16 @@ enum Command {
         monthly_cap: Option<u64>,
     },
     /// Revoke an API key by its id
-    Revoke { id: String },
+    #[command(alias = "revoke")]
+    Delete { id: String },
     /// List the providers that the tenant has its own key for
     Providers,
     /// Set the tenant's own key for a provider, from standard input
-    SetProvider { provider: String },
+    #[command(alias = "set-provider")]
+    PutProvider { provider: String },
     /// Go back to the operator's key for a provider
-    RemoveProvider { provider: String },
+    #[command(alias = "remove-provider")]
+    DeleteProvider { provider: String },
 }
 
 pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Result<()> {
@@ -81,19 +84,19 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
                 output::print(key.key.as_deref().unwrap_or_default())
             })
         }
-        Command::Revoke { id } => connection.delete(&["v1", "keys", &id]).await,
+        Command::Delete { id } => connection.delete(&["v1", "keys", &id]).await,
         Command::Providers => {
             let page = client.get(&["v1", "provider-keys"]).await?;
             connection
                 .show_page(&page, ["PROVIDER", "SET"], |key: &ProviderKey| [key.provider.clone(), time(key.created_at)])
         }
-        Command::SetProvider { provider } => {
+        Command::PutProvider { provider } => {
             let request = ProviderKeyRequest { provider, key: read_text(Path::new("-"))?.trim().to_owned() };
             let stored: ProviderKey = client.post(&["v1", "provider-keys"], &request).await?;
             connection.show(&stored, |stored| {
                 output::print(format_args!("New runs use your own key for {}.", stored.provider))
             })
         }
-        Command::RemoveProvider { provider } => connection.delete(&["v1", "provider-keys", &provider]).await,
+        Command::DeleteProvider { provider } => connection.delete(&["v1", "provider-keys", &provider]).await,
     }
 }

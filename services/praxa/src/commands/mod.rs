@@ -3,6 +3,7 @@
 pub mod admin;
 pub mod approvals;
 pub mod catalog;
+pub mod console;
 mod import;
 pub mod keys;
 pub mod policy;

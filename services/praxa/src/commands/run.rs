@@ -12,10 +12,10 @@ use crate::{connection::Connection, output};
 
 #[derive(Args)]
 #[command(after_help = "Exits 0 only if the run completes. Ctrl-C cancels it.\n\n\
-    Example: praxa run \"Refund order 7\" --allow 'shop.*' --max-cost 0.10")]
+    Examples:\n  praxa run \"Refund order 7\" --allow 'shop.*' --max-cost 0.10\n  praxa run --agent clerk < ticket.txt")]
 pub struct Arguments {
-    /// What to do, or - to read that from standard input
-    task: String,
+    /// What to do [default: standard input]
+    task: Option<String>,
     /// Standing instructions for the model
     #[arg(long, value_name = "TEXT")]
     instructions: Option<String>,
@@ -67,7 +67,13 @@ pub struct Arguments {
 }
 
 pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let input = if arguments.task == "-" { read_text(Path::new("-"))? } else { arguments.task };
+    let input = match arguments.task {
+        Some(task) if task != "-" => task,
+        None if std::io::IsTerminal::is_terminal(&std::io::stdin()) => {
+            anyhow::bail!("say what to do: praxa run \"TASK\"")
+        }
+        _ => read_text(Path::new("-"))?,
+    };
     let mut file_ids = Vec::new();
     for path in &arguments.file {
         file_ids.push(catalog::upload(&connection.client, path).await?.id);
@@ -102,7 +108,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         _ = tokio::signal::ctrl_c() => {
             let _: Value = connection.client.post(&["v1", "runs", &id, "cancel"], &json!({})).await?;
             output::note(format_args!("\nCancelled run {id}."));
-            Ok(ExitCode::from(130))
+            Ok(ExitCode::from(crate::exit::INTERRUPTED))
         }
     }
 }

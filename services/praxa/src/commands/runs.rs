@@ -17,6 +17,7 @@ use crate::{
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true)]
+#[command(after_help = "Examples:\n  praxa runs --status waiting_approval\n  praxa runs watch RUN")]
 pub struct Arguments {
     #[command(subcommand)]
     command: Option<Command>,
@@ -44,11 +45,22 @@ struct Filter {
     /// Such as running, waiting_approval or failed
     #[arg(long)]
     status: Option<String>,
+    /// Only this agent's
+    #[arg(long = "agent", value_name = "ID")]
+    agent_id: Option<String>,
+    /// Only this conversation's
+    #[arg(long = "conversation", value_name = "ID")]
+    conversation_id: Option<String>,
+    /// Only this run's children
+    #[arg(long = "parent", value_name = "RUN")]
+    parent_run_id: Option<String>,
     /// A date or an RFC 3339 time
     #[arg(long)]
     from: Option<String>,
+    /// Runs created before then
     #[arg(long)]
     to: Option<String>,
+    /// The most to list
     #[arg(long, default_value_t = 20)]
     #[serde(skip)]
     limit: usize,

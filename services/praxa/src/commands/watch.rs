@@ -9,7 +9,7 @@ use std::{
 use praxa_contract::{
     approval::{ApproveRequest, Decided, Decision},
     event::EventBody,
-    run::{RunResource, Status},
+    run::RunResource,
     wire_name,
 };
 use praxa_json::text::harmless;
@@ -18,6 +18,7 @@ use tokio::sync::mpsc;
 use crate::{
     connection::Connection,
     output::{self, dollars, note},
+    progress::Progress,
 };
 
 struct Question {
@@ -42,22 +43,32 @@ pub async fn watch(connection: &Connection, run_id: &str) -> anyhow::Result<Exit
     let mut events = connection.client.events(run_id);
     let mut watcher =
         Watcher { connection, run_id, text: String::new(), questions: VecDeque::new(), typed: None, is_asking: false };
+    let mut progress = Progress::new("Queued");
     loop {
         watcher.ask();
+        let is_line_free = watcher.text.is_empty() && !watcher.is_asking;
         let typed = async { watcher.typed.as_mut()?.recv().await };
-        tokio::select! {
-            event = events.next() => match event? {
-                Some(event) if connection.json => {
-                    output::print(serde_json::to_string(&event)?)?;
-                    watcher.track_approvals(&event.body);
-                }
-                Some(event) => {
-                    watcher.show(&event.body)?;
-                    watcher.track_approvals(&event.body);
-                }
-                None => break,
-            },
-            line = typed, if watcher.is_asking => watcher.answer(line).await,
+        let event = tokio::select! {
+            event = events.next() => event,
+            line = typed, if watcher.is_asking => {
+                watcher.answer(line).await;
+                continue;
+            }
+            () = progress.spin(), if is_line_free => continue,
+        };
+        progress.clear();
+        let Some(event) = event? else { break };
+        if connection.json {
+            output::print(serde_json::to_string(&event)?)?;
+        } else {
+            watcher.show(&event.body)?;
+        }
+        watcher.track_approvals(&event.body);
+        match event.body {
+            EventBody::ModelStarted { .. } => progress.set("Waiting for the model"),
+            EventBody::ToolStarted { .. } => progress.set("Waiting for a tool"),
+            EventBody::ApprovalRequired { .. } => progress.set("Waiting for approval"),
+            _ => {}
         }
     }
     let run: RunResource = connection.client.get(&["v1", "runs", run_id]).await?;
@@ -71,7 +82,7 @@ pub async fn watch(connection: &Connection, run_id: &str) -> anyhow::Result<Exit
         usage.model_calls,
         usage.tool_calls,
     ));
-    Ok(if run.summary.status == Status::Completed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(crate::exit::of_run(&run.summary))
 }
 
 impl Watcher<'_> {

@@ -106,8 +106,9 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         let operator_token = secrets.variables["PRAXA_OPERATOR_TOKEN"].clone();
         let info =
             DevInfo { url, api_key, tenant_id, operator_token, nats_url: nats.url(), database_url: postgres.url() };
+        let link = crate::commands::console::link(&Client::new(&info.url, &info.api_key)?).await?;
         write_private(&directory.join("dev.json"), &serde_json::to_string_pretty(&info)?)?;
-        output::note(banner(&context.config, &info, &directory, nats.syncs_every_write));
+        output::note(banner(&context.config, &info, &link, &directory, nats.syncs_every_write));
         supervise(&mut nats, &mut postgres).await
     };
     let outcome = tokio::select! {
@@ -149,11 +150,12 @@ async fn supervise(nats: &mut Nats, postgres: &mut Postgres) -> anyhow::Result<(
     }
 }
 
-fn banner(config: &Config, info: &DevInfo, directory: &Path, syncs_every_write: bool) -> String {
+fn banner(config: &Config, info: &DevInfo, link: &str, directory: &Path, syncs_every_write: bool) -> String {
     let mut lines = vec![
         format!("Praxa Fabric is ready at {}", info.url),
         describe(config),
         format!("Key:    api_key in {}", directory.join("dev.json").display()),
+        format!("Console: {link}"),
     ];
     if config.models.is_empty() {
         lines.push(NO_MODEL_ADVICE.to_owned());

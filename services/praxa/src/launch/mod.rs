@@ -86,7 +86,15 @@ impl ConfigFiles {
     }
 }
 
-pub fn describe(config: &Config) -> String {
+pub fn check(config: &Config, as_json: bool) -> anyhow::Result<()> {
+    if !as_json {
+        return crate::output::print(describe(config));
+    }
+    let (models, tools) = (Vec::from_iter(config.models.keys()), Vec::from_iter(config.tools.keys()));
+    crate::output::print_json(&serde_json::json!({"models": models, "lanes": config.lanes, "tools": tools}))
+}
+
+fn describe(config: &Config) -> String {
     let listed = |names: Vec<String>| if names.is_empty() { "none".to_owned() } else { names.join(", ") };
     let models = config.lane("default").into_iter().flatten().map(|(id, model)| {
         let dollars = |price: praxa_config::Dollars| price.micros as f64 / 1e6;

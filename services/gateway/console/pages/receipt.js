@@ -1,0 +1,129 @@
+import { get, path, request } from "../api.js";
+import { badge, button, card, code, download, facts, h, heading, link, table } from "../dom.js";
+import { dollars, json, number, words } from "../format.js";
+
+/**
+ * @typedef {{ decision: string, by: string, at: string }} Attestation
+ * @typedef {{ tool: string, digest?: string, tier?: string, rule?: string, policyVersion?: number, grantId?: string,
+ *   approval?: Attestation, reconciliations: Attestation[], attempts: number, result: string, billableAmountMicros: number }} ToolCall
+ */
+
+/** @param {string} text */
+const decode = (text) => Uint8Array.from(atob(text.replaceAll("-", "+").replaceAll("_", "/")), (byte) => byte.charCodeAt(0));
+
+/** @param {string} text @returns {any} */
+const decodeJson = (text) => JSON.parse(new TextDecoder().decode(decode(text)));
+
+/**
+ * An auditor may be in another time zone.
+ * @param {string} at
+ */
+const utc = (at) => `${at.slice(0, 19).replace("T", " ")} UTC`;
+
+/** @param {string} jws @returns {Promise<HTMLElement>} */
+async function verdict(jws) {
+  const [header, payload, signature] = jws.split(".");
+  const { kid } = decodeJson(header);
+  const jwk = (await get("/.well-known/jwks.json")).keys.find((/** @type {{kid: string}} */ key) => key.kid === kid);
+  const invalid = h("p", "notice bad", "Not valid: no key of this installation signed this receipt.");
+  if (!jwk) return invalid;
+  const key = await crypto.subtle?.importKey("raw", decode(jwk.x), "Ed25519", false, ["verify"]).catch(() => null);
+  if (!key) return h("p", "notice wait", "Not checked: that takes HTTPS and a browser with Ed25519. Use ", code("praxa receipt verify"), ".");
+  const holds = await crypto.subtle.verify("Ed25519", key, decode(signature), new TextEncoder().encode(`${header}.${payload}`));
+  return holds ? h("p", "notice good", h("strong", {}, "Signature verified"), " in this browser, with the key ", code(kid), ".") : invalid;
+}
+
+/** @param {ToolCall} call */
+function toolCall(call) {
+  const attested = (/** @type {Attestation} */ { decision, by, at }) => h("div", {}, `${words(decision)} by ${by}, ${utc(at)}`);
+  return h(
+    "div",
+    "stack entry",
+    h("div", "row", h("strong", {}, code(call.tool)), badge(call.result)),
+    facts([
+      ["Rule", call.rule && `${call.rule} (${words(call.tier ?? "")}, policy version ${call.policyVersion})`],
+      ["Grant", call.grantId],
+      ["Decision", call.approval && attested(call.approval)],
+      ["Reconciled", call.reconciliations.length > 0 && call.reconciliations.map(attested)],
+      ["Times started", call.attempts],
+      ["Cost", call.billableAmountMicros > 0 && dollars(call.billableAmountMicros)],
+      ["Digest", call.digest && code(call.digest)],
+    ]),
+  );
+}
+
+/** @type {Column<any>[]} */
+const MODEL_CALLS = [
+  ["Model", (call) => [call.model, call.judge && " (judge)", call.ownKey && " (own key)"]],
+  ["Result", (call) => badge(call.result)],
+  ["Tokens in", (call) => number(call.inputTokens), "number"],
+  ["Tokens out", (call) => number(call.outputTokens), "number"],
+  ["Cost", (call) => [dollars(call.billableAmountMicros), call.estimated && " (estimate)"], "number"],
+];
+
+/** @type {Column<any>[]} */
+const CHILDREN = [
+  ["Agent", (child) => link(path`/runs/${child.runId}/receipt`, child.agentId)],
+  ["Run", (child) => code(child.runId)],
+  ["Outcome", (child) => badge(child.outcome)],
+  ["Cost", (child) => dollars(child.usage.billableAmountMicros), "number"],
+];
+
+/** @type {Column<any>[]} */
+const VERDICTS = [
+  ["Answer", (judged) => judged.attempt],
+  ["Criterion", (judged) => judged.criterion + 1],
+  ["Verdict", (judged) => badge(judged.met ? "met" : "unmet")],
+  ["Judged by the model", (judged) => judged.model],
+];
+
+/** @param {Visit} visit @returns {Promise<Child>} */
+export async function receiptPage({ id }) {
+  /** @type {Api["SignedReceipt"]} */
+  const signed = await get(path`/v1/runs/${id}/receipt`);
+  // What is shown is what was signed, not the readable copy beside it.
+  const receipt = decodeJson(signed.jws.split(".")[1]);
+  const save = async (/** @type {string} */ name, /** @type {string} */ from) => download(name, await (await request(from)).blob());
+  return [
+    heading(
+      "Receipt",
+      button("Download", () => download(`receipt-${receipt.runId}.json`, new Blob([json(signed)]))),
+      button("Keys", () => save("jwks.json", "/.well-known/jwks.json")),
+      button("Log", () => save(`log-${receipt.runId}.jsonl`, path`/v1/runs/${receipt.runId}/log`)),
+      button("Print", () => print(), "primary"),
+    ),
+    await verdict(signed.jws),
+    card(
+      "Run",
+      facts([
+        ["Run", link(path`/runs/${receipt.runId}`, receipt.runId)],
+        ["Outcome", [badge(receipt.outcome), receipt.failureCode && ` ${words(receipt.failureCode)}`]],
+        ["Asked for by", receipt.subject],
+        ["Cancelled by", receipt.cancelledBy],
+        ["Agent", receipt.agent && `${receipt.agent.id}, version ${receipt.agent.version}`],
+        ["Parent", receipt.parentRunId],
+        ["Started", utc(receipt.createdAt)],
+        ["Ended", utc(receipt.completedAt)],
+        ["Cost", `${dollars(receipt.usage.billableAmountMicros)}${receipt.estimated ? ", partly estimated," : ""} of a cap of ${dollars(receipt.capMicros)}`],
+        ["Policy version", receipt.policyVersion],
+      ]),
+    ),
+    receipt.toolCalls.length > 0 && card("Tool calls", receipt.toolCalls.map(toolCall)),
+    receipt.modelCalls.length > 0 && card("Model calls", table(MODEL_CALLS, receipt.modelCalls)),
+    receipt.children && card("Child runs", table(CHILDREN, receipt.children)),
+    receipt.acceptance && card("Acceptance", table(VERDICTS, receipt.acceptance)),
+    card(
+      "Proof",
+      facts([
+        ["Tenant", code(receipt.tenantId)],
+        ["Receipt number", receipt.sequence],
+        ["Receipt before", receipt.previousReceipt && code(receipt.previousReceipt)],
+        ["Request hash", code(receipt.requestHash)],
+        ["Log head", code(receipt.logHead)],
+        ["Price version", code(receipt.priceVersion)],
+        ["Signature", code(signed.jws.split(".")[2])],
+      ]),
+      h("p", "muted", "To check it offline: ", code("praxa receipt verify RECEIPT --jwks jwks.json --log LOG")),
+    ),
+  ];
+}

@@ -1,0 +1,57 @@
+//! The console's files, from `console/`. It is a client of the public API like any other.
+
+use axum::{
+    Router,
+    http::header,
+    response::Redirect,
+    routing::{MethodRouter, get},
+};
+
+/// Trusted types leave no way to turn a string into markup or script.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+macro_rules! embedded {
+    ($($name:literal),+ $(,)?) => { [$(($name, include_str!(concat!("../console/", $name)))),+] };
+}
+
+const FILES: &[(&str, &str)] = &embedded![
+    "index.html",
+    "icon.svg",
+    "style.css",
+    "main.js",
+    "api.js",
+    "dom.js",
+    "format.js",
+    "charts.js",
+    "components.js",
+    "decision.js",
+    "timeline.js",
+    "pages/inbox.js",
+    "pages/keys.js",
+    "pages/policy.js",
+    "pages/receipt.js",
+    "pages/run.js",
+    "pages/runs.js",
+    "pages/sign-in.js",
+    "pages/tools.js",
+    "pages/usage.js",
+    "pages/webhooks.js",
+];
+
+pub fn routes() -> Router {
+    let front = Router::new().route("/", get(Redirect::to("/console")));
+    let front = front.route("/console", serve(FILES[0])).route("/console/", serve(FILES[0]));
+    FILES.iter().fold(front, |router, file| router.route(&format!("/console/{}", file.0), serve(*file)))
+}
+
+fn serve((name, body): (&str, &'static str)) -> MethodRouter {
+    let headers = [
+        (header::CONTENT_TYPE, format!("{}; charset=utf-8", mime_guess::from_path(name).first_or_text_plain())),
+        (header::CONTENT_SECURITY_POLICY, POLICY.to_owned()),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff".to_owned()),
+        (header::REFERRER_POLICY, "no-referrer".to_owned()),
+        (header::CACHE_CONTROL, "no-cache".to_owned()),
+    ];
+    get((headers, body))
+}

@@ -1,0 +1,52 @@
+//! The console, in headless Chromium.
+
+use std::{fs, process::Command};
+
+use praxa_testkit::{installed, model::Model, receiver::Receiver, tools::Tools};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::{
+    dev::{self, ROOT},
+    fabric::{Fabric, praxa, succeed},
+};
+
+#[tokio::test]
+async fn a_refund_is_started_approved_and_proved_in_a_browser() {
+    let (folder, model, echo) = (TempDir::new().unwrap(), Model::start().await, Tools::start().await);
+    echo.state().tools.retain(|tool| tool["name"] != "refund");
+    let (config, receiver) = (folder.path().join("praxa.toml"), Receiver::start(200).await);
+    let shop = fs::read_to_string(format!("{ROOT}/examples/shop/praxa.toml")).unwrap();
+    let shop = shop.replace("cwd = \".\"", &format!("cwd = '{ROOT}/examples/shop'"));
+    let rest =
+        format!("{}{}[egress]\nallow = ['127.0.0.0/8']", model.config("main", "openai", ""), echo.config("echo", ""));
+    fs::write(&config, shop + &rest).unwrap();
+    let mut command = praxa();
+    command.args(["dev", "--config"]).arg(config);
+    command.env("PATH", format!("{}:{}", installed("python/bin"), std::env::var("PATH").unwrap()));
+    let (_process, api, _) = dev::start(command, &folder.path().join("data")).await;
+
+    let mut link = praxa();
+    link.arg("console").env("PRAXA_DATA_DIR", folder.path().join("data"));
+    let mut browse = Command::new("node");
+    browse.arg(format!("{ROOT}/tests/console/browse.js")).args([succeed(link).await.trim(), &api.token, &receiver.url]);
+    succeed(browse).await;
+    assert_eq!(echo.runs_of("lookup").len(), 1);
+}
+
+#[tokio::test]
+async fn a_sign_in_code_works_once_and_gives_no_more_than_its_maker_has() {
+    let fabric = Fabric::start("").await;
+    let (maker, nobody) = (fabric.api.new_key("ann", &["admin"]).await, fabric.api.with_token(""));
+    let code = maker.post("/v1/sign-in-codes", json!({})).await.ok();
+    let key = nobody.post("/v1/sign-in", code.clone()).await.ok();
+    assert_eq!(
+        (&key["subject"], &key["scopes"], key["expiresAt"].is_string()),
+        (&json!("ann"), &json!(["admin"]), true)
+    );
+    assert_eq!(nobody.post("/v1/sign-in", code).await.status, 401);
+
+    let code = maker.post("/v1/sign-in-codes", json!({})).await.ok();
+    fabric.sql("update gateway.sign_in_codes set expires_at = now()").await;
+    assert_eq!(nobody.post("/v1/sign-in", code).await.status, 401);
+}
