@@ -45,7 +45,9 @@ async fn a_client_generated_from_the_openapi_document_runs_an_approved_task() {
         "--url",
         &format!("{}/openapi.json", fabric.api.url),
     ]);
-    generate.arg("--output-path").arg(fabric.backing.directory.path().join("generated"));
+    let settings = fabric.backing.directory.path().join("generator.yaml");
+    std::fs::write(&settings, "content_type_overrides: {application/x-ndjson: application/octet-stream}").unwrap();
+    generate.arg("--config").arg(settings).arg("--output-path").arg(fabric.backing.directory.path().join("generated"));
     generate.env("PATH", installed("clients/bin")).env("NO_PROXY", "127.0.0.1");
     succeed(generate).await;
     succeed(client(&fabric, &installed("clients/bin/python"), "tests/clients/with_generated.py")).await;

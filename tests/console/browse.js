@@ -103,7 +103,7 @@ try {
   await press("Cancel run");
   await press("Cancel run", page.getByRole("dialog"));
   await see("Cancelled on request.");
-  assert.equal(await page.getByRole("button", { name: "Approve" }).count(), 0);
+  await page.getByRole("button", { name: "Approve" }).waitFor({ state: "detached" });
 
   await follow("Runs");
   await page.getByLabel("Status").selectOption("cancelled");

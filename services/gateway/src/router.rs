@@ -42,6 +42,13 @@ fn documented_routes() -> (Router<Arc<Gateway>>, Value) {
         "ApiKeyAuth": {"type": "http", "scheme": "bearer", "description": "An API key, or a JWT from a configured issuer."},
         "OperatorAuth": {"type": "http", "scheme": "bearer", "description": "The operator token."},
     });
+    // Generators read a choice of combinations, but not a combination that has a choice in it.
+    let schemas = &mut document["components"]["schemas"];
+    let kinds = schemas["Pending"]["oneOf"].as_array().cloned().unwrap_or_default();
+    let common = schemas["InboxItem"]["allOf"][1].take();
+    let kinds = kinds.iter().map(|kind| json!({"allOf": [kind["allOf"][0], kind["allOf"][1], common]}));
+    schemas["InboxItem"] = json!({"description": schemas["InboxItem"]["description"], "oneOf": kinds.collect::<Vec<_>>()});
+    schemas["Page_InboxItem"]["properties"]["data"]["items"] = json!({"$ref": "#/components/schemas/InboxItem"});
     for (path, operations) in document["paths"].as_object_mut().into_iter().flatten() {
         for operation in operations.as_object_mut().into_iter().flat_map(|operations| operations.values_mut()) {
             if let Some(event) = operation.pointer_mut("/responses/200/content/text~1event-stream/schema") {
