@@ -7,3 +7,15 @@ dev *arguments:
 # Run the tests, or those whose names contain a word
 test *arguments:
     scripts/test "$@"
+
+# Start it in Docker Compose: just up [--config FILE] [--observe]
+up *arguments:
+    scripts/up "$@"
+
+# Stop the containers. The data stays, unless you add --volumes
+down *arguments:
+    docker compose --file deploy/compose/compose.yaml --profile observe down "$@"
+
+# Run mixed work on two replicas of everything while breaking them, and check the promises
+chaos seed runs="1000" faults="30":
+    PRAXA_CHAOS="$1 $2 $3" scripts/test chaos:: --nocapture

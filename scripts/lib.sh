@@ -51,3 +51,21 @@ python_environment() {
   python3 -m venv --clear "$directory" && "$directory/bin/pip" install --quiet "$@" >&2 || return
   printf '%s' "$*" >"$directory/installed"
 }
+
+# Usage: conda_environment DIRECTORY PACKAGE...    Makes it from conda-forge, unless it was made with the same packages.
+conda_environment() {
+  local directory=$1 conda
+  shift
+  [ "$(cat "$directory/installed" 2>/dev/null)" != "$*" ] || return 0
+  conda=$(command -v micromamba || command -v conda) || die "Installing $1 needs micromamba or conda."
+  rm -rf "$directory"
+  "$conda" create -q -y -p "$directory" --override-channels -c conda-forge "$@" >&2
+  printf '%s' "$*" >"$directory/installed"
+}
+
+install_deploy_tools() {
+  conda_environment "$cache/deploy-tools" kubernetes-helm=4.2.0 kubernetes-server=1.34.3 kubernetes-client=1.34.3 \
+    etcd=3.4.16 docker-compose=5.5.1 buf=1.66.0 prometheus=2.34.0
+}
+
+free_port() { python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])'; }

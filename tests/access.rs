@@ -23,6 +23,7 @@ fn routes(digest: &Value) -> Vec<(&'static str, &'static str, Value)> {
         ("GET /v1/runs/{id}/receipt", "runs:read", none.clone()),
         ("GET /v1/runs/{id}/log", "audit:read", none.clone()),
         ("POST /v1/runs/{id}/cancel", "runs:write", json!({})),
+        ("DELETE /v1/runs/{id}/content", "admin", none.clone()),
         ("POST /v1/runs/{id}/approve", "approvals:write", json!({"action_digest": digest, "decision": "approved"})),
         ("POST /v1/runs/{id}/reconcile", "approvals:write", json!({"toolCallId": "call00001", "outcome": "happened"})),
         ("GET /v1/approvals", "approvals:write", none.clone()),

@@ -42,9 +42,7 @@ async fn a_parent_with_two_children_one_parked_survives_a_restart_of_everything_
     SERVICES.iter().for_each(|service| fabric.kill(service));
     fabric.backing.nats.restart().await.unwrap();
     fabric.backing.postgres.restart().await.unwrap();
-    for service in SERVICES {
-        fabric.restart(service).await;
-    }
+    fabric.restart_all().await;
     let parked = api.get(&run).await.ok();
     let pending = &parked["pendingApproval"];
     assert_eq!(

@@ -90,7 +90,17 @@ pub struct Fabric {
 impl Fabric {
     /// `config` follows the table of the tool server `shop`. The tenant has $100.
     pub async fn start(config: &str) -> Self {
-        let (mut backing, model, tools) = tokio::join!(Backing::start(), Model::start(), Tools::start());
+        let mut fabric = Self::configure(Backing::start().await, config).await;
+        let (first, second) = tokio::join!(output(fabric.command(&["migrate"])), output(fabric.command(&["migrate"])));
+        assert!(first.status.success() && second.status.success(), "{first:?} {second:?}");
+        fabric.restart_all().await;
+        (fabric.api, fabric.tenant) = fabric.operator.new_tenant(100_000_000).await;
+        fabric
+    }
+
+    /// Nothing is migrated or started.
+    pub async fn configure(mut backing: Backing, config: &str) -> Self {
+        let (model, tools) = tokio::join!(Model::start(), Tools::start());
         let path = backing.directory.path().join("praxa.toml");
         let models =
             model.config("main", "openai", "api_key_env = 'MODEL_KEY'") + &model.config("claude", "anthropic", "");
@@ -101,23 +111,24 @@ impl Fabric {
             backing.set(&url_variable(service), &format!("http://127.0.0.1:{}", free_port().unwrap()));
         }
         let operator = Api::new(&backing.variables["PRAXA_GATEWAY_URL"], &backing.variables["PRAXA_OPERATOR_TOKEN"]);
-        let mut fabric = Self {
-            processes: Vec::new(),
-            backing,
-            model,
-            tools,
-            api: operator.clone(),
-            operator,
-            tenant: String::new(),
-        };
+        Self { processes: Vec::new(), backing, model, tools, api: operator.clone(), operator, tenant: String::new() }
+    }
 
-        let (first, second) = tokio::join!(output(fabric.command(&["migrate"])), output(fabric.command(&["migrate"])));
-        assert!(first.status.success() && second.status.success(), "{first:?} {second:?}");
+    pub async fn restart_all(&mut self) {
         for service in SERVICES {
-            fabric.restart(service).await;
+            self.restart(service).await;
         }
-        (fabric.api, fabric.tenant) = fabric.operator.new_tenant(100_000_000).await;
-        fabric
+    }
+
+    /// A client of the same stores.
+    pub async fn context(&self) -> praxa_service::Context {
+        praxa_service::Context::new(Default::default(), self.backing.environment()).await.unwrap()
+    }
+
+    pub async fn until_messages_in(&self, stream: &str, count: u64) {
+        let jetstream = async_nats::jetstream::new(self.context().await.nats);
+        let held = async || Some(jetstream.get_stream(stream).await.ok()?.cached_info().state.messages);
+        eventually(&format!("{count} messages in {stream}"), async || held().await.filter(|held| *held == count)).await;
     }
 
     /// Also returns a client for each person, who signs in with a JWT.
@@ -212,8 +223,7 @@ impl Fabric {
             File::options().create(true).append(true).open(self.backing.directory.path().join("services.log")).unwrap();
         let mut command = self.command(&["serve", service, "--listen", url.trim_start_matches("http://")]);
         self.processes.push((service, Process(command.envs(variables.iter().copied()).stderr(log).spawn().unwrap())));
-        let probe = Api::new(&url, "");
-        eventually(service, async || probe.request("GET", "/readyz").send().await.ok()?.error_for_status().ok()).await;
+        until_ready(&url).await;
         url
     }
 }
@@ -226,8 +236,19 @@ impl Drop for Fabric {
     }
 }
 
-fn url_variable(service: &str) -> String {
+pub fn url_variable(service: &str) -> String {
     format!("PRAXA_{}_URL", service.to_uppercase().replace('-', "_"))
+}
+
+pub const EGRESS: &str = "[egress]\nallow = ['127.0.0.0/8']\n";
+
+pub fn id_of(run: &str) -> &str {
+    run.rsplit('/').next().unwrap()
+}
+
+pub async fn until_ready(url: &str) {
+    let probe = Api::new(url, "");
+    eventually(url, async || probe.request("GET", "/readyz").send().await.ok()?.error_for_status().ok()).await;
 }
 
 /// Waits until the tenant has nothing held, and returns its usage.

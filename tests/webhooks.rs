@@ -11,9 +11,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::fabric::{Fabric, calls};
-
-const EGRESS: &str = "[egress]\nallow = ['127.0.0.0/8']\n";
+use crate::fabric::{EGRESS, Fabric, calls};
 
 #[tokio::test]
 async fn kill_9_in_the_middle_of_a_thousand_deliveries_loses_none() {

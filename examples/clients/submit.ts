@@ -12,7 +12,11 @@ class Refusal extends Error {}
 
 async function call(path: string, body?: object, after = 0): Promise<Response> {
   const headers = { authorization: `Bearer ${process.env.PRAXA_API_KEY}`, "last-event-id": `${after}` };
-  const response = await fetch(process.env.PRAXA_URL + path, { method: body ? "POST" : "GET", headers, body: JSON.stringify(body) });
+  const response = await fetch(process.env.PRAXA_URL + path, {
+    method: body ? "POST" : "GET",
+    headers,
+    body: JSON.stringify(body),
+  });
   if (!response.ok) throw new (response.status < 429 ? Refusal : Error)(await response.text());
   return response;
 }

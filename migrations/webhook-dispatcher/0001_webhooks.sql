@@ -35,6 +35,7 @@ create table deliveries (
     run_id uuid not null,
     event_type text not null,
     payload text not null,
+  traceparent text not null,
     created_at timestamptz not null,
     status text not null default 'pending' check (status in ('pending', 'succeeded', 'dead')),
     -- While an attempt is under way, this is when its lease ends.

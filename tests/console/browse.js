@@ -52,7 +52,11 @@ try {
   await page.keyboard.press("Escape");
 
   // The refund is approved on a phone, by someone who pasted a key.
-  const steps = [[["lookup", { note: MARKUP }]], [["refund", { order_id: 7, amount: 60 }]], [["email_customer", { order_id: 7, message: MARKUP }]]];
+  const steps = [
+    [["lookup", { note: MARKUP }]],
+    [["refund", { order_id: 7, amount: 60 }]],
+    [["email_customer", { order_id: 7, message: MARKUP }]],
+  ];
   await start({ steps, say: `Done. ${MARKUP}` });
   const phone = await open(`${origin}/console#/inbox`, { width: 375, height: 700 });
   await phone.getByLabel("API key").fill(apiKey);
@@ -74,17 +78,24 @@ try {
   await see("approved by owner");
   const [download] = await Promise.all([page.waitForEvent("download"), press("Download")]);
   const signed = JSON.parse(readFileSync(await download.path()));
-  assert.deepEqual(signed.receipt.toolCalls.map((call) => call.result), ["completed", "completed", "failed"]);
+  assert.deepEqual(
+    signed.receipt.toolCalls.map((call) => call.result),
+    ["completed", "completed", "failed"],
+  );
   assert.equal((await page.pdf()).subarray(0, 4).toString(), "%PDF");
 
   const [header, , signature] = signed.jws.split(".");
   const forged = Buffer.from(JSON.stringify({ ...signed.receipt, subject: "mallory" })).toString("base64url");
-  await page.route("**/receipt", (route) => route.fulfill({ json: { ...signed, jws: `${header}.${forged}.${signature}` } }));
+  await page.route("**/receipt", (route) =>
+    route.fulfill({ json: { ...signed, jws: `${header}.${forged}.${signature}` } }),
+  );
   await page.reload();
   await see("Not valid");
 
   await follow("Policy");
-  await page.getByLabel("Policy pack").fill('{"rules": [{"name": "no refunds", "tool": "shop.refund", "decision": "deny"}]}');
+  await page
+    .getByLabel("Policy pack")
+    .fill('{"rules": [{"name": "no refunds", "tool": "shop.refund", "decision": "deny"}]}');
   await press("Simulate on past runs");
   await see("Decided differently: 1");
   await press("Publish as version 1");

@@ -193,10 +193,20 @@ pub struct Storage {
     /// The size of the run log, and again of its object store. Admission stops at 70% of either.
     pub log_mebibytes: NonZeroU32,
     pub file_mebibytes_per_tenant: u32,
+    /// How long a finished run stays in the stream, at least, before only the archive has it.
+    pub keep_in_log_seconds: Seconds,
+    /// A finished run's content is erased after this. By default it is kept.
+    pub content_retention_seconds: Option<Seconds>,
 }
 
 impl Default for Storage {
     fn default() -> Self {
-        Self { replicas: 1, file_mebibytes_per_tenant: 1024, log_mebibytes: const { NonZeroU32::new(4096).unwrap() } }
+        Self {
+            replicas: 1,
+            keep_in_log_seconds: Seconds::whole(30),
+            content_retention_seconds: None,
+            file_mebibytes_per_tenant: 1024,
+            log_mebibytes: const { NonZeroU32::new(4096).unwrap() },
+        }
     }
 }

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use async_nats::jetstream::{context::PublishErrorKind, message::PublishMessage};
-use bytes::Bytes;
-use praxa_run::Decision;
+
+use praxa_run::{Decision, events::event::Kind};
 use prost::Message;
 use tokio::time::{Instant, sleep};
 
 use crate::{
     Entry, Error, Journal, RunLog,
     objects::content_name,
-    streams::{PREVIOUS_HEADER, WAKE_HEADER, subject},
+    streams::{PREVIOUS_HEADER, TRACE_HEADER, WAKE_HEADER, subject},
 };
 
 const MAX_INLINE_CONTENT_BYTES: usize = 64 * 1024;
@@ -42,15 +42,20 @@ impl Journal {
             persist(deadline, || self.objects.put(name, content)).await?;
         }
 
-        let (subject, payload) = (subject(&log.log.key), Bytes::from(stored.encode_to_vec()));
         let mut message = PublishMessage::build()
-            .payload(payload.clone())
+            .payload(stored.encode_to_vec().into())
             .expected_last_subject_sequence(log.position)
             .header(PREVIOUS_HEADER, log.position.to_string());
         if commit.is_wake() {
             message = message.header(WAKE_HEADER, "1");
         }
-        match persist(deadline, || self.publish(&subject, message.clone(), log.position, &payload)).await {
+        let admitted =
+            commit.events().find_map(|(_, event)| if let Kind::Admitted(terms) = event { Some(terms) } else { None });
+        if let Some(terms) = admitted.or(log.run().map(|run| &*run.terms)).filter(|terms| !terms.traceparent.is_empty())
+        {
+            message = message.header(TRACE_HEADER, terms.traceparent.as_str());
+        }
+        match persist(deadline, || self.publish(log, message.clone(), &stored.record)).await {
             Ok(position) => {
                 if let Some((_, content)) = object {
                     stored.content = content;
@@ -86,21 +91,15 @@ impl Journal {
         Err(Error::Conflict.into())
     }
 
-    async fn publish(
-        &self,
-        subject: &str,
-        message: PublishMessage,
-        expected: u64,
-        payload: &Bytes,
-    ) -> Result<u64, Error> {
+    async fn publish(&self, log: &RunLog, message: PublishMessage, record: &[u8]) -> Result<u64, Error> {
         self.check_connection()?;
-        let acknowledged = async { self.jetstream.send_publish(subject.to_owned(), message).await?.await };
+        let acknowledged = async { self.jetstream.send_publish(subject(&log.log.key), message).await?.await };
         match acknowledged.await {
             Ok(ack) => Ok(ack.sequence),
             // The message that came first may be an earlier try of ours whose acknowledgement was lost.
             Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => {
-                match self.message_following(subject, expected).await? {
-                    Some(first) if first.payload == payload => Ok(first.sequence),
+                match self.read_after(&log.log.key, log.position).await?.first() {
+                    Some(first) if first.stored.record == record => Ok(first.position),
                     Some(_) => Err(Error::Conflict),
                     None => Err(Error::nats("another append to the run is still being replicated")),
                 }

@@ -2,7 +2,9 @@
 
 use praxa_run::{Draft, Input, Log, Run, RunKey};
 
-use crate::{Error, Journal, RunLog, now_ms};
+use futures::TryStreamExt;
+
+use crate::{Error, Journal, RunLog, now_ms, streams::key_of};
 
 impl Journal {
     /// Opens the run's children, cancels them if it is stopping, and reports to its parent.
@@ -10,9 +12,10 @@ impl Journal {
         let Some(run) = &log.run else { return Ok(()) };
         for child in run.open_children() {
             let key = run.key.relative(&child.spawned.run_id);
+            let looked_at_ms = now_ms();
             if !self.exists(&key).await? {
                 let terms = run.child_terms(child);
-                let admit = |log: &RunLog| Ok(log.log.admit(&child.spawned.run_id, terms.clone(), &[], now_ms()));
+                let admit = |log: &RunLog| Ok(log.log.admit(&child.spawned.run_id, terms.clone(), &[], looked_at_ms));
                 self.update::<Error>(&mut RunLog::new(key.clone()), admit).await?;
             }
             if let Some(cancel) = cancellation(run) {
@@ -30,6 +33,20 @@ impl Journal {
             due = next(&self.tell(&parent, Input::ChildReported(report)).await?);
         }
         Ok(())
+    }
+
+    /// Cancels every run in the stream that has not ended, and returns how many there were.
+    pub async fn cancel_all(&self, by: &str, reason: &str) -> Result<usize, Error> {
+        let subjects = self.stream.info_with_subjects("runs.>").await.map_err(Error::nats)?;
+        let (subjects, mut open): (Vec<_>, _) = (subjects.try_collect().await.map_err(Error::nats)?, 0);
+        for key in subjects.iter().filter_map(|(subject, _)| key_of(subject)) {
+            if self.load(&key).await?.run().is_some_and(|run| run.finished.is_none()) {
+                let log = self.tell(&key, Input::Cancel { by: by.to_owned(), reason: reason.to_owned() }).await?;
+                self.tell_family(&log).await?;
+                open += 1;
+            }
+        }
+        Ok(open)
     }
 
     /// An input that the run has moved past is let be.

@@ -3,17 +3,19 @@
 //! Once [`Journal::append`] returns, the commit is stored and no other writer's took its place.
 
 mod append;
+pub mod archive;
 mod family;
 mod files;
 mod follow;
 mod objects;
 mod read;
 mod streams;
+mod trim;
 mod wakes;
 
 use std::{
     sync::Arc,
-    time::{SystemTime, UNIX_EPOCH},
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use async_nats::{
@@ -24,8 +26,9 @@ use async_nats::{
 pub use follow::{Follower, Notice};
 use objects::Objects;
 use praxa_run::{Log, Run, RunKey};
-pub use read::{Entry, Fact};
-pub use streams::{STREAM, provision};
+pub use read::{Entry, Fact, Stored};
+pub use streams::{STREAM, STREAMS, provision};
+pub use trim::{Opening, TRIM_LOCK, Trimmer};
 pub use wakes::{LEASE, Wake, Wakes};
 
 #[derive(Debug, thiserror::Error)]
@@ -33,7 +36,7 @@ pub enum Error {
     #[error("another writer appended first")]
     Conflict,
     /// After an append, this means that the commit may or may not be stored.
-    #[error("NATS: {0}")]
+    #[error("{0}")]
     Unavailable(String),
     #[error("the run was written by a newer release")]
     TooNew,
@@ -41,7 +44,13 @@ pub enum Error {
 
 impl Error {
     fn nats(error: impl ToString) -> Self {
-        Self::Unavailable(error.to_string())
+        Self::Unavailable(format!("NATS: {}", error.to_string()))
+    }
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Unavailable(format!("PostgreSQL: {error}"))
     }
 }
 
@@ -52,6 +61,10 @@ pub struct Journal {
     stream: Arc<Stream<()>>,
     objects: Objects,
     files: Objects,
+    /// Its search path is the schema `journal`.
+    database: sqlx::PgPool,
+    /// How long every message stays in the stream, at least.
+    keep: Duration,
 }
 
 /// A run's log, as far as it has been read.
@@ -61,15 +74,16 @@ pub struct RunLog {
     /// Where its last message is in the stream; 0 if it has none.
     pub position: u64,
     pub last_wake_position: u64,
+    pub is_erased: bool,
 }
 
 impl Journal {
-    pub async fn new(client: Client) -> Result<Self, Error> {
+    pub async fn new(client: Client, database: sqlx::PgPool, keep: Duration) -> Result<Self, Error> {
         let jetstream = jetstream::new(client.clone());
         let stream = Arc::new(jetstream.get_stream_no_info(STREAM).await.map_err(Error::nats)?);
         let objects = Objects::new(jetstream.clone(), streams::BUCKET).await?;
         let files = Objects::new(jetstream.clone(), streams::FILES_BUCKET).await?;
-        Ok(Self { client, jetstream, stream, objects, files })
+        Ok(Self { client, jetstream, stream, objects, files, database, keep })
     }
 
     /// The share of its size limit that the stream uses, or the object store if that is more.
@@ -91,7 +105,7 @@ impl Journal {
 
 impl RunLog {
     pub fn new(key: RunKey) -> Self {
-        Self { log: Log::new(key), position: 0, last_wake_position: 0 }
+        Self { log: Log::new(key), position: 0, last_wake_position: 0, is_erased: false }
     }
 
     pub fn run(&self) -> Option<&Run> {
@@ -100,7 +114,8 @@ impl RunLog {
 
     pub fn absorb(&mut self, entry: &Entry) {
         self.position = entry.position;
-        if entry.stored.content_is_detached && entry.stored.content.is_empty() {
+        self.is_erased |= entry.is_erased();
+        if entry.lacks_detached_content() {
             self.log.note_damage("a commit's content is lost");
         }
         match &entry.commit {

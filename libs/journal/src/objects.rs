@@ -7,6 +7,7 @@ use async_nats::jetstream::{
     object_store::{DeleteErrorKind, InfoErrorKind, ObjectStore},
     stream::Stream,
 };
+use base64::{Engine, engine::general_purpose::URL_SAFE};
 use tokio::sync::OnceCell;
 
 use crate::Error;
@@ -57,9 +58,12 @@ impl Objects {
 
     pub async fn delete(&self, name: &str) -> Result<(), Error> {
         match self.store().await?.delete(name).await {
-            Err(error) if error.kind() != DeleteErrorKind::NotFound => Err(Error::nats(error)),
-            _ => Ok(()),
+            Err(error) if error.kind() != DeleteErrorKind::NotFound => return Err(Error::nats(error)),
+            _ => {}
         }
+        // The store would keep a marker of the deletion for ever.
+        let marker = format!("$O.{}.M.{}", self.0.name, URL_SAFE.encode(name));
+        self.0.chunks.purge().filter(marker).await.map(drop).map_err(Error::nats)
     }
 
     async fn store(&self) -> Result<&ObjectStore, Error> {

@@ -1,13 +1,13 @@
-//! Reading a run's messages from the stream's leader. A replica's answer could be stale.
+//! Reading a run's messages from the stream's leader, since a replica's answer could be stale, or from the archive.
 
 use async_nats::{
-    HeaderMap,
+    HeaderMap, Subject,
     jetstream::{
-        self,
         message::StreamMessage,
         stream::{LastRawMessageError, LastRawMessageErrorKind},
     },
 };
+use bytes::Bytes;
 use praxa_run::{
     RunKey,
     commit::{self, OpenError, Opened},
@@ -18,8 +18,17 @@ use prost::Message;
 use crate::{
     Error, Journal, RunLog,
     objects::content_name,
-    streams::{PREVIOUS_HEADER, key_of, subject},
+    streams::{ERASED_HEADER, PREVIOUS_HEADER, TRACE_HEADER, key_of, subject},
 };
+
+/// A message of a stream, as a projection is given it.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub subject: Subject,
+    pub position: u64,
+    pub headers: Option<HeaderMap>,
+    pub payload: Bytes,
+}
 
 /// One message of a run's log.
 #[derive(Clone, Debug)]
@@ -39,13 +48,45 @@ pub struct Fact {
     pub commit: Opened,
 }
 
+impl Stored {
+    /// Where the run's message before this one is; 0 if this is its first.
+    pub fn previous(&self) -> Option<u64> {
+        self.headers.as_ref().and_then(previous_position)
+    }
+
+    /// The trace of the run that it belongs to, or nothing.
+    pub fn traceparent(&self) -> &str {
+        self.headers.as_ref().and_then(|headers| headers.get(TRACE_HEADER)).map_or("", |value| value.as_str())
+    }
+}
+
+impl Entry {
+    pub(crate) fn new(position: u64, stored: Commit) -> Result<Self, Error> {
+        let commit = match commit::open(&stored) {
+            Err(OpenError::TooNew(_)) => return Err(Error::TooNew),
+            _ if stored.record.is_empty() => Err("a message of the log is not a commit".to_owned()),
+            opened => opened.map_err(|error| format!("a commit is damaged: {error}")),
+        };
+        Ok(Self { position, stored, commit })
+    }
+
+    pub(crate) fn lacks_detached_content(&self) -> bool {
+        self.stored.content_is_detached && self.stored.content.is_empty()
+    }
+
+    pub fn is_erased(&self) -> bool {
+        let had_content = self.commit.as_ref().is_ok_and(|commit| !commit.record.content_hash.is_empty());
+        had_content && self.stored.content.is_empty() && !self.stored.content_is_detached
+    }
+}
+
 impl Fact {
     /// `None` for a message that is not a commit. That harms its own run, and must not stop the others.
-    pub fn of(message: &jetstream::Message) -> Result<Option<Self>, Error> {
-        let position = message.info().map_err(Error::nats)?.stream_sequence;
+    pub fn of(message: &Stored) -> Result<Option<Self>, Error> {
         let (Some(key), Ok(stored)) = (key_of(&message.subject), Commit::decode(message.payload.clone())) else {
             return Ok(None);
         };
+        let position = message.position;
         match commit::open(&Commit { content: Vec::new(), ..stored }) {
             Ok(commit) => Ok((commit.record.run_id == key.run.to_string()).then_some(Self { key, position, commit })),
             Err(OpenError::TooNew(_)) => Err(Error::TooNew),
@@ -61,9 +102,16 @@ impl Journal {
         Ok(log)
     }
 
+    /// Spares PostgreSQL a look for a run that is most likely new. One that has left the stream reads as empty.
+    pub async fn load_recent(&self, key: &RunKey) -> Result<RunLog, Error> {
+        match self.last_message(key).await? {
+            Some(_) => self.load(key).await,
+            None => Ok(RunLog::new(key.clone())),
+        }
+    }
+
     pub async fn exists(&self, key: &RunKey) -> Result<bool, Error> {
-        self.check_connection()?;
-        Ok(found(self.stream.get_last_raw_message_by_subject(&subject(key)).await)?.is_some())
+        Ok(self.last_message(key).await?.is_some() || self.is_archived(key).await?)
     }
 
     pub async fn catch_up(&self, log: &mut RunLog) -> Result<(), Error> {
@@ -73,12 +121,16 @@ impl Journal {
 
     /// The run's messages after a position in the stream, oldest first.
     pub async fn read_after(&self, key: &RunKey, after: u64) -> Result<Vec<Entry>, Error> {
-        self.check_connection()?;
+        let (messages, is_whole) = self.messages_after(key, after).await?;
         let mut entries = Vec::new();
-        for message in self.messages_after(&subject(key), after).await? {
+        for message in messages {
             entries.push(self.open(key, message.sequence, &message.payload).await?);
         }
-        Ok(entries)
+        if is_whole && !entries.iter().any(Entry::lacks_detached_content) {
+            return Ok(entries);
+        }
+        let archived = self.read_archived(key, after).await?;
+        Ok(if archived.is_empty() { entries } else { archived })
     }
 
     /// A message of the stream, with its content fetched if that was detached.
@@ -89,45 +141,47 @@ impl Journal {
         {
             stored.content = self.objects.get(&content_name(key, &record.content_hash)).await?.unwrap_or_default();
         }
-        let commit = match commit::open(&stored) {
-            Err(OpenError::TooNew(_)) => return Err(Error::TooNew),
-            _ if stored.record.is_empty() => Err("a message of the log is not a commit".to_owned()),
-
-            opened => opened.map_err(|error| format!("a commit is damaged: {error}")),
-        };
-        Ok(Entry { position, stored, commit })
+        Entry::new(position, stored)
     }
 
-    /// Walks back from the last message, since a look-up by position is cheap and a search by subject is not.
-    async fn messages_after(&self, subject: &str, after: u64) -> Result<Vec<StreamMessage>, Error> {
-        let mut newest_first = Vec::new();
-        let mut next = found(self.stream.get_last_raw_message_by_subject(subject).await)?;
-        while let Some(message) = next.take().filter(|message| message.sequence > after) {
+    async fn last_message(&self, key: &RunKey) -> Result<Option<StreamMessage>, Error> {
+        self.check_connection()?;
+        found(self.stream.get_last_raw_message_by_subject(&subject(key)).await)
+    }
+
+    /// Walks back from the last message, since a look-up by position is cheap and a search by subject is not. Also
+    /// says whether none was missing.
+    async fn messages_after(&self, key: &RunKey, after: u64) -> Result<(Vec<StreamMessage>, bool), Error> {
+        let (mut messages, mut next) = (Vec::new(), self.last_message(key).await?);
+        let is_whole = loop {
+            let Some(message) = next.filter(|message| message.headers.get(ERASED_HEADER).is_none()) else {
+                break false;
+            };
+            if message.sequence <= after {
+                break true;
+            }
             let Some(previous) = previous_position(&message.headers).filter(|previous| *previous < message.sequence)
             else {
-                return self.search_after(subject, after).await;
+                return Ok((self.search_after(key, after).await?, false));
             };
-            newest_first.push(message);
-            if previous > after {
-                next = found(self.stream.get_raw_message(previous).await)?;
+            messages.push(message);
+            if previous <= after {
+                break true;
             }
-        }
-        newest_first.reverse();
-        Ok(newest_first)
+            next = found(self.stream.get_raw_message(previous).await)?;
+        };
+        messages.reverse();
+        Ok((messages, is_whole))
     }
 
     /// For a subject that holds a message which no journal wrote.
-    async fn search_after(&self, subject: &str, mut after: u64) -> Result<Vec<StreamMessage>, Error> {
-        let mut messages = Vec::new();
-        while let Some(message) = self.message_following(subject, after).await? {
+    async fn search_after(&self, key: &RunKey, mut after: u64) -> Result<Vec<StreamMessage>, Error> {
+        let (subject, mut messages) = (subject(key), Vec::new());
+        while let Some(message) = found(self.stream.get_first_raw_message_by_subject(&subject, after + 1).await)? {
             after = message.sequence;
             messages.push(message);
         }
         Ok(messages)
-    }
-
-    pub(crate) async fn message_following(&self, subject: &str, position: u64) -> Result<Option<StreamMessage>, Error> {
-        found(self.stream.get_first_raw_message_by_subject(subject, position + 1).await)
     }
 }
 

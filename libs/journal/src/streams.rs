@@ -18,6 +18,11 @@ pub(crate) const FILES_BUCKET: &str = "FILES";
 /// Where the run's message before this one is in the stream, so that a log can be read without a consumer.
 pub(crate) const PREVIOUS_HEADER: &str = "Praxa-Previous";
 pub(crate) const WAKE_HEADER: &str = "Praxa-Wake";
+/// On the empty message that stands for a run whose content was erased.
+pub(crate) const ERASED_HEADER: &str = "Praxa-Erased";
+pub(crate) const TRACE_HEADER: &str = "traceparent";
+/// The log before the object stores, so that a copy made in this order has every object that its commits name.
+pub const STREAMS: [&str; 3] = [STREAM, "OBJ_RUN_CONTENT", "OBJ_FILES"];
 
 pub(crate) fn subject(key: &RunKey) -> String {
     debug_assert!(key.tenant.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_'));

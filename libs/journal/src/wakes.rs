@@ -40,6 +40,7 @@ pub struct Wakes {
 pub struct Wake {
     pub key: RunKey,
     pub position: u64,
+    pub(crate) stored_at_ms: i64,
     client: Client,
     reply: Subject,
 }
@@ -53,6 +54,14 @@ impl Journal {
         let messages = pulls.heartbeat(Duration::from_millis(900)).messages().await.map_err(Error::nats)?;
         Ok(Wakes { client: self.client.clone(), messages })
     }
+
+    /// The position up to which every wake is acknowledged. A child's last wake outlives the child, until its parent is told.
+    pub(crate) async fn wakes_answered(&self) -> Result<u64, Error> {
+        let info = self.stream.consumer_info(CONSUMER).await.map_err(Error::nats)?;
+        metrics::gauge!("praxa_consumer_lag", "consumer" => CONSUMER).set(info.num_pending as f64);
+        metrics::gauge!("praxa_active_runs").set(info.num_ack_pending as f64);
+        Ok(if info.num_pending == 0 && info.num_ack_pending == 0 { u64::MAX } else { info.ack_floor.stream_sequence })
+    }
 }
 
 impl Wakes {
@@ -64,8 +73,15 @@ impl Wakes {
             let is_wake = message.headers.as_ref().is_some_and(|headers| headers.get(WAKE_HEADER).is_some());
             match (key_of(&message.subject).filter(|_| is_wake), message.reply.clone()) {
                 (Some(key), Some(reply)) => {
-                    let position = message.info().map_err(Error::nats)?.stream_sequence;
-                    return Ok(Wake { key, position, client: self.client.clone(), reply });
+                    let info = message.info().map_err(Error::nats)?;
+                    let stored_at_ms = (info.published.unix_timestamp_nanos() / 1_000_000) as i64;
+                    return Ok(Wake {
+                        key,
+                        position: info.stream_sequence,
+                        stored_at_ms,
+                        client: self.client.clone(),
+                        reply,
+                    });
                 }
                 _ => message.ack().await.map_err(Error::nats)?,
             }

@@ -106,6 +106,8 @@ impl Provider {
                 (anthropic::body(request, extra_body, schema), HeaderName::from_static("x-api-key"), "")
             }
         };
+        let traceparent = HeaderValue::try_from(&request.traceparent).ok().filter(|value| !value.is_empty());
+        headers.extend(traceparent.map(|value| (HeaderName::from_static("traceparent"), value)));
         headers.extend(self.headers.clone());
         if let Some(key) = request.own_key.as_ref().or(self.key.as_ref()) {
             let value = sensitive(&format!("{key_prefix}{}", key.expose_secret()));

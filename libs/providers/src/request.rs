@@ -20,6 +20,8 @@ pub struct Request {
     pub extra_body: serde_json::Map<String, Value>,
     /// The tenant's key, to use instead of the operator's.
     pub own_key: Option<SecretString>,
+    /// Empty when nothing is being traced.
+    pub traceparent: String,
 }
 
 impl Request {
@@ -35,6 +37,7 @@ impl Request {
             is_repair: false,
             extra_body: config.map(|config| config.extra_body.clone()).unwrap_or_default(),
             own_key: None,
+            traceparent: String::new(),
         }
     }
 }

@@ -42,15 +42,16 @@ pub fn verify_chain(receipts: &[Verified]) -> Result<(), Invalid> {
     Ok(())
 }
 
-/// That the lines are exactly the log which the receipt was made from.
-pub fn verify_log(verified: &Verified, lines: &[Value]) -> Result<(), Invalid> {
-    let mut head = Vec::new();
+/// That the lines are exactly the log which the receipt was made from. Returns true if all of its content has been
+/// erased; a log that lacks only some is refused.
+pub fn verify_log(verified: &Verified, lines: &[Value]) -> Result<bool, Invalid> {
+    let (mut head, is_erased) = (Vec::new(), lines.iter().all(|line| line["content"] == ""));
     for (number, line) in (1..).zip(lines) {
         let refuse = |complaint: &str| Invalid(format!("commit {number} of the log: {complaint}"));
         let stored =
             export::stored_commit(line).ok_or_else(|| refuse("its record or content is missing, or is not base64"))?;
         let (expected, commit) = export::export_commit(&stored).map_err(|error| refuse(&error.to_string()))?;
-        if stored.content.is_empty() != commit.record.content_hash.is_empty() {
+        if !is_erased && stored.content.is_empty() != commit.record.content_hash.is_empty() {
             return Err(refuse("its content has been removed"));
         }
         if let Some(path) = first_difference(&expected, line) {
@@ -62,7 +63,7 @@ pub fn verify_log(verified: &Verified, lines: &[Value]) -> Result<(), Invalid> {
         head = commit.hash.to_vec();
     }
     let ends_at_head = hex::encode(head) == verified.receipt.log_head;
-    ends_at_head.then_some(()).ok_or_else(|| Invalid("the log does not end at the receipt's logHead".to_owned()))
+    ends_at_head.then_some(is_erased).ok_or_else(|| Invalid("the log does not end at the receipt's logHead".to_owned()))
 }
 
 fn first_difference(expected: &Value, given: &Value) -> Option<String> {

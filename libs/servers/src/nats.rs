@@ -18,6 +18,7 @@ pub struct Nats {
     directory: PathBuf,
     port: u16,
     password: String,
+    settings: String,
     /// Whether an acknowledged write is on disk. Servers before 2.10 cannot promise that.
     pub syncs_every_write: bool,
     process: Option<Process>,
@@ -26,8 +27,18 @@ pub struct Nats {
 impl Nats {
     /// Keeps its data in `directory/nats`. `PRAXA_NATS_SERVER` names the program, if the one on `PATH` is not wanted.
     pub async fn start(directory: &Path, password: &str) -> anyhow::Result<Self> {
-        let found = || find_program("nats-server", ["/usr/sbin", "/opt/homebrew/bin"].map(PathBuf::from)).next();
-        let program = env::var_os("PRAXA_NATS_SERVER").map(PathBuf::from).or_else(found);
+        Self::start_with(directory, password, env::var_os("PRAXA_NATS_SERVER").map(PathBuf::from), "").await
+    }
+
+    /// `settings` are further lines of its configuration file.
+    pub async fn start_with(
+        directory: &Path,
+        password: &str,
+        program: Option<PathBuf>,
+        settings: &str,
+    ) -> anyhow::Result<Self> {
+        let program = program
+            .or_else(|| find_program("nats-server", ["/usr/sbin", "/opt/homebrew/bin"].map(PathBuf::from)).next());
         let program =
             std::path::absolute(program.ok_or_else(|| not_installed("nats-server", "nats-server", "nats-server"))?)?;
         let version = Command::new(&program)
@@ -40,6 +51,7 @@ impl Nats {
             directory: std::path::absolute(directory)?,
             port: free_port()?,
             password: password.to_owned(),
+            settings: settings.to_owned(),
             process: None,
         };
         // Another process can take a port between our finding it free and the server's binding it.
@@ -63,6 +75,10 @@ impl Nats {
         self.process.take().inspect(|process| process.signal(Signal::KILL));
     }
 
+    pub fn signal(&self, signal: Signal) {
+        self.process.iter().for_each(|process| process.signal(signal));
+    }
+
     /// On the same port and data.
     pub async fn restart(&mut self) -> anyhow::Result<()> {
         self.process = None;
@@ -71,11 +87,11 @@ impl Nats {
         let log = lock_log(&log_path).await?;
         fs::create_dir_all(&store)?;
         let sync = if self.syncs_every_write { "sync_interval: always" } else { "" };
-        let Self { port, password, .. } = self;
+        let Self { port, password, settings, .. } = self;
         // Streams reserve their limits, and the default allowance shrinks with the disk's free space.
         let config = format!(
             "listen: \"127.0.0.1:{port}\"\nauthorization {{ user: praxa, password: \"{password}\" }}\n\
-             jetstream {{\n  store_dir: \"nats\"\n  max_file_store: 1TB\n  {sync}\n}}\n"
+             jetstream {{\n  store_dir: \"nats\"\n  max_file_store: 1TB\n  {sync}\n}}\n{settings}\n"
         );
         write_private(&config_path, &config)?;
         let mut command = tethered(&self.program, &store, &log)?;

@@ -44,10 +44,11 @@ impl Context {
     pub async fn new(config: Config, environment: Environment) -> anyhow::Result<Self> {
         let nats = connect_nats(&environment, ConnectOptions::new().retry_on_initial_connect()).await?;
         _ = tokio::time::timeout(Duration::from_secs(1), nats.flush()).await;
+        let (archive, keep) = (crate::JOURNAL.pool(&environment)?, config.storage.keep_in_log_seconds.0);
         Ok(Self {
             config: Arc::new(config),
             environment: Arc::new(environment),
-            journal: Journal::new(nats.clone()).await?,
+            journal: Journal::new(nats.clone(), archive, keep).await?,
             nats,
             shutdown: CancellationToken::new(),
         })
@@ -83,6 +84,21 @@ pub async fn connect_nats(environment: &Environment, mut options: ConnectOptions
     if let Some((user, password)) = servers[0].username().zip(servers[0].password()) {
         let decoded = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
         options = options.user_and_password(decoded(user), decoded(password));
+    }
+    if let Some(path) = environment.get("PRAXA_NATS_CREDENTIALS_FILE") {
+        options = options.credentials_file(path).await.context("reading PRAXA_NATS_CREDENTIALS_FILE")?;
+    }
+    let file = |name: &str| {
+        let checked =
+            environment.get(name).map(|path| std::fs::canonicalize(path).with_context(|| format!("reading {name}")));
+        checked.transpose()
+    };
+    if let Some(authority) = file("PRAXA_NATS_CA_FILE")? {
+        options = options.add_root_certificates(authority).require_tls(true);
+    }
+    if let Some(certificate) = file("PRAXA_NATS_CERTIFICATE_FILE")? {
+        let key = file("PRAXA_NATS_KEY_FILE")?.context("the variable PRAXA_NATS_KEY_FILE is not set")?;
+        options = options.add_client_certificate(certificate, key).require_tls(true);
     }
     // Each follower has a buffer of this size. What overflows it is read from the log instead.
     let options = options.subscription_capacity(1024).ping_interval(Duration::from_secs(5));

@@ -16,6 +16,12 @@ pub struct Schema {
     pub migrations: &'static [(&'static str, &'static str)],
 }
 
+/// The archive of finished runs and the projections' cursors, which every service reaches through the journal.
+pub const JOURNAL: Schema = Schema {
+    name: "journal",
+    migrations: &[("archive", include_str!("../../../migrations/journal/0001_archive.sql"))],
+};
+
 impl Schema {
     /// Connects when first used.
     pub fn pool(&self, environment: &Environment) -> anyhow::Result<PgPool> {
@@ -25,7 +31,12 @@ impl Schema {
 
     /// Takes the database's migration lock, so two can run at once.
     pub async fn migrate(&self, environment: &Environment) -> anyhow::Result<()> {
-        let migrations = (1..).zip(self.migrations).map(|(version, (description, sql))| {
+        self.migrate_to(environment, self.migrations.len()).await
+    }
+
+    /// Applies only the first `count` migrations.
+    pub async fn migrate_to(&self, environment: &Environment, count: usize) -> anyhow::Result<()> {
+        let migrations = (1..).zip(self.migrations).take(count).map(|(version, (description, sql))| {
             Migration::new(
                 version,
                 (*description).into(),
@@ -36,10 +47,15 @@ impl Schema {
         });
         let mut migrator = Migrator::with_migrations(migrations.collect());
         migrator.create_schema(self.name);
-        let options = self.options(environment)?.options([("idle_in_transaction_session_timeout", "0")]);
-        let mut connection = options.connect().await.context("connecting to PostgreSQL")?;
+        let mut connection = self.connect_for_long(environment).await?;
         migrator.run_direct(None, &mut connection, false).await.with_context(|| format!("migrating {}", self.name))?;
         Ok(connection.close().await?)
+    }
+
+    /// A connection whose transactions may stay open as long as they need.
+    pub async fn connect_for_long(&self, environment: &Environment) -> anyhow::Result<sqlx::PgConnection> {
+        let options = self.options(environment)?.options([("idle_in_transaction_session_timeout", "0")]);
+        options.connect().await.context("connecting to PostgreSQL")
     }
 
     fn options(&self, environment: &Environment) -> anyhow::Result<PgConnectOptions> {

@@ -39,6 +39,9 @@ pub struct Credential(AsciiMetadataValue);
 impl Interceptor for Credential {
     fn call(&mut self, mut request: tonic::Request<()>) -> Result<tonic::Request<()>, Status> {
         request.metadata_mut().insert("authorization", self.0.clone());
+        if let Ok(traceparent) = crate::telemetry::traceparent(&tracing::Span::current()).parse() {
+            request.metadata_mut().insert("traceparent", traceparent);
+        }
         Ok(request)
     }
 }
@@ -61,7 +64,13 @@ pub fn peer(environment: &Environment, variable: &str) -> anyhow::Result<Peer> {
 }
 
 /// Serves gRPC and the health routes on one port, until shutdown.
-pub async fn serve(context: &Context, listener: TcpListener, routes: Routes, database: &PgPool) -> anyhow::Result<()> {
+pub async fn serve(
+    context: &Context,
+    listener: TcpListener,
+    routes: Routes,
+    database: &PgPool,
+    schema: &crate::Schema,
+) -> anyhow::Result<()> {
     let token = context.environment.token("PRAXA_SERVICE_TOKEN")?;
     let guard = middleware::from_fn(move |request: Request, next: Next| {
         let is_ours = presents(request.headers(), &token);
@@ -69,7 +78,8 @@ pub async fn serve(context: &Context, listener: TcpListener, routes: Routes, dat
             if is_ours { next.run(request).await } else { Status::unauthenticated("no service credential").into_http() }
         }
     });
-    let router: Router = routes.into_axum_router().layer(guard).merge(health::routes(context, database));
+    let calls = routes.into_axum_router().layer(middleware::from_fn(crate::telemetry::observe_rpc)).layer(guard);
+    let router: Router = calls.merge(health::routes(context, database, schema));
     let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
     let serving = axum::serve(listener, router).with_graceful_shutdown(context.shutdown.clone().cancelled_owned());
     let overdue = async {

@@ -7,19 +7,20 @@ use sqlx::PgPool;
 
 use crate::{Context, Outcome};
 
-pub fn routes(context: &Context, database: &PgPool) -> Router {
-    let (context, database) = (context.clone(), database.clone());
+pub fn routes(context: &Context, database: &PgPool, schema: &crate::Schema) -> Router {
+    let (context, database, version) = (context.clone(), database.clone(), schema.migrations.len() as i64);
     let ok = || Json(json!({"status": "ok"}));
     Router::new()
         .route("/healthz", get(move || async move { ok() }))
-        .route("/readyz", get(move || async move { check_ready(&context, &database).await.map(|()| ok()) }))
+        .route("/readyz", get(move || async move { check_ready(&context, &database, version).await.map(|()| ok()) }))
 }
 
-async fn check_ready(context: &Context, database: &PgPool) -> Outcome<()> {
+async fn check_ready(context: &Context, database: &PgPool, version: i64) -> Outcome<()> {
     if context.shutdown.is_cancelled() {
         return Err(Problem::unavailable("This replica is shutting down, and").into());
     }
     context.journal.fullness().await?;
-    sqlx::query("select from _sqlx_migrations limit 1").execute(database).await?;
-    Ok(())
+    let migrated =
+        sqlx::query("select from _sqlx_migrations where version = $1").bind(version).fetch_optional(database).await?;
+    migrated.map(drop).ok_or_else(|| Problem::unavailable("The schema is waiting for `praxa migrate`, and").into())
 }

@@ -12,12 +12,13 @@ mod failure;
 pub mod grpc;
 pub mod health;
 mod keyring;
+pub mod metrics;
 pub mod projection;
 pub mod telemetry;
 
 pub use cache::Cache;
 pub use context::{Context, Environment, connect_nats};
-pub use database::Schema;
+pub use database::{JOURNAL, Schema};
 pub use failure::{Failure, Outcome};
 pub use keyring::{Keyring, decode_keys};
 

@@ -7,18 +7,17 @@ use std::{pin::pin, time::Duration};
 
 use anyhow::{Context as _, ensure};
 use async_nats::jetstream::{
-    self, Message,
+    self,
     consumer::{AckPolicy, DeliverPolicy, pull},
 };
 use futures::StreamExt;
 use praxa_contract::Problem;
 use praxa_journal::Fact;
-use sqlx::{Connection, PgConnection, PgPool};
+pub use praxa_journal::Stored;
+use sqlx::{Connection, PgConnection, PgExecutor, PgPool};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{Context, Outcome};
-
-pub const MIGRATION: (&str, &str) = ("cursors", include_str!("../../../migrations/shared/cursors.sql"));
 
 const MAX_BATCH: usize = 500;
 const MAX_BUFFERED_BYTES: usize = 16 << 20;
@@ -27,13 +26,15 @@ const LINGER: Duration = Duration::from_millis(15);
 const IDLE_CHECK: Duration = Duration::from_secs(2);
 
 pub trait Projection: Send + Sync {
+    /// Its row in `journal.cursors`, which a migration makes.
     const NAME: &str;
     const STREAM: &str = praxa_journal::STREAM;
-
+    /// Empties its tables. One that has this starts from the archive whenever its cursor is 0.
+    const CLEAR: Option<&str> = None;
     type Changes: Send;
 
     /// May take long, since no transaction is open yet.
-    fn read(&self, batch: &[Message]) -> impl Future<Output = anyhow::Result<Self::Changes>> + Send;
+    fn read(&self, batch: &[Stored]) -> impl Future<Output = anyhow::Result<Self::Changes>> + Send;
 
     fn write(
         &self,
@@ -43,26 +44,28 @@ pub trait Projection: Send + Sync {
 }
 
 /// The commits in a batch from the run log.
-pub fn facts(batch: &[Message]) -> anyhow::Result<Vec<Fact>> {
+pub fn facts(batch: &[Stored]) -> anyhow::Result<Vec<Fact>> {
     Ok(batch.iter().filter_map(|message| Fact::of(message).transpose()).collect::<Result<_, _>>()?)
 }
 
 /// Runs until shutdown.
 pub async fn keep<P: Projection>(context: &Context, database: &PgPool, projection: P) {
-    let reading =
-        || async { read(context, database, &projection).await.map_err(|error| format!("{}: {error:#}", P::NAME)) };
+    let reading = || async {
+        let read = async { Reader::take_over(context, database, &projection).await?.follow().await };
+        read.await.map_err(|error| format!("{}: {error:#}", P::NAME))
+    };
     context.every(Duration::from_millis(500), "a projection", reading).await;
 }
 
 /// Waits until the projection holds everything that was in its stream when this was called.
 pub async fn catch_up<P: Projection>(context: &Context, database: &PgPool, patience: Duration) -> Outcome<()> {
-    reach::<P>(database, last_position(context, P::STREAM).await?, patience).await
+    reach(database, P::NAME, last_position(context, P::STREAM).await?, patience).await
 }
 
-pub async fn reach<P: Projection>(database: &PgPool, position: u64, patience: Duration) -> Outcome<()> {
+pub async fn reach(database: &PgPool, projection: &str, position: u64, patience: Duration) -> Outcome<()> {
     let (deadline, mut pause) = (Instant::now() + patience, Duration::from_millis(5));
     loop {
-        if cursor::<P>(database).await? >= position {
+        if cursor(database, projection).await? >= position {
             return Ok(());
         }
         if Instant::now() >= deadline {
@@ -74,13 +77,23 @@ pub async fn reach<P: Projection>(database: &PgPool, position: u64, patience: Du
 }
 
 /// How far the projection has read.
-pub async fn cursor<P: Projection>(database: &PgPool) -> sqlx::Result<u64> {
-    let cursor = sqlx::query_scalar("select position from cursors where projection = $1").bind(P::NAME);
-    Ok(cursor.fetch_optional(database).await?.map_or(0, i64::unsigned_abs))
+pub async fn cursor(database: impl PgExecutor<'_>, projection: &str) -> sqlx::Result<u64> {
+    let cursor = sqlx::query_scalar("select position from journal.cursors where projection = $1").bind(projection);
+    cursor.fetch_one(database).await.map(i64::unsigned_abs)
+}
+
+/// Makes the projection's reader start over. Returns how far it had read.
+pub async fn reset(database: &PgPool, projection: &str) -> sqlx::Result<u64> {
+    let reached = cursor(database, projection).await?;
+    sqlx::query("update journal.cursors set position = 0 where projection = $1")
+        .bind(projection)
+        .execute(database)
+        .await?;
+    Ok(reached)
 }
 
 pub async fn last_position(context: &Context, stream: &str) -> Result<u64, praxa_journal::Error> {
-    let unavailable = |cause: String| praxa_journal::Error::Unavailable(cause);
+    let unavailable = |cause: String| praxa_journal::Error::Unavailable(format!("NATS: {cause}"));
     if context.nats.connection_state() != async_nats::connection::State::Connected {
         return Err(unavailable("not connected".to_owned()));
     }
@@ -88,70 +101,110 @@ pub async fn last_position(context: &Context, stream: &str) -> Result<u64, praxa
     Ok(stream.map_err(|error| unavailable(error.to_string()))?.cached_info().state.last_sequence)
 }
 
-async fn read<P: Projection>(context: &Context, database: &PgPool, projection: &P) -> anyhow::Result<()> {
-    let mut connection = database.acquire().await?.detach();
-    // A paused reader loses its session, and with it the lock.
-    sqlx::query("set idle_session_timeout = '10s'").execute(&mut connection).await?;
-    let lock =
-        || sqlx::query_scalar("select pg_try_advisory_lock(hashtext(current_schema()), hashtext($1))").bind(P::NAME);
-    while !lock().fetch_one(&mut connection).await? {
-        sleep(Duration::from_millis(500)).await;
-    }
-    let mut cursor: i64 = sqlx::query_scalar(
-        "insert into cursors values ($1, 0) on conflict (projection) do update set position = cursors.position returning position",
-    )
-    .bind(P::NAME)
-    .fetch_one(&mut connection)
-    .await?;
+/// The one reader of a projection. Its connection holds the lock.
+struct Reader<'a, P> {
+    context: &'a Context,
+    projection: &'a P,
+    connection: PgConnection,
+    cursor: u64,
+}
 
-    last_position(context, P::STREAM).await?;
-    let settings = pull::Config {
-        deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: cursor as u64 + 1 },
-        ack_policy: AckPolicy::None,
-        inactive_threshold: Duration::from_secs(30),
-        memory_storage: true,
-        num_replicas: 1,
-        ..pull::Config::default()
-    };
-    let consumer = jetstream::new(context.nats.clone()).create_consumer_on_stream(settings, P::STREAM).await?;
-    let messages =
-        consumer.stream().max_messages_per_batch(MAX_BATCH).max_bytes_per_batch(MAX_BUFFERED_BYTES).messages().await?;
-    let mut batches = pin!(messages.ready_chunks(MAX_BATCH));
-
-    let (mut delivered, mut was_behind) = (0, false);
-    loop {
-        let Ok(batch) = timeout(IDLE_CHECK, batches.next()).await else {
-            connection.ping().await?;
-            let is_behind = last_position(context, P::STREAM).await? > cursor as u64;
-            ensure!(!(was_behind && is_behind), "the consumer has gone quiet");
-            was_behind = is_behind;
-            continue;
+impl<'a, P: Projection> Reader<'a, P> {
+    async fn take_over(context: &'a Context, database: &PgPool, projection: &'a P) -> anyhow::Result<Self> {
+        let mut connection = database.acquire().await?.detach();
+        // A paused reader loses its session, and with it the lock.
+        sqlx::query("set idle_session_timeout = '10s'").execute(&mut connection).await?;
+        let lock = || {
+            sqlx::query_scalar("select pg_try_advisory_lock(hashtext(current_schema()), hashtext($1))").bind(P::NAME)
         };
-        let batch = batch.context("the consumer closed")?.into_iter().collect::<Result<Vec<_>, _>>()?;
-        let mut position = cursor;
-        for message in &batch {
-            let info = message.info().map_err(anyhow::Error::from_boxed)?;
-            delivered += 1;
-            ensure!(info.consumer_sequence == delivered, "a delivery was lost");
-            position = info.stream_sequence as i64;
+        while !lock().fetch_one(&mut connection).await? {
+            sleep(Duration::from_millis(500)).await;
         }
+        let cursor = cursor(&mut connection, P::NAME).await?;
+        let mut reader = Self { context, projection, connection, cursor };
+        if let Some(clear) = P::CLEAR.filter(|_| cursor == 0) {
+            sqlx::raw_sql(clear).execute(&mut reader.connection).await?;
+            reader.replay_archive().await?;
+        }
+        Ok(reader)
+    }
 
-        let mut reading = pin!(projection.read(&batch));
+    /// Nothing leaves the stream while the cursor stays at 0, so the two together miss nothing.
+    async fn replay_archive(&mut self) -> anyhow::Result<()> {
+        let mut reached = 0;
+        loop {
+            let page = self.context.journal.archived_after(reached).await?;
+            let Some(last) = page.last() else { return Ok(()) };
+            reached = last.position;
+            self.apply(&page, 0).await?;
+        }
+    }
+
+    async fn follow(mut self) -> anyhow::Result<()> {
+        last_position(self.context, P::STREAM).await?;
+        let settings = pull::Config {
+            deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: self.cursor + 1 },
+            ack_policy: AckPolicy::None,
+            inactive_threshold: Duration::from_secs(30),
+            memory_storage: true,
+            num_replicas: 1,
+            ..pull::Config::default()
+        };
+        let consumer = jetstream::new(self.context.nats.clone()).create_consumer_on_stream(settings, P::STREAM).await?;
+        let pulls = consumer.stream().max_messages_per_batch(MAX_BATCH).max_bytes_per_batch(MAX_BUFFERED_BYTES);
+        let mut batches = pin!(pulls.messages().await?.ready_chunks(MAX_BATCH));
+        let (mut delivered, mut was_behind) = (0, false);
+        loop {
+            let Ok(messages) = timeout(IDLE_CHECK, batches.next()).await else {
+                ensure!(cursor(&mut self.connection, P::NAME).await? == self.cursor, "it is being rebuilt");
+                let end = last_position(self.context, P::STREAM).await?;
+                if end > self.cursor && self.is_stream_empty_after_cursor().await? {
+                    self.apply(&[], end).await?;
+                }
+                ensure!(!(was_behind && end > self.cursor), "the consumer has gone quiet");
+                was_behind = end > self.cursor;
+                continue;
+            };
+            let mut batch = Vec::new();
+            for message in messages.context("the consumer closed")? {
+                let message = message?;
+                let info = message.info().map_err(anyhow::Error::from_boxed)?;
+                delivered += 1;
+                ensure!(info.consumer_sequence == delivered, "a delivery was lost");
+                let position = info.stream_sequence;
+                let async_nats::Message { subject, headers, payload, .. } = message.message;
+                batch.push(Stored { subject, position, headers, payload });
+            }
+            self.apply(&batch, batch.last().map_or(self.cursor, |last| last.position)).await?;
+            was_behind = false;
+            if batch.len() < MAX_BATCH / 4 {
+                sleep(LINGER).await;
+            }
+        }
+    }
+
+    /// Whether all that followed the cursor has been purged, as the stream's leader sees it.
+    async fn is_stream_empty_after_cursor(&self) -> anyhow::Result<bool> {
+        let stream = jetstream::new(self.context.nats.clone()).get_stream_no_info(P::STREAM).await?;
+        let next = stream.get_first_raw_message_by_subject(">", self.cursor + 1).await;
+        Ok(next.is_err_and(|error| error.kind() == jetstream::stream::LastRawMessageErrorKind::NoMessageFound))
+    }
+
+    async fn apply(&mut self, batch: &[Stored], position: u64) -> anyhow::Result<()> {
+        let mut reading = pin!(self.projection.read(batch));
         let changes = loop {
             match timeout(IDLE_CHECK, &mut reading).await {
                 Ok(changes) => break changes?,
-                Err(_) => connection.ping().await?,
+                Err(_) => self.connection.ping().await?,
             }
         };
-        let mut transaction = connection.begin().await?;
-        let advance = sqlx::query("update cursors set position = $3 where projection = $1 and position = $2");
-        let advanced = advance.bind(P::NAME).bind(cursor).bind(position).execute(&mut *transaction).await?;
-        ensure!(advanced.rows_affected() == 1, "the cursor was moved, so the projection is being rebuilt");
-        projection.write(&mut transaction, changes).await?;
+        let mut transaction = self.connection.begin().await?;
+        let advance = sqlx::query("update journal.cursors set position = $3 where projection = $1 and position = $2");
+        let advanced = advance.bind(P::NAME).bind(self.cursor as i64).bind(position as i64).execute(&mut *transaction);
+        ensure!(advanced.await?.rows_affected() == 1, "it is being rebuilt");
+        self.projection.write(&mut transaction, changes).await?;
         transaction.commit().await?;
-        (cursor, was_behind) = (position, false);
-        if batch.len() < MAX_BATCH / 4 {
-            sleep(LINGER).await;
-        }
+        self.cursor = position;
+        Ok(())
     }
 }

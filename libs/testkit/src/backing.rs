@@ -20,9 +20,13 @@ pub struct Backing {
 
 impl Backing {
     pub async fn start() -> Self {
+        Self::with_passwords("test", "test").await
+    }
+
+    pub async fn with_passwords(nats: &str, postgres: &str) -> Self {
         let directory = TempDir::new().unwrap();
         let (nats, postgres) =
-            tokio::try_join!(Nats::start(directory.path(), "test"), Postgres::start(directory.path(), "test")).unwrap();
+            tokio::try_join!(Nats::start(directory.path(), nats), Postgres::start(directory.path(), postgres)).unwrap();
         let secrets = ["PRAXA_OPERATOR_TOKEN", "PRAXA_SERVICE_TOKEN", "PRAXA_MASTER_KEYS", "PRAXA_SIGNING_KEYS"];
         let secrets = secrets.map(|name| (name, random_id::<32>("")));
         let urls = [("PRAXA_NATS_URL", nats.url()), ("PRAXA_DATABASE_URL", postgres.url())];
@@ -41,6 +45,7 @@ impl Backing {
     /// With the run log made.
     pub async fn context(&self, config: &str) -> Context {
         let context = Context::new(Config::parse(config).unwrap(), self.environment()).await.unwrap();
+        praxa_service::JOURNAL.migrate(&self.environment()).await.unwrap();
         let max_bytes = i64::from(context.config.storage.log_mebibytes.get()) << 20;
         eventually("the run log", async || praxa_journal::provision(&context.nats, 1, max_bytes).await.ok()).await;
         praxa_baton::buffer::provision(&context.nats, 1, max_bytes).await.unwrap();

@@ -19,6 +19,7 @@ pub enum Piece {
     Data(String),
     /// Waits until the test calls [`Model::release`].
     Hold,
+    Pause,
     /// Drops the connection.
     Cut,
     /// Refuses the request with this status and `Retry-After`.
@@ -108,6 +109,7 @@ impl Model {
                 match piece {
                     Piece::Data(data) => yield Ok(format!("data: {data}\n\n")),
                     Piece::Hold => _ = released.wait_for(|released| *released).await.is_ok(),
+                    Piece::Pause => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
                     Piece::Cut | Piece::Refuse(..) => {
                         // Lets what came before be sent.
                         tokio::time::sleep(std::time::Duration::from_millis(50)).await;
@@ -170,7 +172,8 @@ pub fn anthropic(blocks: &[Value], usage: [Value; 2]) -> Answer {
 }
 
 /// The task is JSON. `steps` lists each reply's calls as `[name, arguments]`, and `forever` repeats the first. Then the
-/// model says `say`, or "done", and with `hold` waits before it ends. Each reply costs 15 micros.
+/// model says `say`, or "done", pausing after each word with `slow`, and with `hold` waits before it ends. Each reply
+/// costs 15 micros.
 pub fn script(request: &Value) -> Answer {
     let messages = request["messages"].as_array().unwrap();
     let task =
@@ -190,5 +193,6 @@ pub fn script(request: &Value) -> Answer {
     }
     let words =
         script["say"].as_str().unwrap_or("done").split_inclusive(' ').map(|word| delta(json!({"content": word})));
+    let words = words.flat_map(|word| [word].into_iter().chain((script["slow"] == true).then_some(Piece::Pause)));
     ending(words.chain((script["hold"] == true).then_some(Piece::Hold)).collect(), "stop", 5)
 }

@@ -54,6 +54,11 @@ impl Receiver {
         self.received.lock().clone()
     }
 
+    /// Drops the requests whose body has this text.
+    pub fn forget(&self, text: &str) {
+        self.received.lock().retain(|request| !request.body.contains(text));
+    }
+
     pub fn distinct(&self) -> usize {
         self.received.lock().iter().map(|request| &request.id).collect::<HashSet<_>>().len()
     }

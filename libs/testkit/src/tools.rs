@@ -1,7 +1,7 @@
 //! A stand-in MCP server over Streamable HTTP, which counts what it runs and misbehaves on request.
 //!
 //! `lookup` is read-only, `upsert` is idempotent and `refund` is neither. A call echoes its arguments, unless their
-//! `then` says otherwise: `hold`, `cut`, `cut-stream`, `error`, `crash`, `refuse`, `ask`,
+//! `then` says otherwise: `hold`, `slow`, `cut`, `cut-stream`, `error`, `crash`, `refuse`, `ask`,
 //! `surrogate`, `huge` or `endless`.
 
 use std::sync::Arc;
@@ -148,6 +148,7 @@ impl Tools {
         };
         match arguments["then"].as_str().unwrap_or_default() {
             "hold" => self.hold().await,
+            "slow" => tokio::time::sleep(std::time::Duration::from_millis(700)).await,
             "cut" => return raw("application/json", cut("{")),
             "cut-stream" => return raw("text/event-stream", cut(": working\n\n")),
             "crash" => return respond(json!({"error": {"code": -32603, "message": "it crashed"}})).into_response(),

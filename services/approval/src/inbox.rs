@@ -2,7 +2,6 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use async_nats::jetstream::Message;
 use futures::{StreamExt, TryStreamExt, stream};
 use praxa_contract::{
     Page, PageQuery, Problem,
@@ -12,6 +11,7 @@ use praxa_contract::{
 use praxa_journal::{Journal, RunLog};
 use praxa_proto::api::Caller;
 use praxa_run::{Call, Run, RunKey, events::event::Kind};
+use praxa_service::projection::Stored;
 use praxa_service::{
     Failure, Outcome, is_id,
     projection::{self, Projection},
@@ -39,10 +39,11 @@ pub struct Changes {
 
 impl Projection for Inbox {
     const NAME: &str = "inbox";
+    const CLEAR: Option<&str> = Some("truncate inbox, ruled_runs");
 
     type Changes = Changes;
 
-    async fn read(&self, batch: &[Message]) -> anyhow::Result<Changes> {
+    async fn read(&self, batch: &[Stored]) -> anyhow::Result<Changes> {
         let (mut changes, mut opened) = (Changes::default(), HashSet::new());
         for fact in projection::facts(batch)? {
             for (_, event) in fact.commit.events() {
@@ -124,6 +125,13 @@ fn item(run: &Run, call: &Call) -> Option<InboxItem> {
 }
 
 impl Approval {
+    pub async fn measure_inbox(&self) -> sqlx::Result<()> {
+        let count = sqlx::query_scalar("select count(*) from inbox where expires_at is not null");
+        let pending: i64 = count.fetch_one(&self.database).await?;
+        metrics::gauge!("praxa_pending_approvals").set(pending as f64);
+        Ok(())
+    }
+
     pub async fn inbox_page(&self, caller: &Caller, limit: u32, cursor: &str) -> Outcome<Page<InboxItem>> {
         let before = PageQuery::before(Some(cursor))?;
         // A list may lag, but seldom needs to.

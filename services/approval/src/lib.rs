@@ -18,11 +18,7 @@ use tonic::service::Routes;
 
 pub const SCHEMA: Schema = Schema {
     name: "approval",
-    migrations: &[
-        projection::MIGRATION,
-        audit::MIGRATION,
-        ("approvals", include_str!("../../../migrations/approval/0001_approvals.sql")),
-    ],
+    migrations: &[audit::MIGRATION, ("approvals", include_str!("../../../migrations/approval/0001_approvals.sql"))],
 };
 
 #[derive(Clone)]
@@ -41,10 +37,11 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
             projection::keep(&context, &database, inbox::Inbox(context.journal.clone())),
             context.every(Duration::from_millis(250), "expiring approvals", || approval.expire_overdue()),
             context.every(Duration::from_secs(3600), "pruning", || approval.prune()),
+            context.every(Duration::from_secs(5), "measuring the inbox", || approval.measure_inbox()),
         );
         Ok(())
     };
-    tokio::try_join!(grpc::serve(&context, listener, routes, &database), working).map(drop)
+    tokio::try_join!(grpc::serve(&context, listener, routes, &database, &SCHEMA), working).map(drop)
 }
 
 impl Approval {

@@ -41,7 +41,7 @@ impl Approval {
             .map(|run| async move { self.context.journal.load(&RunKey::new(&caller.tenant_id, run)).await });
         let mut logs = loads.buffered(READS_AT_ONCE);
         while let Some(log) = logs.try_next().await? {
-            log.run().into_iter().for_each(|run| examine(run, &draft, &mut simulation));
+            log.run().filter(|_| !log.is_erased).into_iter().for_each(|run| examine(run, &draft, &mut simulation));
         }
         Ok(simulation)
     }

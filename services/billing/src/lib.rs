@@ -4,6 +4,7 @@ mod api;
 mod credit;
 mod ledger;
 mod receipts;
+mod recent;
 mod reserve;
 mod settle;
 mod sweep;
@@ -21,11 +22,7 @@ pub use usage::rebuild as rebuild_usage;
 
 pub const SCHEMA: Schema = Schema {
     name: "billing",
-    migrations: &[
-        projection::MIGRATION,
-        audit::MIGRATION,
-        ("ledger", include_str!("../../../migrations/billing/0001_ledger.sql")),
-    ],
+    migrations: &[audit::MIGRATION, ("ledger", include_str!("../../../migrations/billing/0001_ledger.sql"))],
 };
 
 #[derive(Clone)]
@@ -45,13 +42,18 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
     let routes = Routes::new(BillingServiceServer::new(billing.clone())).add_service(audit::service(&database));
     let serving = async {
         tokio::select! {
-            served = grpc::serve(&context, listener, routes, &database) => served,
+            served = grpc::serve(&context, listener, routes, &database, &SCHEMA) => served,
             () = billing.take_reservations(waiting) => Ok(()),
         }
     };
+    let content_lifetime = context.config.storage.content_retention_seconds.map(|seconds| seconds.0);
+    // Runs are archived as they are settled, so the log is trimmed from here too.
+    let trimmer = tokio::sync::Mutex::new(praxa_journal::Trimmer::new(context.journal.clone(), content_lifetime));
     let working = async {
         tokio::join!(
-            projection::keep(&context, &database, settle::Settlement(billing.clone())),
+            projection::keep(&context, &database, settle::Settlement::new(billing.clone())),
+            context
+                .every(Duration::from_secs(1), "trimming the run log", || async { trimmer.lock().await.trim().await }),
             context.every(Duration::from_secs(1), "sweeping holds", || billing.sweep()),
         );
         Ok(())

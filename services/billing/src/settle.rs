@@ -2,22 +2,40 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use async_nats::jetstream::Message;
 use futures::{StreamExt, TryStreamExt, stream};
-use praxa_journal::RunLog;
+use parking_lot::Mutex;
+use praxa_journal::{
+    Fact, RunLog, Stored,
+    archive::{self, Packed},
+};
 use praxa_receipt::{Link, Receipt};
 use praxa_run::{RunKey, events::event::Kind};
-use praxa_service::projection::{self, Projection};
+use praxa_service::{projection::Projection, telemetry};
 use sqlx::PgConnection;
 use uuid::Uuid;
 
 use crate::{
     Billing,
     ledger::{Account, Hold, signed},
+    recent::{Messages, Recent},
     usage,
 };
 
-pub struct Settlement(pub Billing);
+/// A larger run is archived by itself, so that a batch's runs are not all in memory at once.
+const MAX_BATCHED_RUN_BYTES: usize = 64 << 10;
+
+pub struct Settlement {
+    billing: Billing,
+    recent: Mutex<Recent>,
+}
+
+#[derive(Default)]
+pub struct Changes {
+    tenants: BTreeMap<String, News>,
+    /// Runs that are still open, and where their admissions are.
+    opened: HashMap<Uuid, u64>,
+    archived: Vec<Packed>,
+}
 
 /// What a batch says of one tenant's runs.
 #[derive(Default)]
@@ -31,42 +49,55 @@ struct Ended {
     receipt: Receipt,
     hold_id: String,
     excess_micros: u64,
+    span: tracing::Span,
 }
 
 impl Projection for Settlement {
     const NAME: &str = "settlement";
 
-    type Changes = BTreeMap<String, News>;
+    type Changes = Changes;
 
-    async fn read(&self, batch: &[Message]) -> anyhow::Result<Self::Changes> {
-        let (mut tenants, mut ended) = (BTreeMap::<String, News>::new(), Vec::new());
-        for fact in projection::facts(batch)? {
-            for (_, event) in fact.commit.events() {
-                let news = || fact.key.tenant.clone();
+    async fn read(&self, batch: &[Stored]) -> anyhow::Result<Changes> {
+        let (mut changes, mut finished) = (Changes::default(), Vec::new());
+        for message in batch {
+            let Some(Fact { key, position, commit }) = Fact::of(message)? else { continue };
+            let mut recent = self.recent.lock();
+            recent.add(key.run, message);
+            for (_, event) in commit.events() {
                 match event {
-                    Kind::Admitted(terms) if terms.parent.is_none() => {
-                        tenants.entry(news()).or_default().admitted_holds.push(terms.hold_id.clone())
+                    Kind::Admitted(terms) => {
+                        changes.opened.insert(key.run, position);
+                        if terms.parent.is_none() {
+                            changes.news(&key.tenant).admitted_holds.push(terms.hold_id.clone());
+                        }
                     }
-                    // Children are not counted among a tenant's waiting runs, so their parent goes on being counted.
-                    Kind::Parked(parked) if !parked.for_children => {
-                        _ = tenants.entry(news()).or_default().parked.insert(fact.key.run, true)
+                    Kind::Parked(parked) => {
+                        recent.take(key.run);
+                        // Children are not counted among a tenant's waiting runs, so their parent goes on being counted.
+                        if !parked.for_children {
+                            changes.news(&key.tenant).parked.insert(key.run, true);
+                        }
                     }
-                    Kind::Woken(_) => _ = tenants.entry(news()).or_default().parked.insert(fact.key.run, false),
-                    Kind::Finished(_) => ended.push(fact.key.clone()),
+                    Kind::Woken(_) => _ = changes.news(&key.tenant).parked.insert(key.run, false),
+                    Kind::Finished(_) => finished.push((key.clone(), recent.take(key.run))),
+                    Kind::HoldFenced(_) => _ = recent.take(key.run),
                     _ => {}
                 }
             }
         }
-
-        let ended: Vec<_> = stream::iter(ended).map(|key| self.read_ended(key)).buffered(32).try_collect().await?;
-        for ended in ended.into_iter().flatten() {
-            tenants.entry(ended.receipt.tenant_id.clone()).or_default().ended.push(ended);
+        let mut reads = stream::iter(finished).map(|(key, messages)| self.read_ended(key, messages)).buffered(16);
+        while let Some(read) = reads.try_next().await? {
+            let Some((ended, packed)) = read else { continue };
+            changes.opened.remove(&ended.receipt.run_id);
+            changes.archived.extend(packed);
+            changes.news(&ended.receipt.tenant_id).ended.push(ended);
         }
-        Ok(tenants)
+        Ok(changes)
     }
 
-    async fn write(&self, transaction: &mut PgConnection, tenants: Self::Changes) -> anyhow::Result<()> {
-        for (tenant, news) in tenants {
+    async fn write(&self, transaction: &mut PgConnection, changes: Changes) -> anyhow::Result<()> {
+        archive::record(transaction, &Vec::from_iter(changes.opened), &changes.archived).await?;
+        for (tenant, news) in changes.tenants {
             let mut account = Account::lock(transaction, &tenant).await?;
             note_holds(transaction, &mut account, &news).await?;
             if !news.ended.is_empty() {
@@ -78,10 +109,29 @@ impl Projection for Settlement {
     }
 }
 
+impl Changes {
+    fn news(&mut self, tenant: &str) -> &mut News {
+        self.tenants.entry(tenant.to_owned()).or_default()
+    }
+}
+
 impl Settlement {
-    async fn read_ended(&self, key: RunKey) -> Result<Option<Ended>, praxa_journal::Error> {
-        let entries = self.0.context.journal.read_after(&key, 0).await?;
-        let mut log = RunLog::new(key);
+    pub fn new(billing: Billing) -> Self {
+        Self { billing, recent: Mutex::default() }
+    }
+
+    /// Also returns the log, unless it has been archived already.
+    async fn read_ended(
+        &self,
+        key: RunKey,
+        messages: Option<Messages>,
+    ) -> anyhow::Result<Option<(Ended, Option<Packed>)>> {
+        let journal = &self.billing.context.journal;
+        let mut entries = if messages.is_some() { Vec::new() } else { journal.read_after(&key, 0).await? };
+        for (position, payload) in messages.into_iter().flatten() {
+            entries.push(journal.open(&key, position, &payload).await?);
+        }
+        let mut log = RunLog::new(key.clone());
         entries.iter().for_each(|entry| log.absorb(entry));
         let commits = || entries.iter().flat_map(|entry| &entry.commit);
         let excess = commits().flat_map(|commit| commit.events()).map(|(_, event)| match event {
@@ -89,8 +139,16 @@ impl Settlement {
             _ => 0,
         });
         let excess_micros = excess.fold(0, u64::saturating_add);
-        let ended = log.run().zip(Receipt::of(&log.log, commits()));
-        Ok(ended.map(|(run, receipt)| Ended { receipt, hold_id: run.terms.hold_id.clone(), excess_micros }))
+        let Some((run, receipt)) = log.run().zip(Receipt::of(&log.log, commits())) else { return Ok(None) };
+        let span = tracing::info_span!("settle", otel.kind = "consumer", run_id = %key.run, tenant_id = key.tenant, trace_id = tracing::field::Empty);
+        telemetry::continue_trace(&span, &run.terms.traceparent);
+        let ended = Ended { receipt, hold_id: run.terms.hold_id.clone(), excess_micros, span };
+        let packed = Packed::new(key, entries);
+        if packed.bytes() <= MAX_BATCHED_RUN_BYTES {
+            return Ok(Some((ended, Some(packed))));
+        }
+        journal.archive(packed).await?;
+        Ok(Some((ended, None)))
     }
 
     async fn settle(
@@ -109,9 +167,10 @@ impl Settlement {
         let holds = holds.fetch_all(&mut *transaction).await?;
         let mut holds: HashMap<_, _> = holds.iter().map(Hold::from_row).map(|hold| (hold.id.clone(), hold)).collect();
 
-        let signer = &self.0.signers[0];
+        let signer = &self.billing.signers[0];
         let (mut receipts, mut rows) = (Vec::new(), (Vec::new(), Vec::new(), Vec::new(), Vec::new(), Vec::new()));
-        for Ended { mut receipt, hold_id, excess_micros } in ended {
+        for Ended { mut receipt, hold_id, excess_micros, span } in ended {
+            let _entered = span.entered();
             if !settled.insert(receipt.run_id) {
                 continue;
             }
@@ -126,7 +185,7 @@ impl Settlement {
             hold.iter().for_each(|hold| account.close(hold, signed(*billed)));
             let excess_micros = excess_micros.saturating_add(unheld);
             if excess_micros > 0 {
-                tracing::warn!(%run_id, tenant_id = account.tenant, excess_micros, "a run cost more than its hold; the tenant pays the hold");
+                tracing::warn!(excess_micros, "a run cost more than its hold; the tenant pays the hold");
             }
 
             account.receipts += 1;
@@ -135,6 +194,7 @@ impl Settlement {
             let (jws, hash) = signer.sign(&receipt);
             account.last_receipt_hash = Some(hash);
             rows.extend([(run_id, account.receipts, receipt.subject.clone(), jws, signed(excess_micros))]);
+            report(&receipt, excess_micros);
             receipts.push(receipt);
         }
         sqlx::query(
@@ -151,6 +211,25 @@ impl Settlement {
         .execute(&mut *transaction)
         .await?;
         usage::add(transaction, &receipts).await
+    }
+}
+
+fn report(receipt: &Receipt, excess_micros: u64) {
+    let (outcome, billed_micros) = (praxa_contract::wire_name(receipt.outcome), receipt.usage.billable_amount_micros);
+    tracing::info!(target: telemetry::RUN_ENDS, outcome, billed_micros, "a run has ended");
+    let took = (receipt.completed_at - receipt.created_at).to_std().unwrap_or_default();
+    metrics::histogram!("praxa_run_seconds", "outcome" => outcome).record(took);
+    metrics::counter!("praxa_spend_micros_total").increment(if receipt.parent_run_id.is_none() {
+        billed_micros
+    } else {
+        0
+    });
+    metrics::counter!("praxa_excess_micros_total").increment(excess_micros);
+    for call in &receipt.model_calls {
+        for (direction, tokens) in [("input", call.input_tokens), ("output", call.output_tokens)] {
+            metrics::counter!("praxa_tokens_total", "model" => call.model.clone(), "direction" => direction)
+                .increment(tokens);
+        }
     }
 }
 

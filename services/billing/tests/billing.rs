@@ -136,7 +136,9 @@ async fn holds_repeats_crashes_and_sweeps_keep_the_ledger_balanced() {
                     (billed, ended) = (billed + finish(&journal, &key, random.random_range(0..250)).await, ended + 1);
                 }
                 // Every settlement so far is delivered again.
-                17 => _ = sqlx::query("update cursors set position = 0").execute(&steady.database).await.unwrap(),
+                17 => {
+                    _ = sqlx::query("update journal.cursors set position = 0").execute(&steady.database).await.unwrap()
+                }
                 18 => {
                     crashing.context.shutdown.cancel();
                     let reader = "select pg_terminate_backend(pid) from pg_locks where locktype = 'advisory'";

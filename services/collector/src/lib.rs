@@ -25,11 +25,7 @@ use tonic::service::Routes;
 
 pub const SCHEMA: Schema = Schema {
     name: "collector",
-    migrations: &[
-        projection::MIGRATION,
-        audit::MIGRATION,
-        ("events", include_str!("../../../migrations/collector/0001_events.sql")),
-    ],
+    migrations: &[audit::MIGRATION, ("events", include_str!("../../../migrations/collector/0001_events.sql"))],
 };
 
 #[derive(Clone)]
@@ -53,5 +49,5 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
         );
         Ok(())
     };
-    tokio::try_join!(grpc::serve(&context, listener, routes, &database), working).map(drop)
+    tokio::try_join!(grpc::serve(&context, listener, routes, &database, &SCHEMA), working).map(drop)
 }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use async_nats::jetstream::Message;
 use chrono::Utc;
 use praxa_contract::Timestamp;
+use praxa_service::projection::Stored;
 use praxa_service::{
     Environment, Failure, Outcome,
     projection::{self, Projection},
@@ -36,7 +36,7 @@ impl Projection for Store {
     const STREAM: &str = praxa_baton::buffer::STREAM;
     type Changes = Vec<String>;
 
-    async fn read(&self, batch: &[Message]) -> anyhow::Result<Vec<String>> {
+    async fn read(&self, batch: &[Stored]) -> anyhow::Result<Vec<String>> {
         let (payloads, now): (Vec<_>, _) = (batch.iter().map(|message| message.payload.clone()).collect(), Utc::now());
         let reading = move || {
             let lines = payloads.iter().flat_map(|payload| str::from_utf8(payload).unwrap_or_default().lines());
@@ -70,7 +70,10 @@ async fn insert(transaction: &mut PgConnection, pieces: Vec<String>) -> sqlx::Re
 
 /// Keeps the stream's reader out until the transaction ends, so that sums can be made anew.
 pub async fn pause_reader(transaction: &mut PgConnection) -> sqlx::Result<()> {
-    sqlx::query("select from cursors for update").execute(transaction).await.map(drop)
+    sqlx::query("select from journal.cursors where projection = 'events' for update")
+        .execute(transaction)
+        .await
+        .map(drop)
 }
 
 /// Derives every column and session anew from the envelopes, in one transaction. The collector may be running.
@@ -98,7 +101,9 @@ impl Collector {
 
     /// The stream only holds what is not stored yet.
     pub async fn trim(&self) -> Outcome<()> {
-        let stored = projection::cursor::<Store>(&self.database).await?;
+        let stored = projection::cursor(&self.database, Store::NAME).await?;
+        let lag = projection::last_position(&self.context, Store::STREAM).await?.saturating_sub(stored);
+        metrics::gauge!("praxa_consumer_lag", "consumer" => Store::NAME).set(lag as f64);
         self.buffer.trim(stored).await.map_err(|cause| Failure::away("The telemetry stream", cause))
     }
 }

@@ -109,9 +109,12 @@ export async function* events(runId, signal) {
   let after = 0;
   while (!signal.aborted) {
     try {
-      const response = await request(path`/v1/runs/${runId}/events`, { signal, headers: { "last-event-id": `${after}` } });
+      const response = await request(path`/v1/runs/${runId}/events`, {
+        signal,
+        headers: { "last-event-id": `${after}` },
+      });
       const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
-      for (let unread = "", chunk; (chunk = await reader?.read()) && !chunk.done; ) {
+      for (let unread = "", chunk; (chunk = await reader?.read()) && !chunk.done;) {
         const lines = (unread + chunk.value).split("\n");
         unread = lines.pop() ?? "";
         for (const data of lines.filter((line) => line.startsWith("data: ")).map((line) => line.slice(6))) {

@@ -20,7 +20,9 @@ function body(component) {
     case "key-value":
       return facts(component.items.map(({ key, value }) => [key, cell(value)]));
     case "chart":
-      return chart(component.kind, component.labels, component.series, (value) => value.toLocaleString("en-US", { maximumSignificantDigits: 12 }));
+      return chart(component.kind, component.labels, component.series, (value) =>
+        value.toLocaleString("en-US", { maximumSignificantDigits: 12 }),
+      );
     default:
       return block(json(component));
   }

@@ -33,7 +33,8 @@ export function decisionCard(runId, call, moreFacts = []) {
   const inDoubt = "retryAllowedAt" in call;
   if (inDoubt) {
     const result = h("input", { placeholder: "Optional" });
-    const reconcile = (/** @type {object} */ finding) => answer("reconcile", { toolCallId: call.toolCallId, ...finding });
+    const reconcile = (/** @type {object} */ finding) =>
+      answer("reconcile", { toolCallId: call.toolCallId, ...finding });
     fill(
       controls,
       field("If it happened, what the model is told", result),
@@ -41,15 +42,26 @@ export function decisionCard(runId, call, moreFacts = []) {
       button("It did not: send it again", () => reconcile({ outcome: "not_happened" }), "danger"),
     );
   } else {
-    const decide = (/** @type {string} */ decision) => answer("approve", { action_digest: call.action_digest, decision });
-    fill(controls, button("Approve", () => decide("approved"), "primary"), button("Reject", () => decide("rejected"), "danger"));
+    const decide = (/** @type {string} */ decision) =>
+      answer("approve", { action_digest: call.action_digest, decision });
+    fill(
+      controls,
+      button("Approve", () => decide("approved"), "primary"),
+      button("Reject", () => decide("rejected"), "danger"),
+    );
   }
   const element = h(
     "section",
     "card decision",
-    h("div", "spread", h("h2", {}, inDoubt ? "Did this happen?" : "Approve this call?"), badge(inDoubt ? "outcome_unknown" : call.tier)),
+    h(
+      "div",
+      "spread",
+      h("h2", {}, inDoubt ? "Did this happen?" : "Approve this call?"),
+      badge(inDoubt ? "outcome_unknown" : call.tier),
+    ),
     h("p", "summary", call.summary),
-    inDoubt && h("p", "muted", "The call was sent, and no answer came. Look in the tool's own records before you answer."),
+    inDoubt &&
+      h("p", "muted", "The call was sent, and no answer came. Look in the tool's own records before you answer."),
     h("h3", {}, "Arguments"),
     block(json(call.arguments)),
     facts([

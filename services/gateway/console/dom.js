@@ -24,7 +24,10 @@ export function fill(parent, ...children) {
  * @returns {HTMLElementTagNameMap[Tag]}
  */
 export function h(tag, properties = {}, ...children) {
-  const element = Object.assign(document.createElement(tag), typeof properties === "string" ? { className: properties } : properties);
+  const element = Object.assign(
+    document.createElement(tag),
+    typeof properties === "string" ? { className: properties } : properties,
+  );
   add(element, children);
   return element;
 }
@@ -45,7 +48,8 @@ export const card = (title, ...body) => h("section", "card", title && h("h2", {}
 export const empty = (title, ...advice) => h("div", "empty", h("strong", {}, title), h("p", {}, advice));
 
 /** @param {unknown} error */
-export const failure = (error) => h("p", { className: "notice bad", role: "alert" }, error instanceof Error ? error.message : String(error));
+export const failure = (error) =>
+  h("p", { className: "notice bad", role: "alert" }, error instanceof Error ? error.message : String(error));
 
 /** @param {string} text */
 export const code = (text) => h("code", {}, text);
@@ -76,7 +80,11 @@ export function badge(state) {
  */
 export function facts(pairs, style = "facts") {
   const given = pairs.filter(([, value]) => value || value === 0);
-  return h("dl", style, given.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))));
+  return h(
+    "dl",
+    style,
+    given.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))),
+  );
 }
 
 /**
@@ -100,8 +108,25 @@ export function tableRow(columns, row) {
  * @param {T[]} rows
  */
 export function table(columns, rows) {
-  const head = h("tr", {}, columns.map(([name, , className = ""]) => h("th", { scope: "col", className }, name)));
-  return h("div", "table", h("table", {}, h("thead", {}, head), h("tbody", {}, rows.map((row) => tableRow(columns, row)))));
+  const head = h(
+    "tr",
+    {},
+    columns.map(([name, , className = ""]) => h("th", { scope: "col", className }, name)),
+  );
+  return h(
+    "div",
+    "table",
+    h(
+      "table",
+      {},
+      h("thead", {}, head),
+      h(
+        "tbody",
+        {},
+        rows.map((row) => tableRow(columns, row)),
+      ),
+    ),
+  );
 }
 
 /**
@@ -161,7 +186,9 @@ export function form(label, work, ...fields) {
   element.onsubmit = (event) => {
     event.preventDefault();
     const all = new FormData(element);
-    attempt(element, () => work(Object.fromEntries([...all].map(([name, value]) => [name, String(value).trim()])), all));
+    attempt(element, () =>
+      work(Object.fromEntries([...all].map(([name, value]) => [name, String(value).trim()])), all),
+    );
   };
   return element;
 }
@@ -170,16 +197,23 @@ export function form(label, work, ...fields) {
 export const field = (label, control) => h("label", "field", h("span", {}, label), control);
 
 /** @param {string} label @param {string} name @param {Partial<HTMLInputElement>} [properties] */
-export const input = (label, name, properties = {}) => field(label, h("input", { name, autocomplete: "off", ...properties }));
+export const input = (label, name, properties = {}) =>
+  field(label, h("input", { name, autocomplete: "off", ...properties }));
 
 /** @param {string} name @param {[value: string, label: string][]} options @param {string | null} [chosen] */
 export function select(name, options, chosen) {
-  return h("select", { name }, options.map(([value, label]) => h("option", { value, selected: value === chosen }, label)));
+  return h(
+    "select",
+    { name },
+    options.map(([value, label]) => h("option", { value, selected: value === chosen }, label)),
+  );
 }
 
 /** @param {string} legend @param {string} name @param {string[]} values @param {string[]} checked */
 export function checkboxes(legend, name, values, checked) {
-  const boxes = values.map((value) => h("label", {}, h("input", { type: "checkbox", name, value, checked: checked.includes(value) }), value));
+  const boxes = values.map((value) =>
+    h("label", {}, h("input", { type: "checkbox", name, value, checked: checked.includes(value) }), value),
+  );
   return h("fieldset", {}, h("legend", {}, legend), boxes);
 }
 
@@ -201,13 +235,23 @@ export function filters(query, ...fields) {
 
 /** @param {[route: string, label: string][]} choices @param {string} current */
 export function tabs(choices, current) {
-  return h("nav", "tabs", choices.map(([route, label]) => h("a", { href: `#${route}`, ariaCurrent: route === current ? "page" : null }, label)));
+  return h(
+    "nav",
+    "tabs",
+    choices.map(([route, label]) =>
+      h("a", { href: `#${route}`, ariaCurrent: route === current ? "page" : null }, label),
+    ),
+  );
 }
 
 /** @param {string} title @param {Child[]} body */
 export function dialog(title, ...body) {
   const close = button("Close", () => element.close(), "quiet close");
-  const element = h("dialog", { ariaLabel: title, onclose: () => element.remove() }, h("div", "stack", h("h2", {}, title), body, close));
+  const element = h(
+    "dialog",
+    { ariaLabel: title, onclose: () => element.remove() },
+    h("div", "stack", h("h2", {}, title), body, close),
+  );
   document.body.append(element);
   element.showModal();
   return element;
@@ -223,7 +267,15 @@ export const reload = () => dispatchEvent(new Event("hashchange"));
  * @param {() => Promise<unknown>} work
  */
 export function confirmed(label, consequence, work) {
-  return button(label, () => dialog(`${label}?`, form(label, () => work().then(reload), h("p", {}, consequence))), "danger");
+  return button(
+    label,
+    () =>
+      dialog(
+        `${label}?`,
+        form(label, () => work().then(reload), h("p", {}, consequence)),
+      ),
+    "danger",
+  );
 }
 
 /** @param {string} title @param {string} secret */

@@ -31,7 +31,9 @@ const ROUTES = [
 const main = /** @type {HTMLElement} */ (document.getElementById("main"));
 const sidebar = /** @type {HTMLElement} */ (document.getElementById("sidebar"));
 const waiting = h("span", "count");
-const sections = ["Runs", "Inbox", "Usage", "Policy", "Tools", "Settings"].map((name) => link(`/${name.toLowerCase()}`, [name, name === "Inbox" && waiting]));
+const sections = ["Runs", "Inbox", "Usage", "Policy", "Tools", "Settings"].map((name) =>
+  link(`/${name.toLowerCase()}`, [name, name === "Inbox" && waiting]),
+);
 let leaving = new AbortController();
 /**
  * The key that was found to have no inbox.
@@ -67,13 +69,19 @@ async function show() {
   if (location.hash.startsWith("#code=")) await redeemLink();
   const [route, query] = location.hash.slice(1).split(/\?(.*)/);
   sidebar.hidden = !session.key();
-  for (const section of sections) section.ariaCurrent = section.hash === `#/${route.split("/")[1] || "runs"}` ? "page" : null;
-  const content = await draw(route, new URLSearchParams(query), signal).catch((error) => [failure(error), h("div", "row", button("Try again", reload))]);
+  for (const section of sections)
+    section.ariaCurrent = section.hash === `#/${route.split("/")[1] || "runs"}` ? "page" : null;
+  const content = await draw(route, new URLSearchParams(query), signal).catch((error) => [
+    failure(error),
+    h("div", "row", button("Try again", reload)),
+  ]);
   if (signal.aborted) return;
   const filterInUse = main.querySelector(".filters :focus")?.getAttribute("name");
   fill(main, content);
   main.ariaBusy = null;
-  /** @type {HTMLElement} */ (main.querySelector(`.filters [name="${filterInUse}"], [autofocus]`) ?? main).focus({ preventScroll: true });
+  /** @type {HTMLElement} */ (main.querySelector(`.filters [name="${filterInUse}"], [autofocus]`) ?? main).focus({
+    preventScroll: true,
+  });
   if (main.dataset.route !== route) scrollTo(0, 0);
   main.dataset.route = route;
   countWaiting();

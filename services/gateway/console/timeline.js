@@ -59,7 +59,10 @@ export class Timeline {
         if (event.status !== "judging") return this.#model && fill(this.#model.state, `${event.status}…`);
         return void (this.#model = { ...this.#step(at, "model", "Judging the answer"), text: h("p") });
       case "usage": {
-        const [read, written] = [event.inputTokens - this.#tokens.inputTokens, event.outputTokens - this.#tokens.outputTokens];
+        const [read, written] = [
+          event.inputTokens - this.#tokens.inputTokens,
+          event.outputTokens - this.#tokens.outputTokens,
+        ];
         this.#tokens = event;
         if (!this.#model || !(read + written) || this.#model.state.dataset.counted) return;
         this.#model.state.dataset.counted = "true";
@@ -67,20 +70,35 @@ export class Timeline {
       }
       case "retry":
         this.#model?.text.classList.add("withdrawn");
-        return void this.#step(at, "wait", event.delayMs ? `Retry in ${duration(event.delayMs)}` : "Retry", h("p", "prose", event.reason));
+        return void this.#step(
+          at,
+          "wait",
+          event.delayMs ? `Retry in ${duration(event.delayMs)}` : "Retry",
+          h("p", "prose", event.reason),
+        );
       case "tool.proposed":
-        return void this.#calls.set(event.toolCallId, this.#step(at, "tool", ["Tool ", code(event.tool)], h("p", "summary", event.summary)));
+        return void this.#calls.set(
+          event.toolCallId,
+          this.#step(at, "tool", ["Tool ", code(event.tool)], h("p", "summary", event.summary)),
+        );
       case "approval.required":
         return fill(this.#call(event).state, h("span", "badge wait", "asked a person"));
       case "tool.started":
         return fill(Object.assign(this.#call(event), { at }).state, badge("running"));
       case "tool.completed": {
-        const [call, result] = [this.#call(event), typeof event.result === "string" ? event.result : json(event.result)];
+        const [call, result] = [
+          this.#call(event),
+          typeof event.result === "string" ? event.result : json(event.result),
+        ];
         fill(call.state, badge("completed"), between(call.at, at));
         return add(call.body, result.length < 400 ? block(result) : folded("Result", block(result)));
       }
       case "tool.failed":
-        return fill(this.#call(event).state, badge("failed"), event.code === "authorization_failed" ? "denied or rejected" : words(event.code));
+        return fill(
+          this.#call(event).state,
+          badge("failed"),
+          event.code === "authorization_failed" ? "denied or rejected" : words(event.code),
+        );
       case "memory.read":
         return void this.#step(at, "", `Recalled ${event.count} from ${event.scope} memory`);
       case "memory.write":
@@ -90,11 +108,18 @@ export class Timeline {
         return void this.#step(at, "model", ["Output ", code(event.schemaId)], block(json(event.value)));
       case "ui.component":
         this.#model?.text.remove();
-        return add(this.element.lastElementChild?.lastElementChild ?? this.element, drawComponent(/** @type {Component} */ (event.component)));
+        return add(
+          this.element.lastElementChild?.lastElementChild ?? this.element,
+          drawComponent(/** @type {Component} */ (event.component)),
+        );
       case "warning":
         return void this.#step(at, "wait", `Warning: ${words(event.code)}`, h("p", "prose", event.message));
       case "response.final":
-        return void this.#step(at, "good", event.finishReason === "stop" ? "Completed" : `Completed (${words(event.finishReason)})`);
+        return void this.#step(
+          at,
+          "good",
+          event.finishReason === "stop" ? "Completed" : `Completed (${words(event.finishReason)})`,
+        );
       case "request.cancelled":
         return void this.#step(at, "", "Cancelled", h("p", "prose", event.reason));
       case "request.failed":

@@ -31,7 +31,6 @@ use crate::{auth::Authenticator, peers::Peers};
 pub const SCHEMA: Schema = Schema {
     name: "gateway",
     migrations: &[
-        projection::MIGRATION,
         audit::MIGRATION,
         ("tenants, keys and runs", include_str!("../../../migrations/gateway/0001_tenants_keys_runs.sql")),
         ("catalog", include_str!("../../../migrations/gateway/0002_catalog.sql")),

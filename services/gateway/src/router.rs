@@ -47,7 +47,8 @@ fn documented_routes() -> (Router<Arc<Gateway>>, Value) {
     let kinds = schemas["Pending"]["oneOf"].as_array().cloned().unwrap_or_default();
     let common = schemas["InboxItem"]["allOf"][1].take();
     let kinds = kinds.iter().map(|kind| json!({"allOf": [kind["allOf"][0], kind["allOf"][1], common]}));
-    schemas["InboxItem"] = json!({"description": schemas["InboxItem"]["description"], "oneOf": kinds.collect::<Vec<_>>()});
+    schemas["InboxItem"] =
+        json!({"description": schemas["InboxItem"]["description"], "oneOf": kinds.collect::<Vec<_>>()});
     schemas["Page_InboxItem"]["properties"]["data"]["items"] = json!({"$ref": "#/components/schemas/InboxItem"});
     for (path, operations) in document["paths"].as_object_mut().into_iter().flatten() {
         for operation in operations.as_object_mut().into_iter().flat_map(|operations| operations.values_mut()) {
@@ -86,10 +87,11 @@ pub(crate) fn build(gateway: &Arc<Gateway>) -> Router {
         ])
         .max_age(Duration::from_secs(600));
     api.route_layer(guard)
+        .route_layer(middleware::from_fn(praxa_service::telemetry::observe_http))
         .with_state(gateway.clone())
         .route("/openapi.json", get(Json(document)))
         .merge(crate::console::routes())
-        .merge(health::routes(&gateway.context, &gateway.database))
+        .merge(health::routes(&gateway.context, &gateway.database, &crate::SCHEMA))
         .layer(middleware::from_fn(dialect::speak))
         .layer(cors)
 }

@@ -2,7 +2,6 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use async_nats::jetstream::Message;
 use praxa_contract::{
     Identifier, Page, PageQuery, Timestamp,
     run::{Links, RunSummary, Status, Usage},
@@ -13,6 +12,7 @@ use praxa_run::{
     RunKey,
     events::{self as stored, event::Kind},
 };
+use praxa_service::projection::Stored;
 use praxa_service::{
     Outcome, access,
     projection::{self, Projection},
@@ -57,10 +57,11 @@ pub struct Change {
 
 impl Projection for RunIndex {
     const NAME: &str = "runs";
+    const CLEAR: Option<&str> = Some("truncate runs");
 
     type Changes = (Vec<Value>, HashMap<Uuid, Change>);
 
-    async fn read(&self, batch: &[Message]) -> anyhow::Result<Self::Changes> {
+    async fn read(&self, batch: &[Stored]) -> anyhow::Result<Self::Changes> {
         let (mut admitted, mut changes) = (Vec::new(), HashMap::<Uuid, Change>::new());
         for fact in projection::facts(batch)? {
             let (id, record) = (fact.key.run, &fact.commit.record);
@@ -114,7 +115,7 @@ impl Projection for RunIndex {
         }
         sqlx::query(
             "update runs set updated_at = new.updated_at, status = new.status, outcome = new.outcome, usage = coalesce(new.usage, runs.usage)
-             from json_populate_recordset(null::runs, $1::json) as new where runs.id = new.id and runs.id = any ($2)",
+             from json_populate_recordset(null::runs, $1::json) as new where runs.id = new.id and runs.id = any ($2) and runs.outcome is null",
         )
         .bind(serde_json::to_string(&changes.values().collect::<Vec<_>>())?)
         .bind(changes.into_keys().collect::<Vec<_>>())

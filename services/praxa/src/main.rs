@@ -1,5 +1,6 @@
 //! The one binary: it launches the services, and is their command-line client.
 
+mod backup;
 mod commands;
 mod connection;
 mod exit;
@@ -44,7 +45,16 @@ enum Command {
     Serve(serve::Arguments),
     /// Create or upgrade schemas and streams
     #[command(after_help = "Example:\n  praxa migrate --config praxa.toml")]
-    Migrate(launch::ConfigFiles),
+    Migrate {
+        #[command(flatten)]
+        files: launch::ConfigFiles,
+        /// Copies of each stream, instead of storage.replicas
+        #[arg(long, value_name = "COUNT")]
+        stream_replicas: Option<usize>,
+    },
+    /// Exit 0 if the service on this address is ready, for a container's health check
+    #[command(after_help = "Example:\n  praxa ready 127.0.0.1:7420")]
+    Ready { address: std::net::SocketAddr },
     /// Read the configuration as `dev` would, and print its models and tool servers
     #[command(after_help = "Example:\n  praxa check --config praxa.toml")]
     Check(launch::ConfigFiles),
@@ -112,7 +122,7 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     /// The operator's commands
     #[command(
-        after_help = "Example:\n  praxa admin create-tenant acme --credit 100\n\nThese use PRAXA_OPERATOR_TOKEN, and `rebuild` the stores' URLs; else those of `praxa dev`."
+        after_help = "Example:\n  praxa admin create-tenant acme --credit 100\n\nThese use PRAXA_OPERATOR_TOKEN, and `rebuild`, `backup` and `restore` the stores' URLs; else those of `praxa dev`."
     )]
     Admin(admin::Arguments),
 }
@@ -129,8 +139,13 @@ async fn dispatch(Arguments { json, command }: Arguments) -> anyhow::Result<Exit
         Command::Runs(arguments) => return runs::run(&connect()?, arguments).await,
         Command::Dev(arguments) => dev::run(arguments).await,
         Command::Serve(arguments) => serve::run(arguments).await,
-        Command::Migrate(files) => launch::migrate(&files.load()?, &Default::default()).await,
-        Command::Check(files) => launch::check(&files.load_for_dev()?, json),
+        Command::Migrate { files, stream_replicas } => {
+            let mut config = files.load()?;
+            config.storage.replicas = stream_replicas.unwrap_or(config.storage.replicas);
+            launch::migrate(&config, &Default::default()).await
+        }
+        Command::Ready { address } => serve::check_ready(address).await,
+        Command::Check(files) => launch::check(&files.load_with_model()?, json),
         Command::Openapi => output::print_json(&praxa_gateway::openapi()),
         Command::Console => {
             let connection = connect()?;

@@ -19,7 +19,7 @@ use tokio::{
 };
 use tracing::Instrument;
 
-use crate::{Shared, model_call::ModelSupply, supplies::Supplies};
+use crate::{Shared, model_call::ModelSupply, observe, supplies::Supplies};
 
 const SHORTEST_TEXT_INTERVAL: Duration = Duration::from_millis(40);
 const LONGEST_TEXT_INTERVAL: Duration = Duration::from_secs(1);
@@ -103,16 +103,16 @@ impl Effects {
 
     fn call_model(&mut self, run: &Run, supply: ModelSupply) {
         (self.reported_at, self.text_commits) = (Instant::now(), 0);
-        let span = tracing::info_span!("chat", gen_ai.request.model = run.model().name);
+        let (span, model) = (observe::model_span(run), run.model().id.clone());
         let (run, shared, stream) = (run.clone(), self.shared.clone(), self.stream.clone());
         let calling = async move { supply.call(&shared, &run, |progress| stream.add(progress)).await };
-        self.tasks.spawn(calling.instrument(span));
+        self.tasks.spawn(observe::model_call(span, model, calling));
     }
 
     fn call_tool(&mut self, run: &Run, call: &Call, supplies: &Supplies) {
         let (server, tool) = supplies.tool_of(call).cloned().expect("a tool call starts from its clearance");
         let (call_id, intent) = (call.id().to_owned(), call.last_start.clone().unwrap_or_default());
-        let span = tracing::info_span!("execute_tool", gen_ai.tool.name = tool.name, gen_ai.tool.call.id = call_id);
+        let span = observe::tool_span(&tool, &call_id, server.is_none());
         if tool.name == crate::baton::FRICTION_TOOL {
             let outcome = self.shared.emitter.report_friction(run, call);
             self.tasks.spawn(async { Input::CallEnded { call_id, outcome } });
@@ -153,7 +153,7 @@ impl Effects {
             observed.end(&called);
             called.outcome
         };
-        let calling = calling.instrument(span);
+        let calling = observe::tool_call(span, calling);
         if call.is_read_only() {
             self.tasks.spawn(async move { Input::CallEnded { call_id, outcome: calling.await } });
         } else {

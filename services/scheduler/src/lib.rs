@@ -8,6 +8,7 @@ mod fair;
 mod judge;
 mod memory;
 mod model_call;
+mod observe;
 mod rules;
 mod supplies;
 mod toolbox;
@@ -88,5 +89,5 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
         );
         Ok(())
     };
-    tokio::try_join!(grpc::serve(&context, listener, routes, &database), working).map(drop)
+    tokio::try_join!(grpc::serve(&context, listener, routes, &database, &SCHEMA), working).map(drop)
 }

@@ -97,6 +97,7 @@ impl ModelSupply {
             Ok(key) if key.is_some() == model.own_key => key,
             _ => return refuse("The tenant's own key for its provider has been removed, or cannot be opened."),
         };
+        request.traceparent = praxa_service::telemetry::traceparent(&tracing::Span::current());
         match provider.call(&request, on_progress).await {
             Ok(reply) => self.read(run, reply).await,
             Err(fault) => Input::ModelFailed(fault),

@@ -3,9 +3,9 @@
 use std::{future::pending, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
-use praxa_journal::{Error, Follower, RunLog, Wake, now_ms};
+use praxa_journal::{Error, Follower, Opening, RunLog, Wake, now_ms};
 use praxa_run::{Call, Draft, Input, Next, Phase, Run, family::News};
-use praxa_service::telemetry;
+
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
@@ -51,15 +51,21 @@ pub async fn drive(shared: &Arc<Shared>, wake: &Wake) -> Exit {
         let follower = shared.context.journal.follow(&wake.key).await?;
         let log = shared.context.journal.load(&wake.key).await?;
         let Some(run) = log.run() else { return Ok(Exit::Done) };
-        let span = tracing::info_span!("run", run_id = %run.key.run, tenant_id = run.key.tenant);
-        telemetry::continue_trace(&span, &run.terms.traceparent);
+        let inbox = match shared.context.journal.vet_opening(wake, run).await? {
+            Opening::Sound => Vec::new(),
+            Opening::Repeated => return Ok(Exit::Done),
+            Opening::Unfunded => {
+                vec![Input::Abort { reason: "The run was admitted after its hold had lapsed.".to_owned() }]
+            }
+        };
+        let span = crate::observe::run_span(run);
         let worker = Worker {
             shared,
             wake,
             follower,
             token: rand::random::<u64>() | 1,
             earlier_claim: run.claim,
-            inbox: Vec::new(),
+            inbox,
             effects: Effects::new(shared.clone()),
             supplies: Supplies::default(),
             fetching: None,

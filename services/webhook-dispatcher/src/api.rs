@@ -56,6 +56,11 @@ impl WebhookService for Dispatcher {
         answer(self.replay_one(&caller(request.caller)?, &request.id).await)
     }
 
+    async fn erase_deliveries(&self, request: Request<ItemRequest>) -> Answer<Empty> {
+        let request = request.into_inner();
+        praxa_service::grpc::done(self.erase_run(&caller(request.caller)?, &request.id).await)
+    }
+
     async fn replay_dead_letters(&self, request: Request<PutRequest>) -> Answer<Document> {
         let (caller, id, range) = unpack(request)?;
         answer(self.replay_range(&caller, &id, range).await)

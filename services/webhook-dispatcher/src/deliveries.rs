@@ -89,6 +89,19 @@ impl Dispatcher {
     }
 
     /// Once a delivery is no longer pending, `next_attempt_at` is when that came about.
+    pub async fn erase_run(&self, caller: &Caller, run_id: &str) -> Outcome<()> {
+        let key = praxa_service::access::run_key(caller, run_id)?;
+        let erase = sqlx::query("delete from deliveries where run_id = $1 and tenant_id = $2");
+        Ok(erase.bind(key.run).bind(key.tenant).execute(&self.database).await.map(drop)?)
+    }
+
+    pub async fn measure_backlog(&self) -> sqlx::Result<()> {
+        let count = sqlx::query_scalar("select count(*) from deliveries where status = 'pending'");
+        let pending: i64 = count.fetch_one(&self.database).await?;
+        metrics::gauge!("praxa_pending_deliveries").set(pending as f64);
+        Ok(())
+    }
+
     pub async fn prune(&self) -> sqlx::Result<()> {
         let prune = || {
             let statement = "delete from deliveries where id in (

@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
-use async_nats::jetstream::Message;
 use praxa_contract::{event::public_events, webhook::WebhookPayload};
 use praxa_journal::Fact;
 use praxa_run::events::event::Kind;
 use praxa_service::projection::Projection;
+use praxa_service::projection::Stored;
 use serde_json::{Value, json};
 use sqlx::PgConnection;
 use uuid::Uuid;
@@ -28,7 +28,7 @@ impl Projection for Enqueue {
 
     type Changes = Changes;
 
-    async fn read(&self, batch: &[Message]) -> anyhow::Result<Changes> {
+    async fn read(&self, batch: &[Stored]) -> anyhow::Result<Changes> {
         let facts = batch.iter().filter_map(|message| Some(Fact::of(message).transpose()?.map(|fact| (fact, message))));
         let facts = facts.collect::<Result<Vec<_>, _>>()?;
         let tenants: HashSet<_> = facts.iter().map(|(fact, _)| fact.key.tenant.as_str()).collect();
@@ -63,6 +63,7 @@ impl Projection for Enqueue {
                         "type": payload.kind,
                         "at": event.at,
                         "payload": serde_json::to_string(&payload)?,
+                        "traceparent": message.traceparent(),
                     }));
                 }
             }
@@ -84,12 +85,12 @@ impl Projection for Enqueue {
         // In pieces, since a batch of large tool results could pass PostgreSQL's limit on one value.
         for events in events.chunks(100) {
             sqlx::query(
-                "insert into deliveries (id, tenant_id, endpoint_id, run_id, event_type, payload, created_at, status)
+                "insert into deliveries (id, tenant_id, endpoint_id, run_id, event_type, payload, traceparent, created_at, status)
                  select 'msg_' || left(encode(sha256(convert_to(endpoint.id || event.run_id || event.sequence, 'UTF8')), 'hex'), 32),
-                        event.tenant_id, endpoint.id, event.run_id, event.type, event.payload, event.at,
+                        event.tenant_id, endpoint.id, event.run_id, event.type, event.payload, event.traceparent, event.at,
                         case when endpoint.disabled_reason is null then 'pending' else 'dead' end
                  from json_to_recordset($1::json)
-                      as event (tenant_id text, run_id uuid, position bigint, sequence bigint, type text, at timestamptz, payload text)
+                      as event (tenant_id text, run_id uuid, position bigint, sequence bigint, type text, at timestamptz, payload text, traceparent text)
                  join endpoints as endpoint on endpoint.tenant_id = event.tenant_id and endpoint.after_position < event.position
                  left join narrowed_runs as narrowed on narrowed.run_id = event.run_id
                  where (endpoint.event_types = '{}' or event.type = any (endpoint.event_types))

@@ -20,7 +20,6 @@ use tonic::service::Routes;
 pub const SCHEMA: Schema = Schema {
     name: "webhooks",
     migrations: &[
-        projection::MIGRATION,
         audit::MIGRATION,
         ("webhooks", include_str!("../../../migrations/webhook-dispatcher/0001_webhooks.sql")),
     ],
@@ -50,9 +49,10 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
             projection::keep(&context, &database, enqueue::Enqueue(dispatcher.clone())),
             dispatcher.send_until_shutdown(),
             context.every(prune_interval, "pruning deliveries", || dispatcher.prune()),
+            context.every(Duration::from_secs(5), "measuring the backlog", || dispatcher.measure_backlog()),
             context.every(Duration::from_secs(60), "re-encrypting webhook secrets", || dispatcher.reseal_secrets()),
         );
         Ok(())
     };
-    tokio::try_join!(grpc::serve(&context, listener, routes, &database), working).map(drop)
+    tokio::try_join!(grpc::serve(&context, listener, routes, &database, &SCHEMA), working).map(drop)
 }

@@ -3,9 +3,10 @@
 use std::{collections::HashMap, time::Duration};
 
 use praxa_contract::webhook::DeliveryAttempt;
-use praxa_service::Outcome;
+use praxa_service::{Outcome, telemetry};
 use sqlx::{Row, postgres::PgRow};
 use tokio::{task::JoinSet, time::sleep};
+use tracing::{Instrument, Span, field::Empty};
 
 use crate::{
     Dispatcher, attempt,
@@ -63,7 +64,7 @@ impl Dispatcher {
              )
              update deliveries as delivery set next_attempt_at = now() + make_interval(secs => $5), claims = claims + 1
              from endpoints as endpoint where delivery.id = any (array(select id from due)) and endpoint.id = delivery.endpoint_id
-             returning delivery.id, endpoint_id, payload, claims, failures, url, secret, case when old_secret_until > now() then old_secret end as old_secret",
+             returning delivery.id, endpoint_id, run_id, traceparent, payload, claims, failures, url, secret, case when old_secret_until > now() then old_secret end as old_secret",
         );
         let lease = self.context.config.webhooks.timeout_seconds.0 + LEASE_MARGIN;
         let claim = claim
@@ -76,16 +77,34 @@ impl Dispatcher {
     }
 
     async fn deliver(self, claimed: PgRow) {
+        let span = tracing::info_span!(
+            "webhook",
+            otel.name = "POST",
+            otel.kind = "client",
+            otel.status_code = Empty,
+            http.request.method = "POST",
+            http.response.status_code = Empty,
+            delivery = claimed.get::<&str, _>("id"),
+            run_id = %claimed.get::<uuid::Uuid, _>("run_id"),
+            trace_id = Empty,
+        );
+        telemetry::continue_trace(&span, claimed.get("traceparent"));
         let prepare = || {
             let sealed = [claimed.get::<Option<&[u8]>, _>("secret"), claimed.get("old_secret")].into_iter().flatten();
             let secrets: Vec<_> = sealed
                 .map(|sealed| self.keyring.open(&owner(claimed.get("endpoint_id")), sealed))
                 .collect::<Result<_, _>>()?;
-            attempt::signed(self.egress.post(claimed.get("url"))?, claimed.get("id"), claimed.get("payload"), &secrets)
+            let mut request = self.egress.post(claimed.get("url"))?;
+            if let Some(traceparent) = Some(telemetry::traceparent(&span)).filter(|traceparent| !traceparent.is_empty())
+            {
+                request = request.header("traceparent", traceparent);
+            }
+            attempt::signed(request, claimed.get("id"), claimed.get("payload"), &secrets)
         };
         let (attempt, retry_after) = attempt::send(prepare(), self.context.config.webhooks.timeout_seconds.0).await;
-        if let Err(error) = self.record(&claimed, &attempt, retry_after).await {
-            tracing::warn!(%error, delivery = claimed.get::<&str, _>("id"), "an attempt was not recorded, so it will be made again");
+        span.record("http.response.status_code", attempt.status.map(i64::from));
+        if let Err(error) = self.record(&claimed, &attempt, retry_after).instrument(span.clone()).await {
+            tracing::warn!(parent: &span, %error, "an attempt was not recorded, so it will be made again");
         }
     }
 
@@ -103,6 +122,10 @@ impl Dispatcher {
             "dead"
         };
 
+        metrics::counter!("praxa_delivery_attempts_total", "result" => if status == "pending" { "retried" } else { status }).increment(1);
+        if !succeeded {
+            Span::current().record("otel.status_code", "error");
+        }
         // The endpoint is locked before its deliveries, here as everywhere, and only if something about it changes.
         let mut transaction = self.database.begin_with("begin; set local synchronous_commit = off").await?;
         let disabled: Option<bool> = sqlx::query_scalar(

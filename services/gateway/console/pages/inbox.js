@@ -5,7 +5,10 @@ import { button, empty, h, heading, link } from "../dom.js";
 /** @param {Visit} visit @returns {Promise<Child>} */
 export async function inboxPage({ signal }) {
   const list = h("div", "stack");
-  const nothing = empty("Nothing is waiting for you.", "A tool call that the policy does not allow by itself appears here.");
+  const nothing = empty(
+    "Nothing is waiting for you.",
+    "A tool call that the policy does not allow by itself appears here.",
+  );
   /**
    * Cards never move or vanish, lest a tap land on another call.
    * @type {Map<string, HTMLElement>}
@@ -26,7 +29,10 @@ export async function inboxPage({ signal }) {
     } while (cursor && --count);
     for (const [key, item] of open) {
       /** @type {[string, Child][]} */
-      const origin = [["Asked for by", item.subject], ["Run", link(path`/runs/${item.runId}`, item.runId)]];
+      const origin = [
+        ["Asked for by", item.subject],
+        ["Run", link(path`/runs/${item.runId}`, item.runId)],
+      ];
       if (!cards.has(key)) cards.set(key, list.appendChild(decisionCard(item.runId, item, origin)));
     }
     for (const [key, element] of cards) if (!cursor && !open.has(key)) closeCard(element);

@@ -9,7 +9,8 @@ import { dollars, json, number, words } from "../format.js";
  */
 
 /** @param {string} text */
-const decode = (text) => Uint8Array.from(atob(text.replaceAll("-", "+").replaceAll("_", "/")), (byte) => byte.charCodeAt(0));
+const decode = (text) =>
+  Uint8Array.from(atob(text.replaceAll("-", "+").replaceAll("_", "/")), (byte) => byte.charCodeAt(0));
 
 /** @param {string} text @returns {any} */
 const decodeJson = (text) => JSON.parse(new TextDecoder().decode(decode(text)));
@@ -28,14 +29,29 @@ async function verdict(jws) {
   const invalid = h("p", "notice bad", "Not valid: no key of this installation signed this receipt.");
   if (!jwk) return invalid;
   const key = await crypto.subtle?.importKey("raw", decode(jwk.x), "Ed25519", false, ["verify"]).catch(() => null);
-  if (!key) return h("p", "notice wait", "Not checked: that takes HTTPS and a browser with Ed25519. Use ", code("praxa receipt verify"), ".");
-  const holds = await crypto.subtle.verify("Ed25519", key, decode(signature), new TextEncoder().encode(`${header}.${payload}`));
-  return holds ? h("p", "notice good", h("strong", {}, "Signature verified"), " in this browser, with the key ", code(kid), ".") : invalid;
+  if (!key)
+    return h(
+      "p",
+      "notice wait",
+      "Not checked: that takes HTTPS and a browser with Ed25519. Use ",
+      code("praxa receipt verify"),
+      ".",
+    );
+  const holds = await crypto.subtle.verify(
+    "Ed25519",
+    key,
+    decode(signature),
+    new TextEncoder().encode(`${header}.${payload}`),
+  );
+  return holds
+    ? h("p", "notice good", h("strong", {}, "Signature verified"), " in this browser, with the key ", code(kid), ".")
+    : invalid;
 }
 
 /** @param {ToolCall} call */
 function toolCall(call) {
-  const attested = (/** @type {Attestation} */ { decision, by, at }) => h("div", {}, `${words(decision)} by ${by}, ${utc(at)}`);
+  const attested = (/** @type {Attestation} */ { decision, by, at }) =>
+    h("div", {}, `${words(decision)} by ${by}, ${utc(at)}`);
   return h(
     "div",
     "stack entry",
@@ -83,7 +99,8 @@ export async function receiptPage({ id }) {
   const signed = await get(path`/v1/runs/${id}/receipt`);
   // What is shown is what was signed, not the readable copy beside it.
   const receipt = decodeJson(signed.jws.split(".")[1]);
-  const save = async (/** @type {string} */ name, /** @type {string} */ from) => download(name, await (await request(from)).blob());
+  const save = async (/** @type {string} */ name, /** @type {string} */ from) =>
+    download(name, await (await request(from)).blob());
   return [
     heading(
       "Receipt",
@@ -104,7 +121,10 @@ export async function receiptPage({ id }) {
         ["Parent", receipt.parentRunId],
         ["Started", utc(receipt.createdAt)],
         ["Ended", utc(receipt.completedAt)],
-        ["Cost", `${dollars(receipt.usage.billableAmountMicros)}${receipt.estimated ? ", partly estimated," : ""} of a cap of ${dollars(receipt.capMicros)}`],
+        [
+          "Cost",
+          `${dollars(receipt.usage.billableAmountMicros)}${receipt.estimated ? ", partly estimated," : ""} of a cap of ${dollars(receipt.capMicros)}`,
+        ],
         ["Policy version", receipt.policyVersion],
       ]),
     ),

@@ -8,7 +8,11 @@ import { Timeline } from "../timeline.js";
 function overview(run) {
   const { usage } = run;
   /** @type {Column<Api["Verdict"]>[]} */
-  const verdicts = [["Criterion", (verdict) => verdict.criterion], ["Model-judged", (verdict) => badge(verdict.met ? "met" : "unmet")], ["Why", (verdict) => verdict.reason]];
+  const verdicts = [
+    ["Criterion", (verdict) => verdict.criterion],
+    ["Model-judged", (verdict) => badge(verdict.met ? "met" : "unmet")],
+    ["Why", (verdict) => verdict.reason],
+  ];
   return [
     facts(
       [
@@ -28,7 +32,10 @@ function overview(run) {
         ["Started", time(run.createdAt)],
         ["Agent", run.agentId && `${run.agentId}, version ${run.agentVersion}`],
         ["Parent", run.parentRunId && link(path`/runs/${run.parentRunId}`, run.parentRunId)],
-        ["Conversation", run.conversationId && link(path`/runs?conversation_id=${run.conversationId}`, run.conversationId)],
+        [
+          "Conversation",
+          run.conversationId && link(path`/runs?conversation_id=${run.conversationId}`, run.conversationId),
+        ],
         ["Id", code(run.id)],
       ]),
       run.acceptance && table(verdicts, run.acceptance),
@@ -45,7 +52,9 @@ export async function runPage({ id, signal }) {
    * @type {Map<string, HTMLElement>}
    */
   const cards = new Map();
-  const cancel = confirmed("Cancel run", "It stops at once, unless it has to wait for a write that is in flight.", () => send("POST", path`/v1/runs/${id}/cancel`));
+  const cancel = confirmed("Cancel run", "It stops at once, unless it has to wait for a write that is in flight.", () =>
+    send("POST", path`/v1/runs/${id}/cancel`),
+  );
   /** @type {Api["RunResource"]} */
   let run;
   let shown = "";
@@ -55,11 +64,18 @@ export async function runPage({ id, signal }) {
     if (shown === JSON.stringify(run)) return;
     shown = JSON.stringify(run);
     fill(summary, overview(run));
-    if (!cancel.isConnected || run.completedAt) fill(controls, run.completedAt ? link(path`/runs/${run.id}/receipt`, "Receipt", "button") : cancel);
-    const waiting = [...(run.pendingApprovals ?? []), ...(run.pendingReconciliation ? [run.pendingReconciliation] : [])];
+    if (!cancel.isConnected || run.completedAt)
+      fill(controls, run.completedAt ? link(path`/runs/${run.id}/receipt`, "Receipt", "button") : cancel);
+    const waiting = [
+      ...(run.pendingApprovals ?? []),
+      ...(run.pendingReconciliation ? [run.pendingReconciliation] : []),
+    ];
     const open = new Map(waiting.map((call) => [call.action_digest + call.expiresAt, call]));
-    for (const [key, element] of cards) if (!open.size) element.remove(); else if (!open.has(key)) closeCard(element);
-    for (const [key, call] of open) if (!cards.has(key)) cards.set(key, questions.appendChild(decisionCard(run.id, call)));
+    for (const [key, element] of cards)
+      if (!open.size) element.remove();
+      else if (!open.has(key)) closeCard(element);
+    for (const [key, call] of open)
+      if (!cards.has(key)) cards.set(key, questions.appendChild(decisionCard(run.id, call)));
   };
   await refresh();
 

@@ -1,5 +1,21 @@
 import { get, path, poll, request } from "../api.js";
-import { badge, button, code, dialog, empty, field, fill, filters, form, h, heading, input, link, pagedTable, select } from "../dom.js";
+import {
+  badge,
+  button,
+  code,
+  dialog,
+  empty,
+  field,
+  fill,
+  filters,
+  form,
+  h,
+  heading,
+  input,
+  link,
+  pagedTable,
+  select,
+} from "../dom.js";
 import { between, dollars, time, words } from "../format.js";
 
 const STATUSES = ["queued", "running", "waiting_approval", "reconcile_required", "completed", "failed", "cancelled"];
@@ -38,12 +54,26 @@ async function startTask() {
     location.hash = path`#/runs/${run.id}`;
   };
   const task = h("textarea", { name: "task", rows: 5, required: true, placeholder: "Refund order 7" });
-  task.onkeydown = (event) => void (event.key === "Enter" && (event.ctrlKey || event.metaKey) && task.form?.requestSubmit());
+  task.onkeydown = (event) =>
+    void (event.key === "Enter" && (event.ctrlKey || event.metaKey) && task.form?.requestSubmit());
   const options = h(
     "div",
     "row",
-    field("Run with", select("model", models.data.map(({ id, owned_by }) => [id, `${id} (${owned_by})`]), "default")),
-    field("Answer as", select("output", [["text", "Text"], ["ui", "Tables and charts"]])),
+    field(
+      "Run with",
+      select(
+        "model",
+        models.data.map(({ id, owned_by }) => [id, `${id} (${owned_by})`]),
+        "default",
+      ),
+    ),
+    field(
+      "Answer as",
+      select("output", [
+        ["text", "Text"],
+        ["ui", "Tables and charts"],
+      ]),
+    ),
     input("Cap in dollars", "cap", { type: "number", min: "0", step: "any", placeholder: "Default" }),
   );
   dialog("New task", form("Start", submit, field("Task", task), options));
@@ -79,7 +109,14 @@ export async function runsPage({ query, signal }) {
   poll(signal, 2000, refresh);
   const controls = filters(
     query,
-    field("Status", select("status", [["", "Any"], ...STATUSES.map((status) => /** @type {[string, string]} */ ([status, words(status)]))], filter.status)),
+    field(
+      "Status",
+      select(
+        "status",
+        [["", "Any"], ...STATUSES.map((status) => /** @type {[string, string]} */ ([status, words(status)]))],
+        filter.status,
+      ),
+    ),
     input("Agent", "agent_id", { value: filter.agent_id ?? "" }),
     input("Conversation", "conversation_id", { value: filter.conversation_id ?? "" }),
     input("From (UTC)", "from", { type: "date", value: filter.from ?? "" }),

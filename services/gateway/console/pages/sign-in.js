@@ -33,7 +33,19 @@ async function signIn({ key }) {
 
 /** @returns {Child} */
 export function signInPage() {
-  const key = input("API key or JWT", "key", { type: "password", required: true, autofocus: true, placeholder: "praxa_sk_…" });
+  const key = input("API key or JWT", "key", {
+    type: "password",
+    required: true,
+    autofocus: true,
+    placeholder: "praxa_sk_…",
+  });
   const advice = h("p", "muted", "It stays in this tab. Or open the link that ", code("praxa console"), " prints.");
-  return h("div", "sign-in stack", h("img", { src: "/console/icon.svg", alt: "" }), heading("Sign in"), refusal != null && failure(refusal), card(null, form("Sign in", signIn, key, advice)));
+  return h(
+    "div",
+    "sign-in stack",
+    h("img", { src: "/console/icon.svg", alt: "" }),
+    heading("Sign in"),
+    refusal != null && failure(refusal),
+    card(null, form("Sign in", signIn, key, advice)),
+  );
 }

@@ -1,6 +1,24 @@
 import { get, path } from "../api.js";
 import { chart } from "../charts.js";
-import { badge, block, button, card, code, dialog, empty, field, filters, folded, h, heading, input, link, pagedTable, select, tabs } from "../dom.js";
+import {
+  badge,
+  block,
+  button,
+  card,
+  code,
+  dialog,
+  empty,
+  field,
+  filters,
+  folded,
+  h,
+  heading,
+  input,
+  link,
+  pagedTable,
+  select,
+  tabs,
+} from "../dom.js";
 import { between, daysAgo, duration, json, number, time, words } from "../format.js";
 
 /** @param {string} vendor @param {string} id @param {Child} text */
@@ -9,13 +27,26 @@ const sessionLink = (vendor, id, text) => link(path`/tools/sessions/${id}?vendor
 /** @param {Api["ToolFigures"]} tool */
 function showHistory({ name, series }) {
   const labels = series.map(({ start }) => start.slice(5, 10));
-  const line = (/** @type {string} */ label, /** @type {"calls" | "errors" | "p50Ms" | "p95Ms"} */ member) => ({ name: label, values: series.map((day) => day[member] ?? 0) });
-  dialog(name, chart("bar", labels, [line("Calls", "calls"), line("Errors", "errors")], number), chart("line", labels, [line("p50", "p50Ms"), line("p95", "p95Ms")], duration));
+  const line = (/** @type {string} */ label, /** @type {"calls" | "errors" | "p50Ms" | "p95Ms"} */ member) => ({
+    name: label,
+    values: series.map((day) => day[member] ?? 0),
+  });
+  dialog(
+    name,
+    chart("bar", labels, [line("Calls", "calls"), line("Errors", "errors")], number),
+    chart("line", labels, [line("p50", "p50Ms"), line("p95", "p95Ms")], duration),
+  );
 }
 
 /** @type {Column<Api["ToolFigures"]>[]} */
 const FIGURES = [
-  ["Name", (tool) => [button(tool.name, () => showHistory(tool), "link"), tool.kind !== "tool" && h("span", "muted", ` ${tool.kind}`)]],
+  [
+    "Name",
+    (tool) => [
+      button(tool.name, () => showHistory(tool), "link"),
+      tool.kind !== "tool" && h("span", "muted", ` ${tool.kind}`),
+    ],
+  ],
   ["Server", (tool) => [tool.vendorId, tool.group && h("span", "muted", ` · ${tool.group}`)]],
   ["Calls", (tool) => number(tool.calls), "number"],
   ["Errors", (tool) => h("span", tool.errors ? "alarm" : "", `${(tool.errorRate * 100).toFixed(1)}%`), "number"],
@@ -38,19 +69,36 @@ const SESSIONS = [
 const SIGNALS = [
   ["Signal", (signal) => badge(signal.kind)],
   ["Where", (signal) => [signal.vendorId, signal.name && [" · ", signal.name]], "unbroken"],
-  ["What", (signal) => [h("div", "prose", signal.message ?? "–"), h("div", "muted", [signal.errorType, signal.failureKind, signal.suggestion].filter(Boolean).join(" · "))], "wide"],
+  [
+    "What",
+    (signal) => [
+      h("div", "prose", signal.message ?? "–"),
+      h("div", "muted", [signal.errorType, signal.failureKind, signal.suggestion].filter(Boolean).join(" · ")),
+    ],
+    "wide",
+  ],
   ["Count", (signal) => number(signal.count), "number"],
-  ["Last seen", (signal) => (signal.sessionId ? sessionLink(signal.vendorId, signal.sessionId, time(signal.lastSeenAt)) : time(signal.lastSeenAt)), "unbroken"],
+  [
+    "Last seen",
+    (signal) =>
+      signal.sessionId
+        ? sessionLink(signal.vendorId, signal.sessionId, time(signal.lastSeenAt))
+        : time(signal.lastSeenAt),
+    "unbroken",
+  ],
 ];
 
 /** @param {Api["Surface"]} surface @returns {Child} */
 function changes({ changes, tools }) {
   if (!changes) return h("span", "muted", `First seen, with ${tools.join(", ") || "no tools"}`);
-  const change = (/** @type {string} */ tone, /** @type {string} */ verb, /** @type {string} */ what) => h("div", {}, h("span", `badge ${tone}`, verb), " ", what);
+  const change = (/** @type {string} */ tone, /** @type {string} */ verb, /** @type {string} */ what) =>
+    h("div", {}, h("span", `badge ${tone}`, verb), " ", what);
   return [
     changes.addedTools.map((tool) => change("good", "added", tool)),
     changes.removedTools.map((tool) => change("bad", "removed", tool)),
-    Object.entries(changes.changedTools).map(([tool, members]) => change("wait", "changed", `${tool}: ${members.join(", ")}`)),
+    Object.entries(changes.changedTools).map(([tool, members]) =>
+      change("wait", "changed", `${tool}: ${members.join(", ")}`),
+    ),
     changes.other.map((member) => change("wait", "changed", member)),
   ];
 }
@@ -70,16 +118,45 @@ const VIEWS = { "": FIGURES, sessions: SESSIONS, signals: SIGNALS, surfaces: SUR
 /** @param {Visit} visit @returns {Promise<Child>} */
 export async function toolsPage({ id: view, query }) {
   const filter = { from: view === "surfaces" ? "" : daysAgo(30), ...Object.fromEntries(query) };
-  const load = (/** @type {string | undefined} */ cursor) => get(`/v1/telemetry/${view || "tools"}`, { ...filter, cursor });
-  const nothing = empty("Nothing was recorded here.", "The fabric's own tool calls appear by themselves. Another MCP server's appear once it runs ", code("baton-sdk"), " or sits behind ", code("baton-proxy"), ".");
+  const load = (/** @type {string | undefined} */ cursor) =>
+    get(`/v1/telemetry/${view || "tools"}`, { ...filter, cursor });
+  const nothing = empty(
+    "Nothing was recorded here.",
+    "The fabric's own tool calls appear by themselves. Another MCP server's appear once it runs ",
+    code("baton-sdk"),
+    " or sits behind ",
+    code("baton-proxy"),
+    ".",
+  );
   return [
     heading("Tools"),
-    tabs([["/tools", "Figures"], ["/tools/sessions", "Sessions"], ["/tools/signals", "Signals"], ["/tools/surfaces", "Surfaces"]], view ? `/tools/${view}` : "/tools"),
+    tabs(
+      [
+        ["/tools", "Figures"],
+        ["/tools/sessions", "Sessions"],
+        ["/tools/signals", "Signals"],
+        ["/tools/surfaces", "Surfaces"],
+      ],
+      view ? `/tools/${view}` : "/tools",
+    ),
     filters(
       query,
       input("Server", "vendor_id", { value: query.get("vendor_id") ?? "" }),
       input("From (UTC)", "from", { type: "date", value: filter.from }),
-      !view && field("Split by", select("group_by", [["", "Nothing"], ["client", "Client"], ["organization", "Organization"], ["label", "Label"]], query.get("group_by"))),
+      !view &&
+        field(
+          "Split by",
+          select(
+            "group_by",
+            [
+              ["", "Nothing"],
+              ["client", "Client"],
+              ["organization", "Organization"],
+              ["label", "Label"],
+            ],
+            query.get("group_by"),
+          ),
+        ),
     ),
     await pagedTable(VIEWS[view], load, nothing),
   ];
@@ -93,9 +170,31 @@ export async function sessionPage({ id, query }) {
     h(
       "li",
       step.status === "error" ? "bad" : "tool",
-      h("div", "row", h("strong", {}, words(step.kind), " ", step.name && code(step.name)), badge(step.status), step.durationMs != null && h("span", "muted", duration(step.durationMs)), h("time", {}, time(step.at))),
-      h("div", "stack", step.intent && h("p", "prose", step.intent), folded("Payloads", [step.start, step.end].map((payload) => payload != null && block(json(payload))))),
+      h(
+        "div",
+        "row",
+        h("strong", {}, words(step.kind), " ", step.name && code(step.name)),
+        badge(step.status),
+        step.durationMs != null && h("span", "muted", duration(step.durationMs)),
+        h("time", {}, time(step.at)),
+      ),
+      h(
+        "div",
+        "stack",
+        step.intent && h("p", "prose", step.intent),
+        folded(
+          "Payloads",
+          [step.start, step.end].map((payload) => payload != null && block(json(payload))),
+        ),
+      ),
     ),
   );
-  return [heading("Session"), card(code(id), h("ol", "timeline", drawn), truncated && h("p", "notice wait", "The session is longer than this page can show."))];
+  return [
+    heading("Session"),
+    card(
+      code(id),
+      h("ol", "timeline", drawn),
+      truncated && h("p", "notice wait", "The session is longer than this page can show."),
+    ),
+  ];
 }

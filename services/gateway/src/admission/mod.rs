@@ -8,7 +8,6 @@ mod submission;
 
 use std::sync::{Arc, atomic::Ordering};
 
-use axum::http::HeaderMap;
 pub use chat::no_such_model;
 use praxa_contract::{ErrorCode, Problem};
 use praxa_journal::{Entry, Error, RunLog, now_ms};
@@ -45,40 +44,49 @@ pub fn run_key(principal: &Principal, idempotency_key: Option<&str>) -> RunKey {
 }
 
 impl Gateway {
-    pub async fn admit(
+    pub async fn admit(&self, principal: &Principal, key: &RunKey, mut submission: Submission) -> Outcome<Admission> {
+        let span = tracing::info_span!("admit", otel.kind = "producer", run_id = %key.run, tenant_id = key.tenant);
+        submission.terms.traceparent = telemetry::traceparent(&span);
+        let (journal, looked_at_ms) = (&self.context.journal, now_ms());
+        let outcome = self.open_run(principal, key, &mut submission, looked_at_ms).instrument(span).await;
+        // A run that has left the stream is looked for only when there is a sign of one.
+        if submission.idempotency_key.is_some()
+            && (outcome.is_err() || journal.is_late(looked_at_ms, now_ms()))
+            && let Ok(archived) = journal.load_archived(key).await
+            && archived.run().is_some()
+            && !matches!(&outcome, Ok(Admission { opening: Some(own), .. }) if own.position <= archived.position)
+        {
+            return replay(archived, &submission);
+        }
+        outcome
+    }
+
+    async fn open_run(
         &self,
         principal: &Principal,
         key: &RunKey,
-        mut submission: Submission,
-        headers: &HeaderMap,
+        submission: &mut Submission,
+        looked_at_ms: i64,
     ) -> Outcome<Admission> {
-        let span = tracing::info_span!("admit", otel.kind = "server", run_id = %key.run, tenant_id = key.tenant, trace_id = tracing::field::Empty);
-        telemetry::continue_trace(
-            &span,
-            headers.get("traceparent").and_then(|value| value.to_str().ok()).unwrap_or_default(),
-        );
-        submission.terms.traceparent = telemetry::traceparent(&span);
-        self.open_run(principal, key, submission).instrument(span).await
-    }
-
-    async fn open_run(&self, principal: &Principal, key: &RunKey, mut submission: Submission) -> Outcome<Admission> {
         let journal = &self.context.journal;
-        let mut log =
-            if submission.idempotency_key.is_some() { journal.load(key).await? } else { RunLog::new(key.clone()) };
+        let mut log = if submission.idempotency_key.is_some() {
+            journal.load_recent(key).await?
+        } else {
+            RunLog::new(key.clone())
+        };
         if log.run().is_some() {
-            return replay(log, &submission);
+            return replay(log, submission);
         }
         if self.log_is_full.load(Ordering::Relaxed) {
-            let detail =
-                "The run log is 70% full, so no new runs are admitted. The operator can raise storage.log_mebibytes.";
+            let detail = "The run log is 70% full, so no new runs are admitted. The operator can see what holds it back, or raise storage.log_mebibytes.";
             return Err(Problem::new(ErrorCode::InternalFailed, detail).with_status(503).retry_after(30_000).into());
         }
 
-        let wanted = self.freeze_terms(principal, &mut submission).await?;
+        let wanted = self.freeze_terms(principal, submission).await?;
         let request_id = submission.request_id.clone().unwrap_or_else(|| key.run.to_string());
 
         for _ in 0..MAX_TRIES {
-            let hold = self.reserve(principal, key, &submission, wanted).await?;
+            let hold = self.reserve(principal, key, submission, wanted).await?;
             let (mut terms, mut warnings) = (submission.terms.clone(), submission.warnings.clone());
             let mut budget = Budget {
                 hold_micros: hold.granted_micros,
@@ -96,16 +104,16 @@ impl Gateway {
             (terms.hold_id, terms.budget) = (hold.hold_id, Some(budget));
 
             if let Some(decision) =
-                log.log.admit(&request_id, terms, &warnings, now_ms()).filter(|_| !hold.already_settled)
+                log.log.admit(&request_id, terms, &warnings, looked_at_ms).filter(|_| !hold.already_settled)
             {
                 match journal.append(&mut log, decision).await {
                     Err(Error::Conflict) => {}
                     appended => return Ok(Admission { opening: Some(appended?), log }),
                 }
             }
-            journal.catch_up(&mut log).await?;
+            log = journal.load(key).await?;
             if log.run().is_some() {
-                return replay(log, &submission);
+                return replay(log, submission);
             }
         }
         Err(Problem::unavailable("Admission").into())

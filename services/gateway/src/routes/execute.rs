@@ -70,7 +70,7 @@ async fn submit(
     let key = admission::run_key(principal, submission.idempotency_key.as_deref());
 
     let follower = if streams { Some(gateway.context.journal.follow(&key).await?) } else { None };
-    let admission = gateway.admit(principal, &key, submission, headers).await?;
+    let admission = gateway.admit(principal, &key, submission).await?;
     let replayed = admission.opening.is_none();
     let response = match (follower, admission.opening) {
         (Some(follower), Some(opening)) => {

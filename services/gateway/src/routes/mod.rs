@@ -4,6 +4,7 @@ mod admin;
 mod approvals;
 mod audit;
 mod definitions;
+mod erase;
 mod execute;
 mod files;
 mod ingest;
@@ -35,6 +36,7 @@ pub fn all() -> OpenApiRouter<Arc<Gateway>> {
         .routes(routes!(runs::get_run))
         .routes(routes!(runs::stream_run_events))
         .routes(routes!(runs::cancel_run))
+        .routes(routes!(erase::erase_run_content))
         .routes(routes!(approvals::approve_run))
         .routes(routes!(approvals::reconcile_run))
         .routes(routes!(approvals::list_approvals))

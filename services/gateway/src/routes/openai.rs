@@ -42,7 +42,7 @@ pub async fn create_chat_completion(
 
     let key = admission::run_key(&principal, submission.idempotency_key.as_deref());
     let follower = gateway.context.journal.follow(&key).await?;
-    let admission = gateway.admit(&principal, &key, submission, &headers).await?;
+    let admission = gateway.admit(&principal, &key, submission).await?;
     let run = admission.log.run().ok_or_else(access::no_such_run)?;
     let completion = Completion::new(run, model, &origin(&headers), includes_usage);
     let response = match (streams, admission.opening) {

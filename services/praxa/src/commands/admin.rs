@@ -1,15 +1,19 @@
+use std::{path::PathBuf, time::Duration};
+
 use clap::{Args, Subcommand, ValueEnum};
 use praxa_contract::{
     Identifier,
     access::{Tenant, TenantRequest},
     billing::{CreditRequest, Credited},
 };
-use praxa_service::{Environment, random_id};
+use praxa_service::{Environment, JOURNAL, projection, random_id};
 use serde_json::json;
 
 use super::parse_dollars;
 use crate::{
+    backup::{self, OpenRuns},
     connection::{Connection, local_dev},
+    launch::ConfigFiles,
     output::{self, dollars},
 };
 
@@ -40,10 +44,25 @@ enum Command {
     },
     /// Make a projection anew from the records behind it
     Rebuild { projection: Rebuildable },
+    /// Copy NATS's streams and PostgreSQL's tables into a new directory. The services may be running
+    Backup { directory: PathBuf },
+    /// Put a backup into empty servers, with the services stopped
+    Restore {
+        directory: PathBuf,
+        /// What becomes of the runs that had not ended
+        #[arg(long)]
+        open_runs: OpenRuns,
+        #[command(flatten)]
+        files: ConfigFiles,
+    },
 }
 
 #[derive(Clone, ValueEnum)]
 enum Rebuildable {
+    /// The list of runs, from the archive and the log. A gateway must be running
+    Runs,
+    /// What waits for a person, from the same. An approval service must be running
+    Inbox,
     /// From the receipts
     Usage,
     /// Sessions, and all else that is read off the stored Baton events
@@ -52,6 +71,8 @@ enum Rebuildable {
 
 pub async fn run(arguments: Arguments, json: bool) -> anyhow::Result<()> {
     let connect = || Connection::for_operator(json);
+    let report =
+        |value: serde_json::Value, text: String| if json { output::print_json(&value) } else { output::print(text) };
     match arguments.command {
         Command::Tenants => {
             let connection = connect()?;
@@ -85,19 +106,40 @@ pub async fn run(arguments: Arguments, json: bool) -> anyhow::Result<()> {
             )
         }
         Command::Rebuild { projection } => {
-            let mut environment = Environment::default();
-            if let Some(dev) = local_dev().filter(|_| environment.get("PRAXA_DATABASE_URL").is_none()) {
-                environment.0.insert("PRAXA_DATABASE_URL".to_owned(), dev.database_url);
+            let name = projection.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+            match projection {
+                Rebuildable::Runs | Rebuildable::Inbox => replay_log(&name).await?,
+                Rebuildable::Usage => _ = praxa_billing::rebuild_usage(&stores()).await?,
+                Rebuildable::Telemetry => praxa_collector::rebuild(&stores()).await?,
             }
-            if matches!(projection, Rebuildable::Telemetry) {
-                return praxa_collector::rebuild(&environment).await;
-            }
-            let receipts = praxa_billing::rebuild_usage(&environment).await?;
-            if json {
-                output::print_json(&json!({"receipts": receipts}))
-            } else {
-                output::print(format_args!("Rebuilt usage from {receipts} receipts."))
-            }
+            report(json!({"rebuilt": name}), format!("Rebuilt {name}."))
+        }
+        Command::Backup { directory } => {
+            backup::create(&stores(), &directory).await?;
+            let advice = "It does not hold PRAXA_MASTER_KEYS or PRAXA_SIGNING_KEYS, so keep those too.";
+            report(json!({"directory": directory}), format!("The backup is in {}. {advice}", directory.display()))
+        }
+        Command::Restore { directory, open_runs, files } => {
+            let cancelled = backup::restore(files.load()?, stores(), &directory, open_runs).await?;
+            report(json!({"cancelledRuns": cancelled}), format!("Restored. Open runs cancelled: {cancelled}."))
         }
     }
+}
+
+/// The variables that name the stores, else those of `praxa dev`. The two are never mixed.
+fn stores() -> Environment {
+    let names = ["PRAXA_DATABASE_URL", "PRAXA_NATS_URL"];
+    let dev = local_dev().filter(|_| names.iter().all(|name| praxa_config::process_variables(name).is_none()));
+    Environment(
+        dev.into_iter()
+            .flat_map(|dev| names.map(str::to_owned).into_iter().zip([dev.database_url, dev.nats_url]))
+            .collect(),
+    )
+}
+
+async fn replay_log(name: &str) -> anyhow::Result<()> {
+    let database = JOURNAL.pool(&stores())?;
+    let reached = projection::reset(&database, name).await?;
+    output::note("Its service is reading the archive and the log again. It goes on if you stop waiting.");
+    Ok(projection::reach(&database, name, reached, Duration::from_secs(24 * 3600)).await?)
 }

@@ -75,21 +75,22 @@ fn verify_files(file: &Path, jwks: &Path, log: Option<&Path>, json: bool) -> any
     ensure!(!receipts.is_empty(), "{} holds no receipt", file.display());
     verify_chain(&receipts)?;
 
-    let commits = log.map(read_documents).transpose()?;
+    let (commits, mut is_erased) = (log.map(read_documents).transpose()?, false);
     if let Some(commits) = &commits {
         ensure!(receipts.len() == 1, "--log goes with one receipt, and {} holds {}", file.display(), receipts.len());
-        verify_log(&receipts[0], commits)?;
+        is_erased = verify_log(&receipts[0], commits)?;
     }
     let numbers = || receipts.iter().map(|verified| verified.receipt.link.sequence);
     let (first, last, commits) =
         (numbers().min().unwrap_or(0), numbers().max().unwrap_or(0), commits.map(|commits| commits.len()));
     match (&receipts[..], commits) {
         _ if json => output::print_json(
-            &json!({"valid": true, "firstSequence": first, "lastSequence": last, "commits": commits}),
+            &json!({"valid": true, "firstSequence": first, "lastSequence": last, "commits": commits, "erased": is_erased}),
         ),
         ([one], Some(commits)) => output::print(format_args!(
-            "Valid: the receipt of run {}, and the {commits} commits of its log.",
-            one.receipt.run_id
+            "Valid: the receipt of run {}, and the {commits} commits of its log{}.",
+            one.receipt.run_id,
+            if is_erased { ", whose content is erased" } else { "" }
         )),
         ([one], None) => output::print(format_args!("Valid: the receipt of run {}.", one.receipt.run_id)),
         _ => output::print(format_args!("Valid: receipts {first} to {last}, with none missing between them.")),

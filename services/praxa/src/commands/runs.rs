@@ -36,6 +36,8 @@ enum Command {
     Watch { run: String },
     /// Cancel a run
     Cancel { run: String },
+    /// Erase what people, models and tools wrote in a finished run, for good
+    Erase { run: String },
     /// Print a run's commits as JSON Lines, for `praxa receipt verify --log`
     Log { run: String },
 }
@@ -80,6 +82,12 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         Command::Show { run } => connection.show(&client.get(&["v1", "runs", &run]).await?, describe),
         Command::Cancel { run } => {
             connection.show(&client.post(&["v1", "runs", &run, "cancel"], &json!({})).await?, describe)
+        }
+        Command::Erase { run } => {
+            client.delete(&["v1", "runs", &run, "content"]).await?;
+            connection.show(&json!({"id": run, "erased": true}), |_| {
+                output::print(format_args!("Erased the content of {run}."))
+            })
         }
         Command::Log { run } => {
             output::print(client.text(client.request(Method::GET, &["v1", "runs", &run, "log"])).await?.trim_end())

@@ -35,6 +35,8 @@ pub struct Arguments {
     port: u16,
     #[command(flatten)]
     files: ConfigFiles,
+    #[command(flatten)]
+    metrics: super::Metrics,
 }
 
 /// `dev.json`. It is written once everything is ready.
@@ -69,8 +71,9 @@ pub fn default_data_dir() -> anyhow::Result<PathBuf> {
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let config = arguments.files.load_for_dev()?;
+    let config = arguments.files.load_with_model()?;
     let (_telemetry, shutdown) = (telemetry::init("dev", false)?, on_signal()?);
+    arguments.metrics.serve().await?;
     let directory = arguments.data_dir.map_or_else(default_data_dir, Ok)?;
     let _lock = lock(&directory).await?;
     _ = fs::remove_file(directory.join("dev.json"));

@@ -69,6 +69,22 @@ pub struct ConfigFiles {
     mcp_config: Option<PathBuf>,
 }
 
+#[derive(Args)]
+pub struct Metrics {
+    /// Serve Prometheus metrics at /metrics on this address, which should not be public
+    #[arg(long, env = "PRAXA_METRICS_LISTEN", value_name = "ADDRESS")]
+    metrics_listen: Option<std::net::SocketAddr>,
+}
+
+impl Metrics {
+    async fn serve(&self) -> anyhow::Result<()> {
+        match self.metrics_listen {
+            Some(address) => praxa_service::metrics::serve(address).await,
+            None => Ok(()),
+        }
+    }
+}
+
 impl ConfigFiles {
     pub fn load(&self) -> anyhow::Result<Config> {
         let path = self.config.clone().or(Some(PathBuf::from("praxa.toml")).filter(|path| path.exists()));
@@ -79,7 +95,8 @@ impl ConfigFiles {
         Ok(config)
     }
 
-    pub fn load_for_dev(&self) -> anyhow::Result<Config> {
+    /// If the file has no model, one is taken from the variables.
+    pub fn load_with_model(&self) -> anyhow::Result<Config> {
         let mut config = self.load()?;
         config.adopt_model(&process_variables)?;
         Ok(config)
@@ -107,9 +124,13 @@ fn describe(config: &Config) -> String {
     format!("Models: {}\nTools:  {}", listed(models.collect()), listed(config.tools.keys().cloned().collect()))
 }
 
+pub fn schemas() -> impl Iterator<Item = Schema> {
+    [praxa_service::JOURNAL].into_iter().chain(Service::value_variants().iter().map(|service| service.schema()))
+}
+
 pub async fn migrate(config: &Config, environment: &Environment) -> anyhow::Result<()> {
-    for service in Service::value_variants() {
-        service.schema().migrate(environment).await?;
+    for schema in schemas() {
+        schema.migrate(environment).await?;
     }
     let nats = connect_nats(environment, async_nats::ConnectOptions::new()).await?;
     let max_bytes = i64::from(config.storage.log_mebibytes.get()) << 20;

@@ -17,13 +17,28 @@ pub struct Arguments {
     /// The address to listen on [default: 127.0.0.1, on 7420 for the gateway and the next ports for the others]
     #[arg(long, env = "PRAXA_LISTEN", value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
+    #[command(flatten)]
+    metrics: super::Metrics,
 }
 
-pub async fn run(Arguments { service, files, listen }: Arguments) -> anyhow::Result<()> {
+pub async fn run(Arguments { service, files, listen, metrics }: Arguments) -> anyhow::Result<()> {
     let _telemetry = telemetry::init(&service.name(), true)?;
-    let context = Context { shutdown: on_signal()?, ..Context::new(files.load()?, Environment::default()).await? };
+    metrics.serve().await?;
+    let config = if matches!(service, Service::Gateway | Service::Scheduler) {
+        files.load_with_model()?
+    } else {
+        files.load()?
+    };
+    let context = Context { shutdown: on_signal()?, ..Context::new(config, Environment::default()).await? };
     let address = listen.unwrap_or((Ipv4Addr::LOCALHOST, DEFAULT_PORT + service as u16).into());
     let listener = TcpListener::bind(address).await.with_context(|| format!("listening on {address}"))?;
     tracing::info!(service = service.name(), address = %listener.local_addr()?, "listening");
     service.run(context, listener).await
+}
+
+pub async fn check_ready(address: SocketAddr) -> anyhow::Result<()> {
+    let client = reqwest::Client::builder().no_proxy().timeout(std::time::Duration::from_secs(5)).build()?;
+    let answer = client.get(format!("http://{address}/readyz")).send().await?;
+    anyhow::ensure!(answer.status().is_success(), "not ready: {}", answer.text().await?);
+    Ok(())
 }

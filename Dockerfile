@@ -1,0 +1,17 @@
+ARG BUILD_IMAGE=rust:1.95-bookworm
+# Give an image with Python or Node here to run stdio MCP servers. It needs glibc 2.36 or later.
+ARG RUNTIME_IMAGE=debian:bookworm-slim
+
+FROM ${BUILD_IMAGE} AS build
+WORKDIR /source
+COPY . .
+RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/source/target \
+    cargo build --release --locked --bin praxa && cp target/release/praxa /praxa
+
+FROM ${RUNTIME_IMAGE}
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /praxa /usr/local/bin/praxa
+USER 65532:65532
+ENV HOME=/tmp
+EXPOSE 7420 9464
+ENTRYPOINT ["praxa"]

@@ -1,0 +1,107 @@
+image:
+  # Build it from the Dockerfile, and push it to a registry of your own.
+  repository: praxa
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The text of praxa.toml: --set-file config=praxa.toml
+config: ""
+
+# A Secret whose keys become variables of the gateway and the scheduler: ANTHROPIC_API_KEY, PRAXA_MODEL, and whatever
+# the *_env settings name.
+modelSecret: ""
+
+# A Secret with PRAXA_OPERATOR_TOKEN, PRAXA_SERVICE_TOKEN, PRAXA_MASTER_KEYS and PRAXA_SIGNING_KEYS, and for bundled
+# servers NATS_PASSWORD and POSTGRES_PASSWORD. Without one, the chart makes them once and keeps them. Tools that render
+# without asking the cluster, such as Argo CD, would make new ones each time, so give one there.
+existingSecret: ""
+
+nats:
+  # A Secret whose key `url` is your NATS's URLs, with commas. Without one, a single server is bundled, for a trial.
+  urlSecret: ""
+  # Secrets with `ca.crt`; with `tls.crt` and `tls.key`; and with `user.creds`.
+  caSecret: ""
+  certificateSecret: ""
+  credentialsSecret: ""
+  # Copies of each stream. The bundled server keeps one.
+  streamReplicas: 3
+  bundled:
+    image: nats:2.10.27-alpine
+    storage: 20Gi
+    storageClass: ""
+    resources:
+      requests: { cpu: 100m, memory: 256Mi }
+      limits: { memory: 1Gi }
+
+postgres:
+  # A Secret whose key `url` is your database's. Without one, a single server is bundled, for a trial.
+  urlSecret: ""
+  # A Secret with `ca.crt`. The server's certificate and name are then verified.
+  caSecret: ""
+  bundled:
+    image: postgres:17-bookworm
+    storage: 20Gi
+    storageClass: ""
+    resources:
+      requests: { cpu: 100m, memory: 256Mi }
+      limits: { memory: 2Gi }
+
+# For every service. An entry of `services` overrides any of these.
+defaults:
+  replicas: 2
+  resources:
+    requests: { cpu: 100m, memory: 64Mi }
+    limits: { memory: 512Mi }
+  autoscaling:
+    enabled: false
+    maxReplicas: 6
+    targetCpuPercent: 70
+  terminationGracePeriodSeconds: 30
+  env: []
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+
+services:
+  gateway:
+    resources:
+      limits: { memory: 1Gi }
+    autoscaling: { enabled: true }
+  scheduler:
+    resources:
+      limits: { memory: 2Gi }
+    autoscaling: { enabled: true }
+    # It waits for writes in flight, so keep this above the longest tool timeout.
+    terminationGracePeriodSeconds: 90
+  approval: {}
+  billing: {}
+  webhook-dispatcher: {}
+  collector: {}
+
+ingress:
+  enabled: false
+  className: nginx
+  host: praxa.example.com
+  tlsSecret: ""
+  # Event streams must not be buffered, and stay open for as long as a run does.
+  annotations:
+    nginx.ingress.kubernetes.io/proxy-buffering: "off"
+    nginx.ingress.kubernetes.io/proxy-read-timeout: "3600"
+    nginx.ingress.kubernetes.io/proxy-body-size: 64m
+
+networkPolicy:
+  enabled: true
+  # Peers that may reach the gateway. Empty allows any.
+  gatewayFrom: []
+  # Peers that may scrape metrics.
+  metricsFrom:
+    - namespaceSelector:
+        matchLabels: { kubernetes.io/metadata.name: monitoring }
+
+observability:
+  # An OTLP receiver over gRPC, such as http://collector.monitoring:4317
+  otlpEndpoint: ""
+  # Makes a PodMonitor and a PrometheusRule.
+  prometheusOperator: false

@@ -1,0 +1,46 @@
+use std::time::Duration;
+
+use axum::{extract::Path, http::StatusCode};
+use praxa_contract::{ErrorCode, Problem};
+use praxa_journal::now_ms;
+use praxa_service::{Outcome, access, audit};
+use serde_json::json;
+
+use crate::{App, auth::Who};
+
+/// A scheduler sends a run's telemetry within this of its end.
+const TELEMETRY_DELAY_MS: i64 = 1000;
+
+/// Erase a finished run's content
+///
+/// What people, models and tools wrote is removed from the run and its children, with their webhook deliveries and
+/// telemetry. Their facts, hashes and receipts stay. Safe to repeat.
+#[utoipa::path(delete, path = "/v1/runs/{id}/content", tag = "Runs", security(("ApiKeyAuth" = ["admin"])),
+    params(("id" = String, Path)), responses((status = 204, description = "It is erased.")))]
+pub async fn erase_run_content(gateway: App, principal: Who, Path(id): Path<String>) -> Outcome<StatusCode> {
+    let (journal, caller) = (&gateway.context.journal, &principal.caller);
+    let root = access::load_visible(journal, caller, &gateway.resolve_run(caller, &id).await?).await?;
+    let run = root.run().ok_or_else(access::no_such_run)?;
+    if let Some(parent) = run.parent() {
+        let detail = format!("The run is a child of {}, which holds a copy of its work. Erase that one.", parent.run);
+        return Err(Problem::new(ErrorCode::Conflict, detail).into());
+    }
+    if run.finished.is_none() {
+        return Err(Problem::new(ErrorCode::Conflict, "The run has not ended. Cancel it first.").into());
+    }
+    let (run_id, quiet_in_ms) = (run.key.run, run.updated_at_ms + TELEMETRY_DELAY_MS - now_ms());
+    tokio::time::sleep(Duration::from_millis(quiet_in_ms.clamp(0, TELEMETRY_DELAY_MS).unsigned_abs())).await;
+
+    let mut family = vec![root];
+    while let Some(log) = family.pop() {
+        let Some(run) = log.run() else { continue };
+        journal.erase(&run.key, log.position).await?;
+        gateway.peers.webhooks().erase_deliveries(principal.item(run.key.run)).await?;
+        gateway.peers.collector().erase_session(principal.item(run.key.run)).await?;
+        for child in run.children() {
+            family.push(journal.load(&run.key.relative(&child.spawned.run_id)).await?);
+        }
+    }
+    audit::record(&mut *gateway.database.acquire().await?, caller, "run.erased", json!({"runId": run_id})).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

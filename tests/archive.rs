@@ -1,0 +1,190 @@
+//! Runs that have left the stream: reading them, erasing them, and rebuilding from them.
+
+use std::{fs, time::Duration};
+
+use praxa_journal::{RunLog, now_ms};
+use praxa_run::RunKey;
+use praxa_testkit::{Api, eventually, receiver::Receiver, types_of};
+use serde_json::{Value, json};
+use sqlx::Row;
+
+use crate::fabric::{EGRESS, Fabric, calls, id_of, settled, start, task};
+
+pub const BRIEF: &str = "[storage]\nkeep_in_log_seconds = 1\n";
+
+/// Its first commit is large enough for the object store.
+pub fn refund_task(note: &str) -> Value {
+    let script = json!({"steps": [[["refund", {"note": note}]]], "say": note, "padding": "x".repeat(70_000)});
+    json!({"mode": "task", "task": {"input": script}, "idempotencyKey": note})
+}
+
+pub async fn approved_run(api: &Api, task: Value) -> String {
+    let run = start(api, task).await;
+    let approval = api.follow(&run, 0).await.until("approval.required").await;
+    api.decide(&run, &approval, "approved").await.ok();
+    api.until(&run, "completed").await;
+    run
+}
+
+/// All that the API says of a finished run.
+pub async fn portrait(api: &Api, run: &str) -> Value {
+    json!({
+        "run": api.get(run).await.ok(),
+        "events": api.events(run).await,
+        "resumed": api.follow(run, 3).await.finish().await,
+        "receipt": api.get(&format!("{run}/receipt")).await.ok(),
+        "log": api.get(&format!("{run}/log")).await.text,
+    })
+}
+
+async fn verify(fabric: &Fabric, run: &str) -> String {
+    for (name, command) in [
+        ("receipt", &["receipt", id_of(run)][..]),
+        ("jwks", &["receipt", "jwks"]),
+        ("log", &["runs", "log", id_of(run)]),
+    ] {
+        fs::write(fabric.backing.directory.path().join(name), fabric.cli(command).await).unwrap();
+    }
+    fabric.cli(&["receipt", "verify", "receipt", "--jwks", "jwks", "--log", "log"]).await
+}
+
+#[tokio::test]
+async fn a_run_its_stream_its_receipt_and_its_key_work_after_it_has_left_the_stream() {
+    let (mut fabric, receiver) = (Fabric::start(&format!("{BRIEF}{EGRESS}")).await, Receiver::start(200).await);
+    let api = fabric.api.clone();
+    api.post("/v1/webhooks", json!({"url": receiver.url})).await.ok();
+    fabric.kill("webhook-dispatcher");
+    let run = approved_run(&api, refund_task("first")).await;
+    let before = portrait(&api, &run).await;
+
+    // A projection that has not read the run keeps it in the stream.
+    tokio::time::sleep(Duration::from_secs(4)).await;
+    fabric.restart("webhook-dispatcher").await;
+    receiver.until_requests(before["events"].as_array().unwrap().len()).await;
+    fabric.until_messages_in("RUNS", 0).await;
+    fabric.until_messages_in("OBJ_RUN_CONTENT", 0).await;
+
+    assert_eq!(portrait(&api, &run).await, before);
+    let again = api.post("/v1/execute", refund_task("first")).await.ok();
+    assert_eq!(json!([again["replayed"], again["id"], again["status"]]), json!([true, id_of(&run), "completed"]));
+    let other = json!({"mode": "task", "task": {"input": "other"}, "idempotencyKey": "first"});
+    assert_eq!(api.post("/v1/execute", other).await.refusal(), (409, "conflict"));
+    assert_eq!(api.post(&format!("{run}/cancel"), json!({})).await.status, 409);
+    assert_eq!(fabric.operator.new_tenant(0).await.0.get(&run).await.status, 404);
+    assert_eq!((fabric.tools.runs_of("refund").len(), &settled(&api).await["totals"]["runs"]), (1, &json!(1)));
+}
+
+#[tokio::test]
+async fn a_parked_run_keeps_only_itself_in_the_stream_and_projections_are_rebuilt_from_both_places() {
+    let fabric = Fabric::start(BRIEF).await;
+    let (api, (parked, approval)) = (&fabric.api, fabric.park(json!({"amount": 1})).await);
+    let own_commits = api.get(&format!("{parked}/log")).await.text.lines().count();
+    for note in ["a", "b", "c"] {
+        approved_run(api, refund_task(note)).await;
+    }
+    fabric.until_messages_in("RUNS", own_commits as u64).await;
+
+    let views = async || {
+        let simulated =
+            api.post("/v1/policy/simulate", json!({"rules": [{"name": "no", "tool": "*", "decision": "deny"}]}));
+        json!([api.get("/v1/runs").await.ok(), api.get("/v1/approvals").await.ok(), simulated.await.ok()])
+    };
+    let before = views().await;
+    assert_eq!((before[0]["data"].as_array().unwrap().len(), &before[2]["callsChanged"]), (4, &json!(4)));
+    fabric.sql("delete from gateway.runs; delete from approval.inbox; delete from approval.ruled_runs").await;
+    tokio::join!(fabric.cli(&["admin", "rebuild", "runs"]), fabric.cli(&["admin", "rebuild", "inbox"]));
+    assert_eq!(views().await, before);
+
+    api.decide(&parked, &approval, "approved").await.ok();
+    api.until(&parked, "completed").await;
+    fabric.until_messages_in("RUNS", 0).await;
+}
+
+#[tokio::test]
+async fn a_writer_that_slept_through_a_run_or_through_its_holds_release_starts_nothing() {
+    let fabric = Fabric::start(BRIEF).await;
+    fabric.put_policy(json!([{"name": "all", "tool": "*", "decision": "auto"}])).await;
+    let (api, journal) = (&fabric.api, fabric.context().await.journal);
+    let run = start(api, refund_task("once")).await;
+    api.until(&run, "completed").await;
+    let before = portrait(api, &run).await;
+    fabric.until_messages_in("RUNS", 0).await;
+
+    let key = RunKey::new(&fabric.tenant, id_of(&run).parse().unwrap());
+    let original = journal.load(&key).await.unwrap().log.run.unwrap();
+    let open = async |key: RunKey, admit_by_ms: i64| {
+        let (mut log, mut terms) = (RunLog::new(key), (*original.terms).clone());
+        terms.budget.as_mut().unwrap().admit_by_ms = admit_by_ms;
+        let opening = log.log.admit("late", terms, &[], original.created_at_ms).unwrap();
+        journal.append(&mut log, opening).await.unwrap();
+    };
+    open(key, now_ms() + 60_000).await;
+    fabric.until_messages_in("RUNS", 0).await;
+    assert_eq!(portrait(api, &run).await, before);
+    assert_eq!(api.get("/v1/runs").await.ok()["data"][0]["status"], "completed");
+
+    let unfunded = RunKey::new(&fabric.tenant, "00000000-0000-8000-8000-000000000001".parse().unwrap());
+    open(unfunded.clone(), original.created_at_ms).await;
+    let failed = api.until(&format!("/v1/runs/{}", unfunded.run), "failed").await;
+    assert_eq!(failed["failure"]["message"], "The run was admitted after its hold had lapsed.");
+    assert_eq!((fabric.tools.runs_of("refund").len(), fabric.model.requests().len()), (1, 2));
+    fabric.until_messages_in("RUNS", 0).await;
+}
+
+#[tokio::test]
+async fn erasing_a_run_removes_its_familys_content_from_both_stores_and_its_receipt_still_verifies() {
+    const SECRET: &str = "kept-nowhere";
+    let (fabric, receiver) = (Fabric::start(EGRESS).await, Receiver::start(200).await);
+    let api = &fabric.api;
+    api.post("/v1/webhooks", json!({"url": receiver.url})).await.ok();
+    fabric.put("/v1/agents/clerk", json!({})).await;
+    fabric.put("/v1/agents/lead", json!({"agents": ["clerk"]})).await;
+    let delegation = json!(["delegate", {"agent": "clerk", "task": refund_task(SECRET)["task"]["input"].to_string()}]);
+    let body = task(json!({"input": calls(json!([[delegation]])), "agentId": "lead"}), json!({}));
+    let (run, spared) = (approved_run(api, body).await, approved_run(api, refund_task("spared")).await);
+    let (before, spared_before) = (portrait(api, &run).await, portrait(api, &spared).await);
+    let child = format!("/v1/runs/{}", before["run"]["children"][0]["runId"].as_str().unwrap());
+
+    let erase = async |run: &str| api.send(api.request("DELETE", &format!("{run}/content"))).await.status;
+    assert_eq!((erase(&child).await, erase(&fabric.park(json!({})).await.0).await), (409, 409));
+    let backup_holds_secret = async |name: &str| {
+        fabric.cli(&["admin", "backup", name]).await;
+        let files = fs::read_dir(fabric.backing.directory.path().join(name)).unwrap().map(|file| file.unwrap().path());
+        let tables = files
+            .filter(|path| path.extension().unwrap() == "copy")
+            .map(|path| (fs::read_to_string(&path).unwrap(), path));
+        let holding = tables.filter(|(rows, _)| rows.contains(SECRET) || rows.contains(&hex::encode(SECRET)));
+        let mut names: Vec<_> =
+            holding.map(|(_, path)| path.file_stem().unwrap().to_str().unwrap().to_owned()).collect();
+        names.sort();
+        names
+    };
+    eventually("telemetry", async || api.get("/v1/telemetry/events").await.text.contains(SECRET).then_some(())).await;
+    assert_eq!(backup_holds_secret("before").await, ["collector.events", "journal.archive", "webhooks.deliveries"]);
+    fabric.cli(&["runs", "erase", id_of(&run)]).await;
+    assert_eq!(erase(&run).await, 204);
+
+    assert_eq!(backup_holds_secret("after").await, [""; 0]);
+    // One chunk and one description, of the spared run's large commit.
+    fabric.until_messages_in("OBJ_RUN_CONTENT", 2).await;
+    let after = portrait(api, &run).await;
+    assert!(!json!([after, portrait(api, &child).await]).to_string().contains(SECRET));
+    assert_eq!((&after["receipt"], portrait(api, &spared).await), (&before["receipt"], spared_before));
+    assert_eq!(types_of(after["events"].as_array().unwrap()).last(), Some(&"response.final"));
+    assert!(verify(&fabric, &run).await.contains("whose content is erased"));
+    assert!(api.get("/v1/audit").await.text.contains("run.erased"));
+}
+
+#[tokio::test]
+async fn content_is_erased_when_its_retention_ends() {
+    let fabric = Fabric::start(&format!("{BRIEF}content_retention_seconds = 3600")).await;
+    let api = &fabric.api;
+    let (old, young) = (approved_run(api, refund_task("old")).await, approved_run(api, refund_task("young")).await);
+    fabric.until_messages_in("RUNS", 0).await;
+    let aged = "update journal.archive set archived_at = now() - interval '2 hours'
+                where position = (select min(position) from journal.archive) returning run_id::text";
+    assert_eq!(fabric.sql(aged).await[0].get::<&str, _>(0), id_of(&old));
+    eventually("erasure", async || (api.get(&old).await.ok()["result"]["text"] != "old").then_some(())).await;
+    assert!(verify(&fabric, &old).await.contains("whose content is erased"));
+    assert_eq!(api.get(&young).await.ok()["result"]["text"], "young");
+}

@@ -1,0 +1,93 @@
+//! A client that behaves as the docs advise: it repeats a request until the answer is definite, and resumes a stream.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use praxa_testkit::Api;
+use serde_json::Value;
+use tokio::time::{Instant, sleep, timeout};
+
+/// Longer than any outage, and than the gap between a stream's heartbeats.
+const SILENCE: Duration = Duration::from_secs(8);
+pub const GIVE_UP: Duration = Duration::from_secs(180);
+
+pub struct Client(pub Api);
+
+pub struct Answer {
+    pub status: u16,
+    pub location: Option<String>,
+    pub text: String,
+    pub body: Value,
+    /// An earlier try may have taken effect.
+    pub was_retried: bool,
+}
+
+impl Client {
+    /// Of an event stream, only the head is read.
+    pub async fn ask(&self, method: &str, path: &str, body: Option<&Value>) -> Answer {
+        let (deadline, mut was_retried) = (Instant::now() + GIVE_UP, false);
+        loop {
+            let attempt = async {
+                let request = self.0.request(method, path).header("connection", "close");
+                let response = if let Some(body) = body { request.json(body) } else { request }.send().await.ok()?;
+                let header = |name| Some(response.headers().get(name)?.to_str().ok()?.to_owned());
+                let (status, location) = (response.status().as_u16(), header("location"));
+                let is_stream = header("content-type").is_some_and(|kind| kind == "text/event-stream");
+                let text = if is_stream { String::new() } else { response.text().await.ok()? };
+                Some(Answer {
+                    status,
+                    location,
+                    body: serde_json::from_str(&text).unwrap_or_default(),
+                    text,
+                    was_retried,
+                })
+            };
+            match timeout(SILENCE, attempt).await.ok().flatten() {
+                Some(answer) if ![429, 503].contains(&answer.status) => return answer,
+                last => assert!(Instant::now() < deadline, "{method} {path}: {:?}", last.map(|answer| answer.text)),
+            }
+            was_retried = true;
+            sleep(Duration::from_millis(300)).await;
+        }
+    }
+
+    pub async fn get(&self, path: &str) -> Answer {
+        self.ask("GET", path, None).await
+    }
+
+    pub async fn post(&self, path: &str, body: Value) -> Answer {
+        self.ask("POST", path, Some(&body)).await
+    }
+
+    /// The run's events, up to the terminal one or a 404.
+    pub async fn watch(&self, run: &str, mut on_event: impl AsyncFnMut(&Value)) -> Vec<Value> {
+        let (deadline, mut events) = (Instant::now() + GIVE_UP, Vec::<Value>::new());
+        while Instant::now() < deadline {
+            let after = events.last().map_or(0, |event| event["sequence"].as_u64().unwrap());
+            let request = self.0.request("GET", &format!("{run}/events")).header("last-event-id", after);
+            match timeout(SILENCE, request.header("connection", "close").send()).await {
+                Ok(Ok(response)) if response.status() == 404 => break,
+                Ok(Ok(response)) if response.status() == 200 => {
+                    let mut frames = sse_stream::SseStream::from_bytes_stream(response.bytes_stream());
+                    while Instant::now() < deadline
+                        && let Ok(Some(Ok(frame))) = timeout(SILENCE, frames.next()).await
+                    {
+                        let Some(data) = frame.data else { continue };
+                        events.push(serde_json::from_str(&data).unwrap());
+                        on_event(&events[events.len() - 1]).await;
+                        if events.last().is_some_and(is_terminal) {
+                            return events;
+                        }
+                    }
+                }
+                _ => {}
+            }
+            sleep(Duration::from_millis(200)).await;
+        }
+        events
+    }
+}
+
+pub fn is_terminal(event: &Value) -> bool {
+    ["response.final", "request.failed", "request.cancelled"].iter().any(|kind| event["type"] == *kind)
+}

@@ -1,0 +1,173 @@
+//! What is put under faults, and the world around it.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    sync::atomic::AtomicUsize,
+};
+
+use praxa_servers::{Nats, Postgres, free_port};
+use praxa_service::random_id;
+use praxa_testkit::{Api, eventually, installed, model::Model, receiver::Receiver, tools::Tools};
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::{client::Client, proxy::Proxy};
+use crate::fabric::{EGRESS, Process, SERVICES, output, praxa, until_ready, url_variable};
+
+/// The last has enough for only a few runs at once, and runs out.
+const CREDITS: [u64; 3] = [1_000_000_000, 1_000_000_000, 9_000];
+/// Short, so that trimming, sweeping and retries all happen among the faults.
+const SETTINGS: &str = "timeout_seconds = 3\n[storage]\nreplicas = 3\nkeep_in_log_seconds = 3\n[billing]\nadmit_within_seconds = 3\n\
+                        [webhooks]\ntimeout_seconds = 3\nretry_seconds = [1, 1, 1, 1, 2, 2, 2, 2, 4, 4]\n";
+
+pub struct Replica {
+    pub service: &'static str,
+    address: String,
+    pub process: Option<Process>,
+}
+
+pub struct System {
+    pub replicas: Vec<Replica>,
+    pub nats: Vec<Nats>,
+    pub postgres: Postgres,
+    pub proxies: BTreeMap<String, Proxy>,
+    variables: BTreeMap<String, String>,
+    directory: TempDir,
+}
+
+pub struct Tenant {
+    pub id: String,
+    pub client: Client,
+    pub credit: u64,
+}
+
+/// The parties whose own records are the evidence.
+pub struct World {
+    pub tenants: Vec<Tenant>,
+    pub tools: Tools,
+    pub receiver: Receiver,
+    pub submitted: AtomicUsize,
+}
+
+impl System {
+    pub async fn start() -> (Self, World) {
+        let (directory, mut model, mut tools) = (TempDir::new().unwrap(), Model::start().await, Tools::start().await);
+        let (nats, postgres) =
+            (start_cluster(&directory).await, Postgres::start(directory.path(), "test").await.unwrap());
+        let secrets = ["PRAXA_OPERATOR_TOKEN", "PRAXA_SERVICE_TOKEN", "PRAXA_MASTER_KEYS", "PRAXA_SIGNING_KEYS"];
+        let variables = secrets.map(|name| (name.to_owned(), random_id::<32>(""))).into();
+        let mut system = Self { replicas: Vec::new(), nats, postgres, proxies: BTreeMap::new(), variables, directory };
+
+        let mut nats_urls = Vec::new();
+        for node in 0..3 {
+            nats_urls.push(system.front(&format!("NATS node {node}"), system.nats[node].url()).await);
+        }
+        let database_url = system.front("PostgreSQL", system.postgres.url()).await;
+        (model.url, tools.url) =
+            (system.front("the model", model.url).await, system.front("the tools", tools.url).await);
+        let (path, models) =
+            (system.directory.path().join("praxa.toml"), model.config("main", "openai", "max_attempts = 10"));
+        fs::write(&path, format!("{models}max_output_tokens = 100\n{}{EGRESS}", tools.config("shop", SETTINGS)))
+            .unwrap();
+        system.variables.extend([
+            ("PRAXA_NATS_URL".to_owned(), nats_urls.join(",")),
+            ("PRAXA_DATABASE_URL".to_owned(), database_url),
+            ("PRAXA_CONFIG".to_owned(), path.to_str().unwrap().to_owned()),
+        ]);
+        for service in SERVICES {
+            let addresses = [(); 2].map(|()| format!("127.0.0.1:{}", free_port().unwrap()));
+            let proxy = Proxy::start(addresses.to_vec()).await;
+            system.variables.insert(url_variable(service), format!("http://{}", proxy.address));
+            system.proxies.insert(service.to_owned(), proxy);
+            system.replicas.extend(addresses.map(|address| Replica { service, address, process: None }));
+        }
+        eventually("the cluster", async || {
+            let mut migrate = praxa();
+            migrate.arg("migrate").envs(&system.variables);
+            output(migrate).await.status.success().then_some(())
+        })
+        .await;
+        (0..system.replicas.len()).for_each(|replica| system.launch(replica));
+        for replica in &system.replicas {
+            until_ready(&format!("http://{}", replica.address)).await;
+        }
+
+        let receiver = Receiver::start(200).await;
+        let endpoint = system.front("the webhook receiver", receiver.url.clone()).await;
+        let operator = Api::new(&system.variables["PRAXA_GATEWAY_URL"], &system.variables["PRAXA_OPERATOR_TOKEN"]);
+        let mut tenants = Vec::new();
+        for credit in CREDITS {
+            let (api, id) = operator.new_tenant(credit).await;
+            let small =
+                json!({"name": "small", "tool": "shop.refund", "when": "args.amount <= 50", "decision": "auto"});
+            api.call("PUT", "/v1/policy", json!({"rules": [small]})).await.ok();
+            api.call("PUT", "/v1/agents/clerk", json!({})).await.ok();
+            api.call("PUT", "/v1/agents/lead", json!({"agents": ["clerk"]})).await.ok();
+            api.post("/v1/webhooks", json!({"url": endpoint})).await.ok();
+            tenants.push(Tenant { id, client: Client(api), credit });
+        }
+        (system, World { tenants, tools, receiver, submitted: AtomicUsize::new(0) })
+    }
+
+    pub fn launch(&mut self, replica: usize) {
+        let Replica { service, address, process } = &mut self.replicas[replica];
+        *process = None;
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(self.directory.path().join(format!("{service}-{}.log", replica % 2)));
+        let mut command = praxa();
+        command.args(["serve", service, "--listen", address]).envs(&self.variables).stderr(log.unwrap());
+        *process = Some(Process(command.spawn().unwrap()));
+    }
+
+    /// The node that leads the run log, and how many messages that has.
+    pub async fn log_state(&self) -> Option<(usize, u64)> {
+        let options = async_nats::ConnectOptions::with_user_and_password("praxa".to_owned(), "test".to_owned());
+        let nats = options.connect(self.nats.iter().map(Nats::url).collect::<Vec<_>>()).await.ok()?;
+        let stream = async_nats::jetstream::new(nats).get_stream("RUNS").await.ok()?;
+        let info = stream.cached_info();
+        Some((info.cluster.as_ref()?.leader.as_ref()?.strip_prefix("node")?.parse().ok()?, info.state.messages))
+    }
+
+    pub async fn until_archived_only(&self) {
+        eventually("an empty log", async || self.log_state().await.filter(|(_, messages)| *messages == 0)).await;
+    }
+
+    pub async fn sql(&self, statement: String) {
+        let database = sqlx::PgPool::connect(&self.postgres.url()).await.unwrap();
+        sqlx::raw_sql(sqlx::AssertSqlSafe(statement)).execute(&database).await.unwrap();
+    }
+
+    async fn front(&mut self, name: &str, url: String) -> String {
+        let (proxy, url) = Proxy::before(&url).await;
+        self.proxies.insert(name.to_owned(), proxy);
+        url
+    }
+}
+
+impl Drop for System {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.directory.disable_cleanup(true);
+            eprintln!("The logs and data are in {}.", self.directory.path().display());
+        }
+    }
+}
+
+async fn start_cluster(directory: &TempDir) -> Vec<Nats> {
+    let (ports, mut nodes) = ([(); 3].map(|()| free_port().unwrap()), Vec::new());
+    let routes = ports.map(|port| format!("nats://127.0.0.1:{port}")).join(", ");
+    for (node, port) in ports.into_iter().enumerate() {
+        let folder = directory.path().join(format!("node{node}"));
+        fs::create_dir(&folder).unwrap();
+        // Clients that learned the nodes' own addresses would go around the proxies.
+        let settings = format!(
+            "server_name: node{node}\ncluster {{ name: chaos, listen: \"127.0.0.1:{port}\", routes: [{routes}], no_advertise: true }}"
+        );
+        let program = installed("cluster-nats-server").into();
+        nodes.push(Nats::start_with(&folder, "test", Some(program), &settings).await.unwrap());
+    }
+    nodes
+}
