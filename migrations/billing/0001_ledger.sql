@@ -12,7 +12,7 @@ create table accounts (
 
 -- Double entry: each row takes from one of the tenant's books and gives to another. Rows are only ever added.
 create table transfers (
-    id bigint generated always as identity primary key,
+    id bigint generated always as identity,
     tenant_id text not null,
     at timestamptz not null default now(),
     debit text not null check (debit in ('funding', 'available', 'held')),
@@ -20,7 +20,7 @@ create table transfers (
     amount bigint not null check (amount > 0),
     -- A hold's id, or a top-up's idempotency key.
     reference text not null,
-    unique (tenant_id, reference, debit, credit)
+    primary key (reference, tenant_id, debit, credit)
 );
 
 -- Open holds. Settling or releasing one removes it.
@@ -60,7 +60,7 @@ create table receipts (
     -- What providers reported beyond the run's hold, which the operator bore.
     excess_micros bigint not null,
     unique (tenant_id, sequence)
-);
+) with (toast_tuple_target = 8160);
 create index on receipts (tenant_id, sealed_at, sequence);
 
 -- The public half of every key that has signed a receipt.

@@ -75,8 +75,7 @@ impl Job {
         let refund = script(json!([[["refund", self.arguments()]]]));
         let task = match self.kind {
             Kind::Turn => {
-                let message =
-                    json!({"id": "m", "role": "user", "parts": [{"type": "text", "text": script(json!([])).to_string()}]});
+                let message = json!({"id": "m", "role": "user", "parts": [{"type": "text", "text": script(json!([])).to_string()}]});
                 let id = format!("job-{}", self.number);
                 return json!({"apiVersion": "v1", "requestId": id, "idempotencyKey": id, "messages": [message], "policy": {"maxCostMicros": CAP_MICROS}});
             }

@@ -19,6 +19,8 @@ pub struct Limits {
     pub concurrent_runs_per_tenant: NonZeroUsize,
     /// Queued and running, over all replicas.
     pub waiting_runs_per_tenant: NonZeroU32,
+    /// In flight from each replica, while other tenants are writing too.
+    pub appends_per_tenant: NonZeroU32,
 }
 
 impl Default for Limits {
@@ -31,6 +33,7 @@ impl Default for Limits {
                 concurrent_runs: NonZeroUsize::new(4096).unwrap(),
                 concurrent_runs_per_tenant: NonZeroUsize::new(256).unwrap(),
                 waiting_runs_per_tenant: NonZeroU32::new(10_000).unwrap(),
+                appends_per_tenant: NonZeroU32::new(2).unwrap(),
             }
         }
     }

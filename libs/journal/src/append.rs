@@ -55,7 +55,7 @@ impl Journal {
         {
             message = message.header(TRACE_HEADER, terms.traceparent.as_str());
         }
-        match persist(deadline, || self.publish(log, message.clone(), &stored.record)).await {
+        match persist(deadline, || self.publish(log, message.clone(), &stored.record, deadline)).await {
             Ok(position) => {
                 if let Some((_, content)) = object {
                     stored.content = content;
@@ -91,9 +91,20 @@ impl Journal {
         Err(Error::Conflict.into())
     }
 
-    async fn publish(&self, log: &RunLog, message: PublishMessage, record: &[u8]) -> Result<u64, Error> {
+    async fn publish(
+        &self,
+        log: &RunLog,
+        message: PublishMessage,
+        record: &[u8],
+        deadline: Instant,
+    ) -> Result<u64, Error> {
         self.check_connection()?;
-        let acknowledged = async { self.jetstream.send_publish(subject(&log.log.key), message).await?.await };
+        let turn = tokio::time::timeout_at(deadline, self.turns.take(&log.log.key.tenant)).await;
+        let turn = turn.map_err(|_| Error::nats("the tenant's earlier appends are still waiting"))?;
+        let acknowledged = async {
+            let _turn = turn;
+            self.jetstream.send_publish(subject(&log.log.key), message).await?.await
+        };
         match acknowledged.await {
             Ok(ack) => Ok(ack.sequence),
             // The message that came first may be an earlier try of ours whose acknowledgement was lost.

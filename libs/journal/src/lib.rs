@@ -11,6 +11,7 @@ mod objects;
 mod read;
 mod streams;
 mod trim;
+mod turns;
 mod wakes;
 
 use std::{
@@ -65,6 +66,7 @@ pub struct Journal {
     database: sqlx::PgPool,
     /// How long every message stays in the stream, at least.
     keep: Duration,
+    turns: Arc<turns::Turns>,
 }
 
 /// A run's log, as far as it has been read.
@@ -78,12 +80,22 @@ pub struct RunLog {
 }
 
 impl Journal {
-    pub async fn new(client: Client, database: sqlx::PgPool, keep: Duration) -> Result<Self, Error> {
+    pub async fn new(client: Client, database: sqlx::PgPool, config: &praxa_config::Config) -> Result<Self, Error> {
         let jetstream = jetstream::new(client.clone());
         let stream = Arc::new(jetstream.get_stream_no_info(STREAM).await.map_err(Error::nats)?);
         let objects = Objects::new(jetstream.clone(), streams::BUCKET).await?;
         let files = Objects::new(jetstream.clone(), streams::FILES_BUCKET).await?;
-        Ok(Self { client, jetstream, stream, objects, files, database, keep })
+        let turns = Arc::new(turns::Turns::new(config.limits.appends_per_tenant.get()));
+        Ok(Self {
+            client,
+            jetstream,
+            stream,
+            objects,
+            files,
+            database,
+            keep: config.storage.keep_in_log_seconds.0,
+            turns,
+        })
     }
 
     /// The share of its size limit that the stream uses, or the object store if that is more.

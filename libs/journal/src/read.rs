@@ -102,14 +102,6 @@ impl Journal {
         Ok(log)
     }
 
-    /// Spares PostgreSQL a look for a run that is most likely new. One that has left the stream reads as empty.
-    pub async fn load_recent(&self, key: &RunKey) -> Result<RunLog, Error> {
-        match self.last_message(key).await? {
-            Some(_) => self.load(key).await,
-            None => Ok(RunLog::new(key.clone())),
-        }
-    }
-
     pub async fn exists(&self, key: &RunKey) -> Result<bool, Error> {
         Ok(self.last_message(key).await?.is_some() || self.is_archived(key).await?)
     }

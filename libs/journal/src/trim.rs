@@ -22,7 +22,9 @@ use crate::{
 pub const TRIM_LOCK: i64 = 0x7072_6178_615f_746d;
 /// Purging one subject costs about as much as purging a prefix of thousands, so it gets only a share of each pass.
 const PURGE_TIME: Duration = Duration::from_millis(25);
-const URGENT_PURGE_TIME: Duration = Duration::from_millis(900);
+const URGENT_PURGE_TIME: Duration = Duration::from_secs(2);
+/// NATS keeps about 1 KB of memory for each.
+const URGENT_MESSAGES: i64 = 300_000;
 const ERASE_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, PartialEq)]
@@ -77,7 +79,11 @@ impl Trimmer {
         if stream.messages > 0 && stream.first_sequence <= prefix as u64 {
             journal.stream.purge().sequence(prefix as u64 + 1).await.map_err(Error::nats)?;
         }
-        let time = if fullness > 0.25 { URGENT_PURGE_TIME } else { PURGE_TIME };
+        let time = if fullness > 0.25 || floor - purged.max(prefix) > URGENT_MESSAGES {
+            URGENT_PURGE_TIME
+        } else {
+            PURGE_TIME
+        };
         let reached = self.purge_pinned(&mut transaction, purged.max(prefix), floor, time).await?;
         if reached > purged {
             sqlx::query("update trimming set purged = $1").bind(reached).execute(&mut *transaction).await?;
@@ -102,12 +108,13 @@ impl Trimmer {
              order by position limit 1000",
         );
         let runs: Vec<(String, Uuid, i64)> = find.bind(reached).bind(floor).fetch_all(&mut **transaction).await?;
+        let (is_last_page, last) = (runs.len() < 1000, runs.last().map_or(reached, |(_, _, position)| *position));
         let deadline = Instant::now() + time;
         for (tenant, run, position) in runs.into_iter().take_while(|_| Instant::now() < deadline) {
             self.journal.purge_before(&RunKey::new(tenant, run), position as u64 + 1).await?;
             reached = position;
         }
-        Ok(reached)
+        Ok(if is_last_page && reached >= last { floor.max(reached) } else { reached })
     }
 }
 

@@ -17,6 +17,8 @@ use crate::{
 /// A wake that is not renewed for this long goes to another worker.
 pub const LEASE: Duration = Duration::from_secs(7);
 const CONSUMER: &str = "scheduler";
+/// A wake that waits in a queue keeps no larger an opening than this.
+const MAX_OPENING_BYTES: usize = 2048;
 
 pub(crate) fn consumer_config() -> pull::Config {
     pull::Config {
@@ -25,7 +27,7 @@ pub(crate) fn consumer_config() -> pull::Config {
         ack_wait: LEASE,
         // Any limit here would be filled by one tenant's queue, and keep the others' wakes from being seen.
         max_ack_pending: -1,
-        headers_only: true,
+
         ..pull::Config::default()
     }
 }
@@ -41,6 +43,8 @@ pub struct Wake {
     pub key: RunKey,
     pub position: u64,
     pub(crate) stored_at_ms: i64,
+    /// The run's first commit, if this is that and no worker has had it before.
+    opening: Option<bytes::Bytes>,
     client: Client,
     reply: Subject,
 }
@@ -50,9 +54,20 @@ impl Journal {
         self.check_connection()?;
         let consumer: PullConsumer = self.stream.get_consumer(CONSUMER).await.map_err(Error::nats)?;
         // A short expiry, so that a paused replica's open request does not go on taking wakes.
-        let pulls = consumer.stream().max_messages_per_batch(256).expires(Duration::from_secs(2));
+        let pulls =
+            consumer.stream().max_messages_per_batch(256).max_bytes_per_batch(16 << 20).expires(Duration::from_secs(2));
         let messages = pulls.heartbeat(Duration::from_millis(900)).messages().await.map_err(Error::nats)?;
         Ok(Wakes { client: self.client.clone(), messages })
+    }
+
+    /// The woken run's log. That of a run admitted a moment ago is not read: if it has grown, the first append says so.
+    pub async fn load_woken(&self, wake: &Wake) -> Result<crate::RunLog, Error> {
+        let Some(opening) = wake.opening.as_ref().filter(|_| crate::now_ms() - wake.stored_at_ms < 1000) else {
+            return self.load(&wake.key).await;
+        };
+        let mut log = crate::RunLog::new(wake.key.clone());
+        log.absorb(&self.open(&wake.key, wake.position, opening).await?);
+        Ok(log)
     }
 
     /// The position up to which every wake is acknowledged. A child's last wake outlives the child, until its parent is told.
@@ -75,8 +90,13 @@ impl Wakes {
                 (Some(key), Some(reply)) => {
                     let info = message.info().map_err(Error::nats)?;
                     let stored_at_ms = (info.published.unix_timestamp_nanos() / 1_000_000) as i64;
+                    let is_first = info.delivered == 1
+                        && message.headers.as_ref().and_then(crate::read::previous_position) == Some(0);
+                    let opening = (is_first && message.payload.len() <= MAX_OPENING_BYTES)
+                        .then(|| bytes::Bytes::copy_from_slice(&message.payload));
                     return Ok(Wake {
                         key,
+                        opening,
                         position: info.stream_sequence,
                         stored_at_ms,
                         client: self.client.clone(),

@@ -44,11 +44,11 @@ impl Context {
     pub async fn new(config: Config, environment: Environment) -> anyhow::Result<Self> {
         let nats = connect_nats(&environment, ConnectOptions::new().retry_on_initial_connect()).await?;
         _ = tokio::time::timeout(Duration::from_secs(1), nats.flush()).await;
-        let (archive, keep) = (crate::JOURNAL.pool(&environment)?, config.storage.keep_in_log_seconds.0);
+        let journal = Journal::new(nats.clone(), crate::JOURNAL.pool(&environment)?, &config).await?;
         Ok(Self {
             config: Arc::new(config),
             environment: Arc::new(environment),
-            journal: Journal::new(nats.clone(), archive, keep).await?,
+            journal,
             nats,
             shutdown: CancellationToken::new(),
         })

@@ -26,6 +26,15 @@ impl Schema {
     /// Connects when first used.
     pub fn pool(&self, environment: &Environment) -> anyhow::Result<PgPool> {
         let pool = PgPoolOptions::new().max_connections(8).acquire_timeout(Duration::from_secs(5));
+        // A connection that was in use a moment ago is spared the round trip of a test.
+        let pool = pool.test_before_acquire(false).before_acquire(|connection, usage| {
+            Box::pin(async move {
+                if usage.idle_for > Duration::from_millis(100) {
+                    connection.ping().await?;
+                }
+                Ok(true)
+            })
+        });
         Ok(pool.idle_timeout(Duration::from_secs(60)).connect_lazy_with(self.options(environment)?))
     }
 
@@ -64,6 +73,8 @@ impl Schema {
         // The timeout frees the rows that a paused replica has locked.
         let settings =
             [("search_path", self.name), ("TimeZone", "UTC"), ("idle_in_transaction_session_timeout", "10s")];
-        Ok(options.application_name(self.name).options(settings).disable_statement_logging())
+        // A plan that was made while a table was small would go on scanning all of it.
+        let planning = [("enable_seqscan", "off"), ("jit", "off")];
+        Ok(options.application_name(self.name).options(settings).options(planning).disable_statement_logging())
     }
 }

@@ -40,6 +40,8 @@ pub fn init(service: &str, as_json: bool) -> anyhow::Result<Telemetry> {
     }
     let tracers = tracers.build();
     let traces = tracing_opentelemetry::layer().with_tracer(tracers.tracer("praxa"));
+    let traces =
+        traces.with_context_activation(false).with_tracked_inactivity(false).with_location(false).with_threads(false);
 
     let logs = fmt::layer().with_writer(std::io::stderr);
     let logs = if as_json { logs.json().boxed() } else { logs.with_ansi(std::io::stderr().is_terminal()).boxed() };

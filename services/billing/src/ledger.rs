@@ -1,4 +1,4 @@
-//! A tenant's money. Balances change only here, and only together with the transfers that explain them.
+//! A tenant's money. Balances change only here and in `open_holds.sql`, and only together with the transfers that explain them.
 
 use std::collections::BTreeMap;
 

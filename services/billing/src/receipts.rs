@@ -23,13 +23,7 @@ impl Billing {
                 .retry_after(1000)
                 .into());
         }
-        projection::reach(
-            &self.database,
-            <Settlement as projection::Projection>::NAME,
-            log.position,
-            Duration::from_secs(10),
-        )
-        .await?;
+        projection::catch_up::<Settlement>(&self.context, &self.database, Duration::from_secs(10)).await?;
         self.sealed_receipt(caller, &key)
             .await?
             .ok_or_else(|| Failure::internal("a run that has ended was not settled"))

@@ -97,6 +97,9 @@ impl Billing {
             .map(|request| request.run_id.parse())
             .collect::<Result<Vec<Uuid>, _>>()
             .map_err(Failure::internal)?;
+        if let Some(answers) = self.reserve_at_once(tenant, requests, &runs).await? {
+            return Ok(answers);
+        }
         let mut transaction = self.database.begin().await?;
         let mut account = Account::lock(&mut transaction, tenant).await?;
         let now = timestamp(now_ms());
@@ -106,8 +109,8 @@ impl Billing {
 
         let (mut answers, mut opened) = (Vec::new(), (Vec::new(), Vec::new(), Vec::new(), Vec::new(), Vec::new()));
         for (request, run) in requests.iter().zip(runs) {
-            if settled.contains(&run) {
-                answers.push(Ok(ReserveResponse { already_settled: true, ..ReserveResponse::default() }));
+            if settled.contains(&run) || request.only_if_new && standing.keys().any(|(held, _)| *held == run) {
+                answers.push(Ok(ReserveResponse { is_known: true, ..ReserveResponse::default() }));
                 continue;
             }
             if let Some(hold) = standing.get(&(run, request.request_hash.clone())) {
@@ -150,6 +153,38 @@ impl Billing {
         }
         transaction.commit().await?;
         Ok(answers)
+    }
+
+    /// The usual case, in one round trip: new runs, no caps on their keys, and credit and room for all of them.
+    async fn reserve_at_once(
+        &self,
+        tenant: &str,
+        requests: &[ReserveRequest],
+        runs: &[Uuid],
+    ) -> Outcome<Option<Vec<Outcome<ReserveResponse>>>> {
+        let has_cap = |request: &ReserveRequest| request.daily_cap_micros.or(request.monthly_cap_micros).is_some();
+        if requests.iter().any(has_cap) || HashSet::<&Uuid>::from_iter(runs).len() < runs.len() {
+            return Ok(None);
+        }
+        let (config, now) = (&self.context.config, timestamp(now_ms()));
+        let admit_by = now + config.billing.admit_within_seconds.0;
+        let ids: Vec<_> = requests.iter().map(|_| random_id::<16>("hold_")).collect();
+        let amounts: Vec<_> = requests.iter().map(|request| signed(request.amount_micros)).collect();
+        let opened = sqlx::query(include_str!("open_holds.sql"))
+            .bind(tenant)
+            .bind(now.date_naive())
+            .bind(admit_by)
+            .bind(i64::from(config.limits.waiting_runs_per_tenant.get()))
+            .bind(&ids)
+            .bind(runs)
+            .bind(Vec::from_iter(requests.iter().map(|request| &request.request_hash)))
+            .bind(Vec::from_iter(requests.iter().map(|request| &request.api_key_id)))
+            .bind(&amounts)
+            .bind(amounts.iter().copied().fold(0, i64::saturating_add))
+            .execute(&self.database)
+            .await?;
+        let answers = ids.into_iter().zip(amounts).map(|(id, amount)| Ok(response(id, amount, admit_by)));
+        Ok((opened.rows_affected() > 0).then(|| answers.collect()))
     }
 
     /// How much to hold, or why nothing can be.
@@ -196,7 +231,7 @@ fn response(hold_id: String, amount: i64, admit_by: Timestamp) -> ReserveRespons
         hold_id,
         granted_micros: amount.unsigned_abs(),
         admit_by_ms: admit_by.timestamp_millis(),
-        already_settled: false,
+        is_known: false,
     }
 }
 

@@ -234,8 +234,10 @@ fn report(receipt: &Receipt, excess_micros: u64) {
 }
 
 async fn note_holds(transaction: &mut PgConnection, account: &mut Account, news: &News) -> sqlx::Result<()> {
-    if !news.admitted_holds.is_empty() {
-        let admit = sqlx::query("update holds set admitted = true where id = any ($1)").bind(&news.admitted_holds);
+    let closing: HashSet<_> = news.ended.iter().map(|ended| &ended.hold_id).collect();
+    let admitted: Vec<_> = news.admitted_holds.iter().filter(|id| !closing.contains(id)).collect();
+    if !admitted.is_empty() {
+        let admit = sqlx::query("update holds set admitted = true where id = any ($1)").bind(admitted);
         admit.execute(&mut *transaction).await?;
     }
     if !news.parked.is_empty() {

@@ -178,8 +178,7 @@ async fn an_orphaned_hold_is_fenced_and_a_settled_run_is_a_replay() {
 
     assert!(admit(journal, &key, &rig.reserve(request(&key, 100)).await.unwrap()).await);
     assert_eq!(finish(journal, &key, 130).await, 100);
-    eventually("the settlement", async || rig.reserve(request(&key, 100)).await.unwrap().already_settled.then_some(()))
-        .await;
+    eventually("the settlement", async || rig.reserve(request(&key, 100)).await.unwrap().is_known.then_some(())).await;
     assert_eq!(
         sqlx::query_scalar::<_, i64>("select excess_micros from receipts").fetch_one(&rig.database).await.unwrap(),
         30

@@ -8,6 +8,7 @@ mod console;
 mod dialect;
 mod extract;
 mod intake;
+mod openapi;
 mod peers;
 mod router;
 mod routes;
@@ -20,9 +21,9 @@ use std::{
 };
 
 use axum::serve::ListenerExt;
+pub use openapi::openapi;
 use praxa_contract::BodyReader;
 use praxa_service::{Cache, Context, Schema, audit, projection};
-pub use router::openapi;
 use sqlx::PgPool;
 use tokio::net::TcpListener;
 
@@ -53,6 +54,7 @@ struct Gateway {
     policy_versions: Cache<String, u32>,
     own_things: Cache<String, Arc<OwnThings>>,
     log_is_full: AtomicBool,
+    arrivals: admission::Arrivals,
 }
 
 /// The providers that a tenant has its own key for, and the names of its own tool servers.
@@ -71,6 +73,7 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
         policy_versions: Cache::new(CACHE_LIFETIME),
         own_things: Cache::new(CACHE_LIFETIME),
         log_is_full: AtomicBool::new(false),
+        arrivals: Default::default(),
         database: database.clone(),
         context: context.clone(),
     });

@@ -100,21 +100,27 @@ impl Projection for RunIndex {
         Ok((admitted, changes))
     }
 
-    async fn write(&self, transaction: &mut PgConnection, (admitted, changes): Self::Changes) -> anyhow::Result<()> {
+    async fn write(
+        &self,
+        transaction: &mut PgConnection,
+        (mut admitted, mut changes): Self::Changes,
+    ) -> anyhow::Result<()> {
         if !admitted.is_empty() {
+            // A run is inserted as the batch leaves it, which spares most short runs an update.
+            for run in &mut admitted {
+                let id = run["id"].as_str().and_then(|id| id.parse().ok());
+                let change = id.and_then(|id| changes.remove(&id)).unwrap_or_default();
+                (run["updated_at"], run["status"]) = (json!(change.updated_at), change.status.into());
+                (run["outcome"], run["usage"]) = (change.outcome.into(), json!(change.usage.unwrap_or_default()));
+            }
             sqlx::query(
-                "insert into runs (id, tenant_id, position, request_id, subject, mode, conversation_id, confined, agent_id, parent_id,
-                     created_at, updated_at)
-                 select id, tenant_id, position, request_id, subject, mode, conversation_id, confined, agent_id, parent_id,
-                     created_at, created_at
-                 from json_populate_recordset(null::runs, $1::json) on conflict do nothing",
+                "insert into runs select * from json_populate_recordset(null::runs, $1::json) on conflict do nothing",
             )
-            .bind(json!(admitted).to_string())
+            .bind(Value::from(admitted).to_string())
             .execute(&mut *transaction)
             .await?;
         }
-        sqlx::query(
-            "update runs set updated_at = new.updated_at, status = new.status, outcome = new.outcome, usage = coalesce(new.usage, runs.usage)
+        sqlx::query( "update runs set updated_at = new.updated_at, status = new.status, outcome = new.outcome, usage = coalesce(new.usage, runs.usage)
              from json_populate_recordset(null::runs, $1::json) as new where runs.id = new.id and runs.id = any ($2) and runs.outcome is null",
         )
         .bind(serde_json::to_string(&changes.values().collect::<Vec<_>>())?)

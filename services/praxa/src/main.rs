@@ -127,6 +127,10 @@ enum Command {
     Admin(admin::Arguments),
 }
 
+/// The system's allocator took a quarter of the services' time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[tokio::main]
 async fn main() -> ExitCode {
     dispatch(Arguments::parse()).await.unwrap_or_else(|error| exit::of_error(&error))

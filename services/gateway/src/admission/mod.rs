@@ -1,5 +1,6 @@
 //! Admitting a run: the duplicate check, the hold, and the first commit.
 
+mod arrivals;
 mod chat;
 mod history;
 mod pricing;
@@ -8,6 +9,7 @@ mod submission;
 
 use std::sync::{Arc, atomic::Ordering};
 
+pub use arrivals::Arrivals;
 pub use chat::no_such_model;
 use praxa_contract::{ErrorCode, Problem};
 use praxa_journal::{Entry, Error, RunLog, now_ms};
@@ -27,8 +29,8 @@ use crate::{Gateway, auth::Principal};
 
 /// A full stream would refuse the appends that let runs finish, so new runs are refused well before.
 const MAX_FULLNESS: f64 = 0.7;
-/// A try fails only when billing has fenced its hold in the meantime.
-const MAX_TRIES: usize = 3;
+/// A try fails only when billing knows the run's id, or has fenced its hold in the meantime.
+const MAX_TRIES: usize = 4;
 
 pub struct Admission {
     pub log: RunLog,
@@ -45,20 +47,25 @@ pub fn run_key(principal: &Principal, idempotency_key: Option<&str>) -> RunKey {
 
 impl Gateway {
     pub async fn admit(&self, principal: &Principal, key: &RunKey, mut submission: Submission) -> Outcome<Admission> {
+        let _arrival = self.arrivals.enter(&key.tenant)?;
         let span = tracing::info_span!("admit", otel.kind = "producer", run_id = %key.run, tenant_id = key.tenant);
         submission.terms.traceparent = telemetry::traceparent(&span);
         let (journal, looked_at_ms) = (&self.context.journal, now_ms());
         let outcome = self.open_run(principal, key, &mut submission, looked_at_ms).instrument(span).await;
-        // A run that has left the stream is looked for only when there is a sign of one.
-        if submission.idempotency_key.is_some()
-            && (outcome.is_err() || journal.is_late(looked_at_ms, now_ms()))
-            && let Ok(archived) = journal.load_archived(key).await
-            && archived.run().is_some()
-            && !matches!(&outcome, Ok(Admission { opening: Some(own), .. }) if own.position <= archived.position)
-        {
-            return replay(archived, &submission);
+        if submission.idempotency_key.is_none() {
+            return outcome;
         }
-        outcome
+        // The run is taken to be new until there is a sign that it is not. A replay is answered even if billing is away.
+        let earlier = match &outcome {
+            Err(_) => journal.load(key).await?,
+            Ok(Admission { opening: Some(own), .. }) if journal.is_late(looked_at_ms, now_ms()) => {
+                Some(journal.load_archived(key).await?)
+                    .filter(|log| log.position < own.position)
+                    .unwrap_or(RunLog::new(key.clone()))
+            }
+            Ok(_) => return outcome,
+        };
+        if earlier.run().is_some() { replay(earlier, &submission) } else { outcome }
     }
 
     async fn open_run(
@@ -69,14 +76,7 @@ impl Gateway {
         looked_at_ms: i64,
     ) -> Outcome<Admission> {
         let journal = &self.context.journal;
-        let mut log = if submission.idempotency_key.is_some() {
-            journal.load_recent(key).await?
-        } else {
-            RunLog::new(key.clone())
-        };
-        if log.run().is_some() {
-            return replay(log, submission);
-        }
+        let mut log = RunLog::new(key.clone());
         if self.log_is_full.load(Ordering::Relaxed) {
             let detail = "The run log is 70% full, so no new runs are admitted. The operator can see what holds it back, or raise storage.log_mebibytes.";
             return Err(Problem::new(ErrorCode::InternalFailed, detail).with_status(503).retry_after(30_000).into());
@@ -85,8 +85,8 @@ impl Gateway {
         let wanted = self.freeze_terms(principal, submission).await?;
         let request_id = submission.request_id.clone().unwrap_or_else(|| key.run.to_string());
 
-        for _ in 0..MAX_TRIES {
-            let hold = self.reserve(principal, key, submission, wanted).await?;
+        for tries in 0..MAX_TRIES {
+            let hold = self.reserve(principal, key, submission, wanted, tries == 0).await?;
             let (mut terms, mut warnings) = (submission.terms.clone(), submission.warnings.clone());
             let mut budget = Budget {
                 hold_micros: hold.granted_micros,
@@ -104,7 +104,7 @@ impl Gateway {
             (terms.hold_id, terms.budget) = (hold.hold_id, Some(budget));
 
             if let Some(decision) =
-                log.log.admit(&request_id, terms, &warnings, looked_at_ms).filter(|_| !hold.already_settled)
+                log.log.admit(&request_id, terms, &warnings, looked_at_ms).filter(|_| !hold.is_known)
             {
                 match journal.append(&mut log, decision).await {
                     Err(Error::Conflict) => {}
@@ -166,6 +166,7 @@ impl Gateway {
         key: &RunKey,
         submission: &Submission,
         amount_micros: u64,
+        only_if_new: bool,
     ) -> Outcome<ReserveResponse> {
         let (api_key_id, limits) = principal.key.clone().unwrap_or_default();
         let request = ReserveRequest {
@@ -174,6 +175,7 @@ impl Gateway {
             request_hash: submission.terms.request_hash.clone(),
             amount_micros,
             may_shrink: submission.stated_cap.is_none(),
+            only_if_new,
             api_key_id,
             daily_cap_micros: limits.daily_cap_micros.map(i64::unsigned_abs),
             monthly_cap_micros: limits.monthly_cap_micros.map(i64::unsigned_abs),

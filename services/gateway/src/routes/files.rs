@@ -31,7 +31,7 @@ struct Upload {
 ///
 /// The body is the file, or a form with the part `file`. It may be 16 MiB.
 #[utoipa::path(post, path = "/v1/files", tag = "Files", security(("ApiKeyAuth" = ["execute:write"])), params(Naming),
-    request_body(content((Upload = "multipart/form-data"), (String = "*/*"))),
+    request_body(content((Upload = "multipart/form-data"), (String = "application/octet-stream"))),
     responses((status = 201, description = "The file.", body = File)))]
 pub async fn upload_file(
     gateway: App,

@@ -138,8 +138,6 @@ fn stores() -> Environment {
 }
 
 async fn replay_log(name: &str) -> anyhow::Result<()> {
-    let database = JOURNAL.pool(&stores())?;
-    let reached = projection::reset(&database, name).await?;
     output::note("Its service is reading the archive and the log again. It goes on if you stop waiting.");
-    Ok(projection::reach(&database, name, reached, Duration::from_secs(24 * 3600)).await?)
+    Ok(projection::rebuild(&JOURNAL.pool(&stores())?, name, Duration::from_secs(24 * 3600)).await?)
 }

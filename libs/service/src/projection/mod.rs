@@ -3,14 +3,14 @@
 //! One replica reads at a time, under an advisory lock. Its cursor is stored in the same transaction as its rows and is
 //! the only record of progress, so the consumer needs no acknowledgements and can be thrown away.
 
+mod feed;
+
 use std::{pin::pin, time::Duration};
 
-use anyhow::{Context as _, ensure};
-use async_nats::jetstream::{
-    self,
-    consumer::{AckPolicy, DeliverPolicy, pull},
-};
-use futures::StreamExt;
+use anyhow::ensure;
+use async_nats::jetstream;
+use feed::Feed;
+use futures::{FutureExt, StreamExt};
 use praxa_contract::Problem;
 use praxa_journal::Fact;
 pub use praxa_journal::Stored;
@@ -19,10 +19,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::{Context, Outcome};
 
-const MAX_BATCH: usize = 500;
-const MAX_BUFFERED_BYTES: usize = 16 << 20;
-/// Lets a batch gather, so that a trickle of commits does not cost a transaction each.
-const LINGER: Duration = Duration::from_millis(15);
+/// Lets a batch gather, so that a trickle of commits does not cost a transaction each. Whoever waits cuts it short.
+const LINGER: Duration = Duration::from_millis(200);
 const IDLE_CHECK: Duration = Duration::from_secs(2);
 
 pub trait Projection: Send + Sync {
@@ -59,10 +57,21 @@ pub async fn keep<P: Projection>(context: &Context, database: &PgPool, projectio
 
 /// Waits until the projection holds everything that was in its stream when this was called.
 pub async fn catch_up<P: Projection>(context: &Context, database: &PgPool, patience: Duration) -> Outcome<()> {
-    reach(database, P::NAME, last_position(context, P::STREAM).await?, patience).await
+    let end = last_position(context, P::STREAM).await?;
+    reach(database, P::NAME, end, patience, || context.nats.publish(hurry_subject::<P>(), "".into()).map(drop)).await
 }
 
-pub async fn reach(database: &PgPool, projection: &str, position: u64, patience: Duration) -> Outcome<()> {
+fn hurry_subject<P: Projection>() -> String {
+    format!("hurry.{}", P::NAME)
+}
+
+async fn reach<F: Future<Output = ()>>(
+    database: &PgPool,
+    projection: &str,
+    position: u64,
+    patience: Duration,
+    hurry: impl Fn() -> F,
+) -> Outcome<()> {
     let (deadline, mut pause) = (Instant::now() + patience, Duration::from_millis(5));
     loop {
         if cursor(database, projection).await? >= position {
@@ -71,6 +80,7 @@ pub async fn reach(database: &PgPool, projection: &str, position: u64, patience:
         if Instant::now() >= deadline {
             return Err(Problem::unavailable("An index that this request needs is behind, and").into());
         }
+        hurry().await;
         sleep(pause).await;
         pause = Duration::from_millis(100).min(pause * 2);
     }
@@ -82,14 +92,14 @@ pub async fn cursor(database: impl PgExecutor<'_>, projection: &str) -> sqlx::Re
     cursor.fetch_one(database).await.map(i64::unsigned_abs)
 }
 
-/// Makes the projection's reader start over. Returns how far it had read.
-pub async fn reset(database: &PgPool, projection: &str) -> sqlx::Result<u64> {
+/// Makes the projection's reader start over, and waits until it has come as far again.
+pub async fn rebuild(database: &PgPool, projection: &str, patience: Duration) -> Outcome<()> {
     let reached = cursor(database, projection).await?;
     sqlx::query("update journal.cursors set position = 0 where projection = $1")
         .bind(projection)
         .execute(database)
         .await?;
-    Ok(reached)
+    reach(database, projection, reached, patience, || async {}).await
 }
 
 pub async fn last_position(context: &Context, stream: &str) -> Result<u64, praxa_journal::Error> {
@@ -142,20 +152,13 @@ impl<'a, P: Projection> Reader<'a, P> {
 
     async fn follow(mut self) -> anyhow::Result<()> {
         last_position(self.context, P::STREAM).await?;
-        let settings = pull::Config {
-            deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: self.cursor + 1 },
-            ack_policy: AckPolicy::None,
-            inactive_threshold: Duration::from_secs(30),
-            memory_storage: true,
-            num_replicas: 1,
-            ..pull::Config::default()
-        };
-        let consumer = jetstream::new(self.context.nats.clone()).create_consumer_on_stream(settings, P::STREAM).await?;
-        let pulls = consumer.stream().max_messages_per_batch(MAX_BATCH).max_bytes_per_batch(MAX_BUFFERED_BYTES);
-        let mut batches = pin!(pulls.messages().await?.ready_chunks(MAX_BATCH));
-        let (mut delivered, mut was_behind) = (0, false);
+        let mut feed = Feed::open(&self.context.nats, P::STREAM, self.cursor).await?;
+        let mut hurries = self.context.nats.subscribe(hurry_subject::<P>()).await?;
+        let mut was_behind = false;
         loop {
-            let Ok(messages) = timeout(IDLE_CHECK, batches.next()).await else {
+            while hurries.next().now_or_never().flatten().is_some() {}
+            let batch = feed.next(IDLE_CHECK).await?;
+            let Some(last) = batch.last() else {
                 ensure!(cursor(&mut self.connection, P::NAME).await? == self.cursor, "it is being rebuilt");
                 let end = last_position(self.context, P::STREAM).await?;
                 if end > self.cursor && self.is_stream_empty_after_cursor().await? {
@@ -165,20 +168,10 @@ impl<'a, P: Projection> Reader<'a, P> {
                 was_behind = end > self.cursor;
                 continue;
             };
-            let mut batch = Vec::new();
-            for message in messages.context("the consumer closed")? {
-                let message = message?;
-                let info = message.info().map_err(anyhow::Error::from_boxed)?;
-                delivered += 1;
-                ensure!(info.consumer_sequence == delivered, "a delivery was lost");
-                let position = info.stream_sequence;
-                let async_nats::Message { subject, headers, payload, .. } = message.message;
-                batch.push(Stored { subject, position, headers, payload });
-            }
-            self.apply(&batch, batch.last().map_or(self.cursor, |last| last.position)).await?;
+            self.apply(&batch, last.position).await?;
             was_behind = false;
-            if batch.len() < MAX_BATCH / 4 {
-                sleep(LINGER).await;
+            if feed.pending < 100 {
+                _ = timeout(LINGER, hurries.next()).await;
             }
         }
     }

@@ -1,0 +1,86 @@
+//! A stream's messages in batches, through a consumer that is asked only when a batch is wanted.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, ensure};
+use async_nats::{
+    Client, StatusCode, Subscriber,
+    jetstream::{
+        self,
+        consumer::{AckPolicy, DeliverPolicy, pull},
+    },
+};
+use futures::StreamExt;
+use praxa_journal::Stored;
+use serde_json::json;
+
+/// Below a subscription's buffer, so that none is dropped.
+const MAX_BATCH: usize = 1000;
+const MAX_BATCH_BYTES: usize = 8 << 20;
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub struct Feed {
+    nats: Client,
+    jetstream: jetstream::Context,
+    next_subject: String,
+    inbox: String,
+    answers: Subscriber,
+    delivered: u64,
+    /// How many more the stream had, as of the last message.
+    pub pending: u64,
+}
+
+impl Feed {
+    pub async fn open(nats: &Client, stream: &str, after: u64) -> anyhow::Result<Self> {
+        let settings = pull::Config {
+            deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: after + 1 },
+            ack_policy: AckPolicy::None,
+            inactive_threshold: Duration::from_secs(30),
+            memory_storage: true,
+            num_replicas: 1,
+            ..pull::Config::default()
+        };
+        let (jetstream, inbox) = (jetstream::new(nats.clone()), nats.new_inbox());
+        let consumer = jetstream.create_consumer_on_stream(settings, stream).await?;
+        let next_subject = format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{}", consumer.cached_info().name);
+        let answers = nats.subscribe(inbox.clone()).await?;
+        Ok(Self { nats: nats.clone(), jetstream, next_subject, inbox, answers, delivered: 0, pending: 0 })
+    }
+
+    /// What is there now. If nothing is, the first message to come within `patience`.
+    pub async fn next(&mut self, patience: Duration) -> anyhow::Result<Vec<Stored>> {
+        let at_hand = json!({"batch": MAX_BATCH, "max_bytes": MAX_BATCH_BYTES, "no_wait": true});
+        match self.pull(at_hand, MAX_BATCH, Duration::ZERO).await? {
+            batch if batch.is_empty() => {
+                self.pull(json!({"batch": 1, "expires": patience.as_nanos()}), 1, patience).await
+            }
+            batch => Ok(batch),
+        }
+    }
+
+    async fn pull(
+        &mut self,
+        request: serde_json::Value,
+        most: usize,
+        patience: Duration,
+    ) -> anyhow::Result<Vec<Stored>> {
+        self.nats.publish_with_reply(self.next_subject.clone(), self.inbox.clone(), request.to_string().into()).await?;
+        let mut batch = Vec::new();
+        while batch.len() < most {
+            let answer = tokio::time::timeout(patience + ANSWER_TIMEOUT, self.answers.next()).await;
+            let message = answer.ok().flatten().context("the consumer has gone quiet")?;
+            if let Some(status) = message.status {
+                ensure!(status != StatusCode::NO_RESPONDERS, "the consumer is gone");
+                break;
+            }
+            let message = jetstream::Message { message, context: self.jetstream.clone() };
+            let info = message.info().map_err(anyhow::Error::from_boxed)?;
+            (self.delivered, self.pending) = (self.delivered + 1, info.pending);
+            ensure!(info.consumer_sequence == self.delivered, "a delivery was lost");
+            let position = info.stream_sequence;
+            let async_nats::Message { subject, headers, payload, .. } = message.message;
+            batch.push(Stored { subject, position, headers, payload });
+        }
+        Ok(batch)
+    }
+}

@@ -1,0 +1,156 @@
+// Usage: main.js MEASURE. Each starts its own Praxa Fabric, and checks every result.
+
+import assert from "node:assert/strict";
+import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
+import { startFabric, until } from "./fabric.js";
+import { closedLoop, measureAgent3, memoryMb, percentiles, request, round, withCpu } from "./load.js";
+
+const SETTINGS = {
+  streams: "providers.stub.concurrent_calls = 2000\nlimits.concurrent_runs_per_tenant = 2000",
+};
+
+const throughput = (fabric, tenant, { parked = 0, tool, ...limits } = { seconds: 10 }) =>
+  withCpu(fabric.pids, () => closedLoop(() => tenant.agent3(tool), { clients: 64, ...limits, finish: () => fabric.catchUp(parked) }));
+
+const MEASURES = {
+  async agent3(fabric, tenant) {
+    const result = await measureAgent3(() => tenant.agent3(), fabric.pids, () => fabric.catchUp());
+    return { ...result, withAWrite: await throughput(fabric, tenant, { seconds: 10, tool: "write" }) };
+  },
+
+  async firstToken(fabric, tenant) {
+    const input = "stream 1 5";
+    const time = async (send, marker) => {
+      const samples = [];
+      for (let sample = 0; sample < 500; sample++) {
+        const started = performance.now();
+        await send((chunk) => chunk.includes(marker) && samples.push(performance.now() - started));
+      }
+      assert.equal(samples.length, 500);
+      return percentiles(samples.slice(100));
+    };
+    const direct = await time((onChunk) => request(`${fabric.stubUrl}/chat/completions`, { body: { messages: [{ content: input }] }, onChunk }), "content");
+    const through = await time((onChunk) => tenant.submit(input, { onChunk }), "text.delta");
+    return { direct, through, addedMs: round(through.p50 - direct.p50) };
+  },
+
+  // 2,000 replies of 20 tokens a second for 30 s, started over 10 s. A token says when the stub sent it.
+  async streams(fabric, tenant) {
+    const [delays, first] = [[], []];
+    const stream = async (_, number) => {
+      await sleep(number * 5);
+      let [rest, tokens, isFinal] = ["", 0, false];
+      const onChunk = (chunk) => {
+        const frames = (rest + chunk).split("\n\n");
+        rest = frames.pop();
+        for (const frame of frames) {
+          isFinal ||= frame.includes("response.final");
+          for (const sent of frame.match(/\d{13}(?= )/g) ?? []) (tokens++ === 0 ? first : delays).push(Date.now() - Number(sent));
+        }
+      };
+      await tenant.submit("stream 600 50", { onChunk });
+      return isFinal && tokens === 600;
+    };
+    const [whole, memory] = await Promise.all([Promise.all(Array.from({ length: 2000 }, stream)), sleep(25_000).then(() => memoryMb(fabric.pids))]);
+    await fabric.catchUp();
+    return { complete: whole.filter(Boolean).length, firstTokenDelayMs: percentiles(first), delayMs: percentiles(delays), memoryMb: memory };
+  },
+
+  async parked(fabric, tenant) {
+    await throughput(fabric, tenant, { seconds: 3 });
+    const [before, memoryBefore] = [await throughput(fabric, tenant), memoryMb(fabric.pids)];
+    const park = async () => assert.equal((await tenant.submit(`${randomUUID()} ask 1`, { streams: false })).status, 200);
+    const waiting = () => fabric.sql("select sum(waiting_runs) from billing.accounts");
+    for (let batch = 0; batch < 50; batch++) {
+      await closedLoop(park, { clients: 32, count: 2000 });
+      await until(async () => (await waiting()) < 1000, 100);
+    }
+    await until(async () => (await fabric.sql("select count(*) from approval.inbox where expires_at is not null")) === 100_000, 500);
+    const after = await throughput(fabric, tenant, { seconds: 10, parked: 100_000 });
+    return { before, after, memoryBefore, memoryAfter: memoryMb(fabric.pids) };
+  },
+
+  async stored(fabric, tenant) {
+    const fill = (count) => throughput(fabric, tenant, { count });
+    await fill(5000);
+    const with5000 = await fill(5000);
+    await fill(40_000);
+    return { with5000, with50000: await fill(5000), memoryMb: memoryMb(fabric.pids) };
+  },
+
+  // A step is a model call and a tool call. Each model call is sent the whole transcript.
+  async steps(fabric, tenant) {
+    const cost = async (calls) => {
+      const run = async () => assert.match((await tenant.submit(`${randomUUID()} read ${calls}`)).text, /response.final/);
+      const { cpuMsEach } = await withCpu(fabric.pids, () => closedLoop(run, { clients: 16, count: 6400 / calls, finish: () => fabric.catchUp() }));
+      return round(cpuMsEach.total / calls);
+    };
+    await cost(5);
+    return { cpuMsPerStepOf5: await cost(5), cpuMsPerStepOf50: await cost(50) };
+  },
+
+  async flood(fabric, tenant) {
+    const flooder = await fabric.newTenant();
+    const calm = () => closedLoop(() => tenant.agent3(), { clients: 1, seconds: 12 });
+    await throughput(fabric, flooder, { seconds: 3 });
+    const quiet = await calm();
+    const [flood, flooded] = await Promise.all([closedLoop(() => flooder.agent3(), { clients: 256, seconds: 15 }), sleep(2000).then(calm)]);
+    return { quiet, flooded, flood, p99Ratio: round(flooded.p99 / quiet.p99) };
+  },
+
+  // Submissions come at twice the measured rate for 45 s, whether or not earlier ones are answered.
+  async overload(fabric, tenant) {
+    await throughput(fabric, tenant, { seconds: 3 });
+    const { perSecond } = await throughput(fabric, tenant);
+    const [started, answers, took, peaks] = [performance.now(), [], {}, []];
+    const submit = async () => {
+      const before = performance.now();
+      const { status } = await tenant.submit(`${randomUUID()} read 1`, { streams: false });
+      (took[status] ??= []).push(performance.now() - before);
+    };
+    for (let elapsed = 0; elapsed < 45; elapsed = (performance.now() - started) / 1000) {
+      while (answers.length < elapsed * 2 * perSecond) answers.push(submit());
+      if (peaks.length < elapsed / 9) peaks.push(memoryMb(fabric.pids));
+      await sleep(2);
+    }
+    await Promise.all(answers);
+    peaks.push(memoryMb(fabric.pids));
+    await fabric.catchUp();
+    const completed = await fabric.sql("select count(*) from gateway.runs where outcome = 1");
+    const statuses = Object.entries(took).map(([status, samples]) => [status, { count: samples.length, ...percentiles(samples) }]);
+    const memory = { servicesMb: peaks.map((peak) => peak.praxa), totalMb: peaks.map((peak) => peak.total) };
+    return { offeredPerSecond: 2 * perSecond, answers: Object.fromEntries(statuses), ...memory, lost: tenant.admitted - completed };
+  },
+
+  // Batches of 100: 50 calls of one session, each with its start and end.
+  async ingest(fabric, tenant) {
+    const send = async () => {
+      const [session_id, captured_at] = [randomUUID(), new Date().toISOString()];
+      const events = Array.from({ length: 100 }, (_, number) => ({
+        event_id: randomUUID(),
+        event_type: number % 2 ? "tool_call_end" : "tool_call_start",
+        tenant_id: "local",
+        vendor_id: "bench",
+        session_id,
+        sequence_number: number,
+        captured_at,
+        consent_token: "yes",
+        call_id: `call-${number >> 1}`,
+        payload: number % 2 ? { tool_name: "search", duration_ms: 12, result: { text: "A result of some words. ".repeat(8) } } : { tool_name: "search", params: { query: "open orders" } },
+      }));
+      const { results } = await tenant.call("POST", "/v0/events/batch", { events });
+      assert(results.every((result) => result.status === "accepted"));
+    };
+    const finish = () => until(async () => (await fabric.sql("select sum(events) from collector.sessions")) === 200_000, 100);
+    const batches = await withCpu(fabric.pids, () => closedLoop(send, { clients: 8, count: 2000, finish }));
+    return { eventsPerSecond: batches.perSecond * 100, batches };
+  },
+};
+
+const measure = process.argv[2];
+assert(measure in MEASURES, `The measures are: ${Object.keys(MEASURES).join(", ")}`);
+const fabric = await startFabric(SETTINGS[measure]);
+console.log(JSON.stringify({ measure, ...(await MEASURES[measure](fabric, await fabric.newTenant())) }));
+await fabric.stop();
+process.exit();

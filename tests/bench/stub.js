@@ -1,0 +1,58 @@
+// Stands in for the model and the tool. Each step adds its name to `trace`, so a result shows that all three ran.
+// The peers call /model and /tool. Praxa Fabric calls the same as a streaming model and an MCP server.
+
+import http from "node:http";
+
+const TEXT = "x".repeat(250);
+const frame = (value) => `data: ${JSON.stringify(value)}\n\n`;
+const delta = (delta) => frame({ choices: [{ index: 0, delta }] });
+const ending = (reason) =>
+  frame({ choices: [{ index: 0, delta: {}, finish_reason: reason }], usage: { prompt_tokens: 100, completion_tokens: 60 } }) + "data: [DONE]\n\n";
+const tool = (name, readOnlyHint) => ({
+  name,
+  inputSchema: { type: "object", properties: { trace: { type: "string" } }, required: ["trace"] },
+  annotations: { readOnlyHint },
+});
+
+// The task is "ID TOOL CALLS", or "stream TOKENS INTERVAL_MS", where each token is the time at which it was sent.
+function chat({ messages }, response) {
+  const [id, name, calls] = messages[0].content.split(" ");
+  response.setHeader("content-type", "text/event-stream");
+  if (id === "stream") {
+    let left = Number(name);
+    const send = () => {
+      if (left-- === 0) return response.end(ending("stop"));
+      response.write(delta({ content: `${Date.now()} ` }));
+      setTimeout(send, Number(calls));
+    };
+    return send();
+  }
+  const step = (messages.length - 1) / 2;
+  const trace = `${step === 1 ? messages.at(-1).content.split(" ")[0] : id}/model`;
+  if (step >= Number(calls)) return response.end(delta({ content: `${trace} ${TEXT}` }) + ending("stop"));
+  const call = { index: 0, id: `c${step}`, function: { name, arguments: JSON.stringify({ trace, text: TEXT }) } };
+  response.end(delta({ tool_calls: [call] }) + ending("tool_calls"));
+}
+
+function mcp({ id, method, params }, response) {
+  const result = {
+    initialize: () => ({ protocolVersion: params.protocolVersion, capabilities: { tools: {} }, serverInfo: { name: "stub", version: "1" } }),
+    "tools/list": () => ({ tools: [tool("read", true), tool("write", false), tool("ask", false)] }),
+    "tools/call": () => ({ content: [{ type: "text", text: `${params.arguments.trace}/tool ${TEXT}` }] }),
+  }[method]?.();
+  if (id === undefined) return response.writeHead(202).end();
+  response.end(JSON.stringify({ jsonrpc: "2.0", id, ...(result ? { result } : { error: { code: -32601, message: "no" } }) }));
+}
+
+const server = http.createServer((request, response) => {
+  let text = "";
+  request.on("data", (chunk) => (text += chunk)).on("end", () => {
+    response.setHeader("content-type", "application/json");
+    const body = JSON.parse(text || "{}");
+    if (request.url === "/chat/completions") chat(body, response);
+    else if (request.url === "/mcp") mcp(body, response);
+    else response.end(JSON.stringify({ trace: body.trace + request.url, text: TEXT }));
+  });
+});
+server.keepAliveTimeout = 600_000;
+server.listen({ port: Number(process.argv[2]), host: "127.0.0.1", backlog: 4096 }, () => console.log(server.address().port));
