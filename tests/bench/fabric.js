@@ -38,8 +38,16 @@ class Tenant {
   }
 
   async submit(input, { streams = true, onChunk } = {}) {
-    const headers = { ...this.headers, "idempotency-key": randomUUID(), accept: streams ? "text/event-stream" : "application/json" };
-    const answer = await request(`${this.url}/v1/execute`, { headers, onChunk, body: { mode: "task", task: { input } } });
+    const headers = {
+      ...this.headers,
+      "idempotency-key": randomUUID(),
+      accept: streams ? "text/event-stream" : "application/json",
+    };
+    const answer = await request(`${this.url}/v1/execute`, {
+      headers,
+      onChunk,
+      body: { mode: "task", task: { input } },
+    });
     if (answer.status === 200) this.admitted++;
     return answer;
   }
@@ -53,7 +61,9 @@ class Tenant {
 
 export async function startFabric(settings = "") {
   const folder = fs.mkdtempSync(`${os.tmpdir()}/praxa-bench-`);
-  const stub = spawn("node", [new URL("stub.js", import.meta.url).pathname, "0"], { stdio: ["ignore", "pipe", "inherit"] });
+  const stub = spawn("node", [new URL("stub.js", import.meta.url).pathname, "0"], {
+    stdio: ["ignore", "pipe", "inherit"],
+  });
   const stubUrl = `http://127.0.0.1:${Number(await once(stub.stdout, "data"))}`;
   fs.writeFileSync(
     `${folder}/praxa.toml`,
@@ -64,7 +74,10 @@ export async function startFabric(settings = "") {
      ${settings}`,
   );
   const log = fs.openSync(`${folder}/log`, "w");
-  const server = spawn(process.env.PRAXA_BINARY, ["dev", "--port", "0", "--data-dir", folder], { cwd: folder, stdio: ["ignore", log, log] });
+  const server = spawn(process.env.PRAXA_BINARY, ["dev", "--port", "0", "--data-dir", folder], {
+    cwd: folder,
+    stdio: ["ignore", log, log],
+  });
   process.on("exit", () => [server, stub].forEach((child) => child.kill()));
   await until(() => {
     assert.equal(server.exitCode, null, fs.readFileSync(`${folder}/log`, "utf8"));
@@ -96,7 +109,10 @@ export async function startFabric(settings = "") {
     async stop() {
       server.kill();
       await once(server, "exit");
-      const faults = fs.readFileSync(`${folder}/log`, "utf8").split("\n").filter((line) => /WARN|ERROR/.test(line));
+      const faults = fs
+        .readFileSync(`${folder}/log`, "utf8")
+        .split("\n")
+        .filter((line) => /WARN|ERROR/.test(line));
       if (faults.length > 0) console.error(faults.slice(0, 5).join("\n"));
       fs.rmSync(folder, { recursive: true });
     },

@@ -40,7 +40,11 @@ export async function closedLoop(job, { clients, seconds = 1200, count = 500_000
   };
   await Promise.all(Array.from({ length: clients }, client));
   await finish?.();
-  return { count: took.length, perSecond: round((took.length * 1000) / (performance.now() - started)), ...percentiles(took) };
+  return {
+    count: took.length,
+    perSecond: round((took.length * 1000) / (performance.now() - started)),
+    ...percentiles(took),
+  };
 }
 
 function read(path) {
@@ -55,7 +59,11 @@ const stat = (pid) => read(`/proc/${pid}/stat`).split(") ").pop().split(" ").map
 
 // Sums a figure over the processes and their descendants, by program and in total.
 function byProgram(roots, figure) {
-  const all = fs.readdirSync("/proc").map(Number).filter(Boolean).map((pid) => [pid, stat(pid)[1]]);
+  const all = fs
+    .readdirSync("/proc")
+    .map(Number)
+    .filter(Boolean)
+    .map((pid) => [pid, stat(pid)[1]]);
   const [pids, sums] = [roots.map(Number), {}];
   for (const pid of pids) {
     pids.push(...all.filter(([, parent]) => parent === pid).map(([child]) => child));
@@ -65,11 +73,19 @@ function byProgram(roots, figure) {
   return { ...sums, total: sum(Object.values(sums)) };
 }
 
-const each = (figures, change) => Object.fromEntries(Object.entries(figures).map(([name, figure]) => [name, round(change(figure, name))]).filter(([, figure]) => figure >= 0.01));
+const each = (figures, change) =>
+  Object.fromEntries(
+    Object.entries(figures)
+      .map(([name, figure]) => [name, round(change(figure, name))])
+      .filter(([, figure]) => figure >= 0.01),
+  );
 const cpuMs = (pids) => byProgram(pids, (pid) => sum(stat(pid).slice(11, 15)) * 10 || 0);
 
 export function memoryMb(pids) {
-  return each(byProgram(pids, (pid) => Number(read(`/proc/${pid}/smaps_rollup`).match(/^Pss: +(\d+)/m)?.[1] ?? 0)), (kb) => kb / 1024);
+  return each(
+    byProgram(pids, (pid) => Number(read(`/proc/${pid}/smaps_rollup`).match(/^Pss: +(\d+)/m)?.[1] ?? 0)),
+    (kb) => kb / 1024,
+  );
 }
 
 export async function withCpu(pids, load) {

@@ -11,11 +11,17 @@ const SETTINGS = {
 };
 
 const throughput = (fabric, tenant, { parked = 0, tool, ...limits } = { seconds: 10 }) =>
-  withCpu(fabric.pids, () => closedLoop(() => tenant.agent3(tool), { clients: 64, ...limits, finish: () => fabric.catchUp(parked) }));
+  withCpu(fabric.pids, () =>
+    closedLoop(() => tenant.agent3(tool), { clients: 64, ...limits, finish: () => fabric.catchUp(parked) }),
+  );
 
 const MEASURES = {
   async agent3(fabric, tenant) {
-    const result = await measureAgent3(() => tenant.agent3(), fabric.pids, () => fabric.catchUp());
+    const result = await measureAgent3(
+      () => tenant.agent3(),
+      fabric.pids,
+      () => fabric.catchUp(),
+    );
     return { ...result, withAWrite: await throughput(fabric, tenant, { seconds: 10, tool: "write" }) };
   },
 
@@ -30,7 +36,10 @@ const MEASURES = {
       assert.equal(samples.length, 500);
       return percentiles(samples.slice(100));
     };
-    const direct = await time((onChunk) => request(`${fabric.stubUrl}/chat/completions`, { body: { messages: [{ content: input }] }, onChunk }), "content");
+    const direct = await time(
+      (onChunk) => request(`${fabric.stubUrl}/chat/completions`, { body: { messages: [{ content: input }] }, onChunk }),
+      "content",
+    );
     const through = await time((onChunk) => tenant.submit(input, { onChunk }), "text.delta");
     return { direct, through, addedMs: round(through.p50 - direct.p50) };
   },
@@ -46,27 +55,40 @@ const MEASURES = {
         rest = frames.pop();
         for (const frame of frames) {
           isFinal ||= frame.includes("response.final");
-          for (const sent of frame.match(/\d{13}(?= )/g) ?? []) (tokens++ === 0 ? first : delays).push(Date.now() - Number(sent));
+          for (const sent of frame.match(/\d{13}(?= )/g) ?? [])
+            (tokens++ === 0 ? first : delays).push(Date.now() - Number(sent));
         }
       };
       await tenant.submit("stream 600 50", { onChunk });
       return isFinal && tokens === 600;
     };
-    const [whole, memory] = await Promise.all([Promise.all(Array.from({ length: 2000 }, stream)), sleep(25_000).then(() => memoryMb(fabric.pids))]);
+    const [whole, memory] = await Promise.all([
+      Promise.all(Array.from({ length: 2000 }, stream)),
+      sleep(25_000).then(() => memoryMb(fabric.pids)),
+    ]);
     await fabric.catchUp();
-    return { complete: whole.filter(Boolean).length, firstTokenDelayMs: percentiles(first), delayMs: percentiles(delays), memoryMb: memory };
+    return {
+      complete: whole.filter(Boolean).length,
+      firstTokenDelayMs: percentiles(first),
+      delayMs: percentiles(delays),
+      memoryMb: memory,
+    };
   },
 
   async parked(fabric, tenant) {
     await throughput(fabric, tenant, { seconds: 3 });
     const [before, memoryBefore] = [await throughput(fabric, tenant), memoryMb(fabric.pids)];
-    const park = async () => assert.equal((await tenant.submit(`${randomUUID()} ask 1`, { streams: false })).status, 200);
+    const park = async () =>
+      assert.equal((await tenant.submit(`${randomUUID()} ask 1`, { streams: false })).status, 200);
     const waiting = () => fabric.sql("select sum(waiting_runs) from billing.accounts");
     for (let batch = 0; batch < 50; batch++) {
       await closedLoop(park, { clients: 32, count: 2000 });
       await until(async () => (await waiting()) < 1000, 100);
     }
-    await until(async () => (await fabric.sql("select count(*) from approval.inbox where expires_at is not null")) === 100_000, 500);
+    await until(
+      async () => (await fabric.sql("select count(*) from approval.inbox where expires_at is not null")) === 100_000,
+      500,
+    );
     const after = await throughput(fabric, tenant, { seconds: 10, parked: 100_000 });
     return { before, after, memoryBefore, memoryAfter: memoryMb(fabric.pids) };
   },
@@ -82,8 +104,11 @@ const MEASURES = {
   // A step is a model call and a tool call. Each model call is sent the whole transcript.
   async steps(fabric, tenant) {
     const cost = async (calls) => {
-      const run = async () => assert.match((await tenant.submit(`${randomUUID()} read ${calls}`)).text, /response.final/);
-      const { cpuMsEach } = await withCpu(fabric.pids, () => closedLoop(run, { clients: 16, count: 6400 / calls, finish: () => fabric.catchUp() }));
+      const run = async () =>
+        assert.match((await tenant.submit(`${randomUUID()} read ${calls}`)).text, /response.final/);
+      const { cpuMsEach } = await withCpu(fabric.pids, () =>
+        closedLoop(run, { clients: 16, count: 6400 / calls, finish: () => fabric.catchUp() }),
+      );
       return round(cpuMsEach.total / calls);
     };
     await cost(5);
@@ -95,7 +120,10 @@ const MEASURES = {
     const calm = () => closedLoop(() => tenant.agent3(), { clients: 1, seconds: 12 });
     await throughput(fabric, flooder, { seconds: 3 });
     const quiet = await calm();
-    const [flood, flooded] = await Promise.all([closedLoop(() => flooder.agent3(), { clients: 256, seconds: 15 }), sleep(2000).then(calm)]);
+    const [flood, flooded] = await Promise.all([
+      closedLoop(() => flooder.agent3(), { clients: 256, seconds: 15 }),
+      sleep(2000).then(calm),
+    ]);
     return { quiet, flooded, flood, p99Ratio: round(flooded.p99 / quiet.p99) };
   },
 
@@ -118,9 +146,17 @@ const MEASURES = {
     peaks.push(memoryMb(fabric.pids));
     await fabric.catchUp();
     const completed = await fabric.sql("select count(*) from gateway.runs where outcome = 1");
-    const statuses = Object.entries(took).map(([status, samples]) => [status, { count: samples.length, ...percentiles(samples) }]);
+    const statuses = Object.entries(took).map(([status, samples]) => [
+      status,
+      { count: samples.length, ...percentiles(samples) },
+    ]);
     const memory = { servicesMb: peaks.map((peak) => peak.praxa), totalMb: peaks.map((peak) => peak.total) };
-    return { offeredPerSecond: 2 * perSecond, answers: Object.fromEntries(statuses), ...memory, lost: tenant.admitted - completed };
+    return {
+      offeredPerSecond: 2 * perSecond,
+      answers: Object.fromEntries(statuses),
+      ...memory,
+      lost: tenant.admitted - completed,
+    };
   },
 
   // Batches of 100: 50 calls of one session, each with its start and end.
@@ -137,12 +173,16 @@ const MEASURES = {
         captured_at,
         consent_token: "yes",
         call_id: `call-${number >> 1}`,
-        payload: number % 2 ? { tool_name: "search", duration_ms: 12, result: { text: "A result of some words. ".repeat(8) } } : { tool_name: "search", params: { query: "open orders" } },
+        payload:
+          number % 2
+            ? { tool_name: "search", duration_ms: 12, result: { text: "A result of some words. ".repeat(8) } }
+            : { tool_name: "search", params: { query: "open orders" } },
       }));
       const { results } = await tenant.call("POST", "/v0/events/batch", { events });
       assert(results.every((result) => result.status === "accepted"));
     };
-    const finish = () => until(async () => (await fabric.sql("select sum(events) from collector.sessions")) === 200_000, 100);
+    const finish = () =>
+      until(async () => (await fabric.sql("select sum(events) from collector.sessions")) === 200_000, 100);
     const batches = await withCpu(fabric.pids, () => closedLoop(send, { clients: 8, count: 2000, finish }));
     return { eventsPerSecond: batches.perSecond * 100, batches };
   },

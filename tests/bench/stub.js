@@ -7,7 +7,10 @@ const TEXT = "x".repeat(250);
 const frame = (value) => `data: ${JSON.stringify(value)}\n\n`;
 const delta = (delta) => frame({ choices: [{ index: 0, delta }] });
 const ending = (reason) =>
-  frame({ choices: [{ index: 0, delta: {}, finish_reason: reason }], usage: { prompt_tokens: 100, completion_tokens: 60 } }) + "data: [DONE]\n\n";
+  frame({
+    choices: [{ index: 0, delta: {}, finish_reason: reason }],
+    usage: { prompt_tokens: 100, completion_tokens: 60 },
+  }) + "data: [DONE]\n\n";
 const tool = (name, readOnlyHint) => ({
   name,
   inputSchema: { type: "object", properties: { trace: { type: "string" } }, required: ["trace"] },
@@ -36,23 +39,33 @@ function chat({ messages }, response) {
 
 function mcp({ id, method, params }, response) {
   const result = {
-    initialize: () => ({ protocolVersion: params.protocolVersion, capabilities: { tools: {} }, serverInfo: { name: "stub", version: "1" } }),
+    initialize: () => ({
+      protocolVersion: params.protocolVersion,
+      capabilities: { tools: {} },
+      serverInfo: { name: "stub", version: "1" },
+    }),
     "tools/list": () => ({ tools: [tool("read", true), tool("write", false), tool("ask", false)] }),
     "tools/call": () => ({ content: [{ type: "text", text: `${params.arguments.trace}/tool ${TEXT}` }] }),
   }[method]?.();
   if (id === undefined) return response.writeHead(202).end();
-  response.end(JSON.stringify({ jsonrpc: "2.0", id, ...(result ? { result } : { error: { code: -32601, message: "no" } }) }));
+  response.end(
+    JSON.stringify({ jsonrpc: "2.0", id, ...(result ? { result } : { error: { code: -32601, message: "no" } }) }),
+  );
 }
 
 const server = http.createServer((request, response) => {
   let text = "";
-  request.on("data", (chunk) => (text += chunk)).on("end", () => {
-    response.setHeader("content-type", "application/json");
-    const body = JSON.parse(text || "{}");
-    if (request.url === "/chat/completions") chat(body, response);
-    else if (request.url === "/mcp") mcp(body, response);
-    else response.end(JSON.stringify({ trace: body.trace + request.url, text: TEXT }));
-  });
+  request
+    .on("data", (chunk) => (text += chunk))
+    .on("end", () => {
+      response.setHeader("content-type", "application/json");
+      const body = JSON.parse(text || "{}");
+      if (request.url === "/chat/completions") chat(body, response);
+      else if (request.url === "/mcp") mcp(body, response);
+      else response.end(JSON.stringify({ trace: body.trace + request.url, text: TEXT }));
+    });
 });
 server.keepAliveTimeout = 600_000;
-server.listen({ port: Number(process.argv[2]), host: "127.0.0.1", backlog: 4096 }, () => console.log(server.address().port));
+server.listen({ port: Number(process.argv[2]), host: "127.0.0.1", backlog: 4096 }, () =>
+  console.log(server.address().port),
+);

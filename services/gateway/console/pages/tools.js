@@ -121,7 +121,7 @@ export async function toolsPage({ id: view, query }) {
   const load = (/** @type {string | undefined} */ cursor) =>
     get(`/v1/telemetry/${view || "tools"}`, { ...filter, cursor });
   const nothing = empty(
-    "Nothing was recorded here.",
+    view === "signals" ? "No errors, retry loops or reports in this period." : "Nothing was recorded here.",
     "The fabric's own tool calls appear by themselves. Another MCP server's appear once it runs ",
     code("baton-sdk"),
     " or sits behind ",
