@@ -184,9 +184,11 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
             } else if template.contains('{') {
                 assert_eq!((foreign.status, foreign.body), (404, call(&stranger, "missing").await.body), "{route}");
             } else {
-                // The stranger has used that name too, as its own audit trail says.
-                let shows =
-                    |id: &String| foreign.text.contains(id) && (template, &json!(id)) != ("/v1/audit", &own_name);
+                // The stranger has used that name too, as its own audit trail says. Models are the operator's.
+                let is_theirs = |id: &String| {
+                    (template, &json!(id)) == ("/v1/audit", &own_name) || (template, &**id) == ("/v1/models", "claude")
+                };
+                let shows = |id: &String| foreign.text.contains(id) && !is_theirs(id);
                 assert!(foreign.status < 500 && !ids.iter().any(|(_, id)| shows(id)), "{route}: {}", foreign.text);
             }
         }

@@ -90,7 +90,7 @@ impl Evidence {
             tenants.push(Books {
                 credit: tenant.credit,
                 balance: tenant.client.get("/v1/usage").await.body["balance"].take(),
-                receipts: audit.into_iter().filter(|line| line["action"] == "receipt").collect(),
+                receipts: audit.into_iter().filter(|line| line["type"] == "receipt").collect(),
                 newest_runs: tenant.client.get("/v1/runs?limit=200").await.body,
             });
         }
@@ -118,7 +118,7 @@ fn deliveries(world: &World) -> HashMap<(String, u64), (Value, HashSet<String>)>
     let mut deliveries = HashMap::<_, (Value, HashSet<_>)>::new();
     for request in world.receiver.received() {
         let mut body: Value = serde_json::from_str(&request.body).unwrap();
-        let key = (body["runId"].as_str().unwrap().to_owned(), body["data"]["sequence"].as_u64().unwrap());
+        let key = (body["run_id"].as_str().unwrap().to_owned(), body["data"]["sequence"].as_u64().unwrap());
         deliveries.entry(key).or_insert((body["data"].take(), HashSet::new())).1.insert(request.id);
     }
     deliveries
@@ -160,7 +160,7 @@ pub fn check(evidence: &Evidence, records: &[Record]) -> Vec<(Promise, String)> 
         let mut require = |promise, holds: bool, complaint: &str| {
             violations.extend((!holds).then(|| (promise, format!("tenant {number}: {complaint}"))))
         };
-        let micros = |name: &str| books.balance[name].as_u64().unwrap();
+        let micros = |name: &str| books.balance[name].as_u64().unwrap_or_else(|| panic!("{}", books.balance));
         let roots =
             books.receipts.iter().map(|line| &line["receipt"]).filter(|receipt| receipt["parentRunId"].is_null());
         let billed: u64 = roots.map(|receipt| receipt["usage"]["billableAmountMicros"].as_u64().unwrap()).sum();

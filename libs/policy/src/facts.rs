@@ -3,12 +3,16 @@
 use std::{
     cell::{Cell, OnceCell},
     collections::HashMap,
+    sync::{Arc, LazyLock},
 };
 
-use cel::{Context, Value};
+use cel::{Context, Env, Value};
 use praxa_contract::{event::stored_json, timestamp};
 use praxa_run::{Call, CallState, Run};
 use serde_json::{Value as Json, json};
+
+/// Building it costs more than deciding most calls.
+static STANDARD_LIBRARY: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
 
 pub(crate) const VARIABLES: [&str; 6] = ["args", "tool", "subject", "context", "now", "run"];
 
@@ -36,7 +40,7 @@ impl<'a> Facts<'a> {
 
     pub(crate) fn variables(&self) -> (&Context<'static, 'static>, Longest) {
         let (context, longest) = self.variables.get_or_init(|| {
-            let (mut context, mut longest) = (Context::default(), Longest::default());
+            let (mut context, mut longest) = (Context::with_env(STANDARD_LIBRARY.clone()), Longest::default());
             let request_context = self.run.terms.prompt.as_ref().map(|prompt| stored_json(&prompt.context_json));
             for (name, value) in [
                 ("args", stored_json(&self.call.proposed.arguments_json)),

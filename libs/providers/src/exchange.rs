@@ -1,6 +1,6 @@
 //! The HTTP exchange that both wire formats share.
 
-use std::{pin::pin, time::Duration};
+use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use praxa_config::{ConfigError, ProviderConfig, ProviderKind, Variables, headers_from_env, required_variable};
@@ -154,7 +154,7 @@ impl Provider {
         } else {
             let mut received = 0;
             let bytes =
-                response.bytes_stream().map_err(|error| std::io::Error::other(error.without_url())).map(|chunk| {
+                response.bytes_stream().map_err(|error| std::io::Error::other(error.without_url())).map(move |chunk| {
                     received += chunk.as_ref().map_or(0, |bytes| bytes.len());
                     if received > MAX_STREAM_BYTES {
                         Err(std::io::Error::other("it is larger than 64 MiB"))
@@ -162,7 +162,7 @@ impl Provider {
                         chunk
                     }
                 });
-            let mut frames = pin!(SseStream::from_bytes_stream(bytes));
+            let mut frames = Box::pin(SseStream::from_bytes_stream(bytes));
             while !meter.ended && broke_off.is_none() {
                 match frames.next().await {
                     Some(Ok(frame)) => take(&frame.data.unwrap_or_default(), meter)?,
@@ -170,8 +170,8 @@ impl Provider {
                     None => break,
                 }
             }
-            // The connection can be used again only once its body has been read to the end.
-            _ = timeout(Duration::from_millis(20), frames.next()).await;
+            // The connection can be used again only once its body has been read to the end. The reply need not wait.
+            tokio::spawn(async move { _ = timeout(Duration::from_millis(20), frames.next()).await });
         }
 
         let (parts, finish_reason) = decoder.finish();

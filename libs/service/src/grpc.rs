@@ -81,7 +81,8 @@ pub async fn serve(
     let calls = routes.into_axum_router().layer(middleware::from_fn(crate::telemetry::observe_rpc)).layer(guard);
     let router: Router = calls.merge(health::routes(context, database, schema));
     let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
-    let serving = axum::serve(listener, router).with_graceful_shutdown(context.shutdown.clone().cancelled_owned());
+    let serving = axum::serve(listener, router.into_make_service())
+        .with_graceful_shutdown(context.shutdown.clone().cancelled_owned());
     let overdue = async {
         context.shutdown.cancelled().await;
         tokio::time::sleep(Duration::from_secs(5)).await;

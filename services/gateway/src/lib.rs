@@ -78,7 +78,8 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
         context: context.clone(),
     });
     let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
-    let serving = axum::serve(listener, router::build(&gateway))
+    // Given the router itself, axum would copy all of it for each connection.
+    let serving = axum::serve(listener, router::build(&gateway).into_make_service())
         .with_graceful_shutdown(context.shutdown.clone().cancelled_owned());
     let working = async {
         tokio::join!(

@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use axum::{
-    Json, Router,
+    Router,
+    body::Bytes,
     http::{Method, header},
     middleware,
     routing::get,
@@ -39,7 +40,7 @@ pub(crate) fn build(gateway: &Arc<Gateway>) -> Router {
     api.route_layer(guard)
         .route_layer(middleware::from_fn(praxa_service::telemetry::observe_http))
         .with_state(gateway.clone())
-        .route("/openapi.json", get(Json(document)))
+        .route("/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], Bytes::from(document.to_string()))))
         .merge(crate::console::routes())
         .merge(health::routes(&gateway.context, &gateway.database, &crate::SCHEMA))
         .layer(middleware::from_fn(dialect::speak))

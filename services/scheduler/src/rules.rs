@@ -49,7 +49,7 @@ impl RuleBook {
             self.current.get(&tenant.to_owned()).filter(|current| !must_ask && current.policy.version >= version);
         let current = match cached {
             Some(current) => current,
-            None => self.current.reload(tenant.to_owned(), self.load_current(tenant)).await?,
+            None => self.current.load_fresh(tenant.to_owned(), self.load_current(tenant)).await?,
         };
         Ok((self.packs.get_or_load((tenant.to_owned(), version), earlier).await?, current))
     }

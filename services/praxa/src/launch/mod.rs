@@ -129,6 +129,9 @@ pub fn schemas() -> impl Iterator<Item = Schema> {
 }
 
 pub async fn migrate(config: &Config, environment: &Environment) -> anyhow::Result<()> {
+    // Held to the end, since two that made the same stream at once would trip over each other.
+    let mut lock = praxa_service::JOURNAL.connect_for_long(environment).await?;
+    sqlx::query("select pg_advisory_lock(hashtext('praxa migrate'))").execute(&mut lock).await?;
     for schema in schemas() {
         schema.migrate(environment).await?;
     }
