@@ -182,12 +182,6 @@ pub struct CancelRequest {
     pub reason: Option<String>,
 }
 
-impl Status {
-    pub fn is_final(self) -> bool {
-        matches!(self, Self::Completed | Self::Failed | Self::Cancelled)
-    }
-}
-
 impl From<stored::Status> for Status {
     fn from(status: stored::Status) -> Self {
         match status {

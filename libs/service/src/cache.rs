@@ -117,16 +117,10 @@ mod tests {
         let answers = [Err(()), Ok(2)];
         assert_eq!(join_all(answers.map(|answer| cache.get_or_load("b", load(answer)))).await, answers);
     }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::atomic::{AtomicU32, Ordering};
-
-    use super::*;
 
     #[tokio::test]
     async fn callers_share_a_load_but_a_fresh_one_never_gets_a_value_asked_for_before_it() {
+        use std::sync::atomic::{AtomicU32, Ordering};
         let (cache, loads) = (Cache::new(Duration::from_secs(3600)), AtomicU32::new(0));
         let load = async || {
             let number = loads.fetch_add(1, Ordering::Relaxed) + 1;
