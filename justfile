@@ -17,7 +17,7 @@ down *arguments:
     docker compose --file deploy/compose/compose.yaml --profile observe down "$@"
 
 # Run mixed work on two replicas of everything while breaking them, and check the promises
-chaos seed runs="1000" faults="30":
+chaos seed runs="1200" faults="30":
     PRAXA_CHAOS="$1 $2 $3" scripts/test chaos:: --nocapture
 
 # Measure the release build, beside the peers: just bench [MEASURE...]

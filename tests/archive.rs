@@ -101,6 +101,34 @@ async fn a_parked_run_keeps_only_itself_in_the_stream_and_projections_are_rebuil
 }
 
 #[tokio::test]
+async fn a_run_admitted_after_a_fence_outlives_the_fence() {
+    let fabric = Fabric::start(BRIEF).await;
+    let (api, journal) = (&fabric.api, fabric.context().await.journal);
+    let mut log = RunLog::new(RunKey::for_idempotency_key(&fabric.tenant, "owner", "fenced"));
+    let fence = log.log.fence("hold_0", now_ms()).unwrap();
+    journal.append(&mut log, fence).await.unwrap();
+    let run = start(api, refund_task("fenced")).await;
+    assert_eq!(id_of(&run), log.log.key.run.to_string());
+    let approval = api.until(&run, "waiting_approval").await["pendingApproval"].take();
+    fabric.until_messages_in("RUNS", api.get(&format!("{run}/log")).await.text.lines().count() as u64).await;
+
+    api.decide(&run, &approval, "approved").await.ok();
+    assert_eq!(settled(api).await["balance"]["spentMicros"], 30);
+    assert!(verify(&fabric, &run).await.starts_with("Valid"));
+}
+
+#[tokio::test]
+async fn a_run_that_is_still_on_a_worker_keeps_only_itself_in_the_stream() {
+    let fabric = Fabric::start(BRIEF).await;
+    let (api, slow) = (&fabric.api, fabric.api.submit(json!({"hold": true}), json!({})).await);
+    api.follow(&slow, 0).await.until("text.delta").await;
+    approved_run(api, refund_task("later")).await;
+    fabric.until_messages_in("RUNS", api.get(&format!("{slow}/log")).await.text.lines().count() as u64).await;
+    fabric.model.release();
+    api.until(&slow, "completed").await;
+}
+
+#[tokio::test]
 async fn a_writer_that_slept_through_a_run_or_through_its_holds_release_starts_nothing() {
     let fabric = Fabric::start(BRIEF).await;
     fabric.put_policy(json!([{"name": "all", "tool": "*", "decision": "auto"}])).await;

@@ -42,7 +42,8 @@ async fn every_promise_holds_under_faults_and_the_checker_sees_each_one_broken()
 
     let evidence = Evidence::gather_when_quiet(&world, &records).await;
     let violations = checker::check(&evidence, &records);
-    assert!(violations.is_empty(), "{violations:#?}");
+    violations.iter().take(30).for_each(|(promise, complaint)| println!("{promise:?}: {complaint}"));
+    assert_eq!(violations.len(), 0);
     println!(
         "seed {seed}: {runs} jobs and {fault_count} faults in {:.0?}; {}",
         started.elapsed(),

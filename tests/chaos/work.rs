@@ -54,11 +54,12 @@ pub struct Record {
 pub fn plan(random: &mut StdRng, count: usize) -> Vec<Job> {
     use Kind::*;
     let kinds = [Turn, Lookup, SmallRefund, SmallRefund, Approved, Approved, Rejected, Cancelled, Delegated, Endless];
-    let job = |number| Job {
-        number,
-        tenant: [0, 0, 0, 0, 1, 1, 1, 2][random.random_range(0..8)],
-        kind: kinds[random.random_range(0..kinds.len())],
-        cancel_after: Duration::from_millis(random.random_range(0..1200)),
+    let job = |number| {
+        let (kind, tenant) =
+            (kinds[random.random_range(0..kinds.len())], [0, 0, 0, 0, 1, 1, 1, 2][random.random_range(0..8)]);
+        // A turn states no cap, so it would hold all that the poor tenant has.
+        let tenant = if kind == Turn { 1 } else { tenant };
+        Job { number, tenant, kind, cancel_after: Duration::from_millis(random.random_range(0..1200)) }
     };
     (0..count).map(job).collect()
 }
@@ -76,8 +77,9 @@ impl Job {
         let task = match self.kind {
             Kind::Turn => {
                 let message = json!({"id": "m", "role": "user", "parts": [{"type": "text", "text": script(json!([])).to_string()}]});
-                let id = format!("job-{}", self.number);
-                return json!({"apiVersion": "v1", "requestId": id, "idempotencyKey": id, "messages": [message], "policy": {"maxCostMicros": CAP_MICROS}});
+                let (id, client) =
+                    (format!("job-{}", self.number), json!({"kind": "web", "name": "chaos", "version": "1"}));
+                return json!({"apiVersion": "v1", "requestId": id, "idempotencyKey": id, "messages": [message], "client": client});
             }
             Kind::Lookup => json!({"input": script(json!([[["lookup", {"then": "slow"}], ["lookup", {}]]]))}),
             Kind::Endless => json!({"input": {"steps": [[["lookup", {}]]], "forever": true}}),

@@ -42,15 +42,17 @@ impl Journal {
             persist(deadline, || self.objects.put(name, content)).await?;
         }
 
+        let admitted =
+            commit.events().find_map(|(_, event)| if let Kind::Admitted(terms) = event { Some(terms) } else { None });
+        // Readers stop at the admission, and never miss a fence before it.
+        let previous = if admitted.is_some() { 0 } else { log.position };
         let mut message = PublishMessage::build()
             .payload(stored.encode_to_vec().into())
             .expected_last_subject_sequence(log.position)
-            .header(PREVIOUS_HEADER, log.position.to_string());
+            .header(PREVIOUS_HEADER, previous.to_string());
         if commit.is_wake() {
             message = message.header(WAKE_HEADER, "1");
         }
-        let admitted =
-            commit.events().find_map(|(_, event)| if let Kind::Admitted(terms) = event { Some(terms) } else { None });
         if let Some(terms) = admitted.or(log.run().map(|run| &*run.terms)).filter(|terms| !terms.traceparent.is_empty())
         {
             message = message.header(TRACE_HEADER, terms.traceparent.as_str());

@@ -74,8 +74,8 @@ impl Trimmer {
         }
         metrics::gauge!("praxa_log_fullness_ratio").set(fullness);
 
-        let floor = cursors.into_iter().fold(self.aged.min(answered) as i64, i64::min);
-        let prefix = oldest_open.map_or(floor, |open| floor.min(open - 1));
+        let floor = cursors.into_iter().fold(self.aged as i64, i64::min);
+        let prefix = oldest_open.map_or(floor, |open| floor.min(open - 1)).min(answered.try_into().unwrap_or(i64::MAX));
         if stream.messages > 0 && stream.first_sequence <= prefix as u64 {
             journal.stream.purge().sequence(prefix as u64 + 1).await.map_err(Error::nats)?;
         }
@@ -111,7 +111,10 @@ impl Trimmer {
         let (is_last_page, last) = (runs.len() < 1000, runs.last().map_or(reached, |(_, _, position)| *position));
         let deadline = Instant::now() + time;
         for (tenant, run, position) in runs.into_iter().take_while(|_| Instant::now() < deadline) {
-            self.journal.purge_before(&RunKey::new(tenant, run), position as u64 + 1).await?;
+            let key = RunKey::new(tenant, run);
+            // A child's last wake may be all that would tell its parent.
+            self.journal.report_to_ancestors(&self.journal.load_archived(&key).await?.log).await?;
+            self.journal.purge_before(&key, position as u64 + 1).await?;
             reached = position;
         }
         Ok(if is_last_page && reached >= last { floor.max(reached) } else { reached })

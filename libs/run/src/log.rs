@@ -34,8 +34,11 @@ impl Log {
             self.note_damage("a commit does not continue the hash chain");
             return false;
         }
-        self.head_hash = commit.hash.to_vec();
-        self.last_sequence += record.events.len() as u64;
+        // A fence is no part of the chain, since it may be trimmed while the run that came after it goes on.
+        if self.run.is_some() || !commit.events().all(|(_, event)| matches!(event, Kind::HoldFenced(_))) {
+            self.head_hash = commit.hash.to_vec();
+            self.last_sequence += record.events.len() as u64;
+        }
         for (_, event) in commit.events() {
             if let Err(illegal) = self.apply(event, record) {
                 self.note_damage(illegal);

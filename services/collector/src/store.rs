@@ -104,6 +104,13 @@ impl Collector {
         let stored = projection::cursor(&self.database, Store::NAME).await?;
         let lag = projection::last_position(&self.context, Store::STREAM).await?.saturating_sub(stored);
         metrics::gauge!("praxa_consumer_lag", "consumer" => Store::NAME).set(lag as f64);
-        self.buffer.trim(stored).await.map_err(|cause| Failure::away("The telemetry stream", cause))
+        // A backup has copied the tables, and has yet to copy the stream.
+        let mut transaction = self.database.begin().await?;
+        sqlx::query("select pg_advisory_xact_lock_shared($1)")
+            .bind(praxa_journal::TRIM_LOCK)
+            .execute(&mut *transaction)
+            .await?;
+        self.buffer.trim(stored).await.map_err(|cause| Failure::away("The telemetry stream", cause))?;
+        Ok(transaction.commit().await?)
     }
 }

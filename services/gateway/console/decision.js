@@ -70,7 +70,7 @@ export function decisionCard(runId, call, moreFacts = []) {
       ["Approvers", call.approvers?.join(", ")],
       ["Time left", countdown(call.expiresAt)],
       ["Can be sent again from", inDoubt && time(call.retryAllowedAt)],
-      ["Idempotency key", inDoubt && code(call.action_digest)],
+      ["Idempotency key", inDoubt && code(call.actionDigest)],
       ...moreFacts,
     ]),
     controls,

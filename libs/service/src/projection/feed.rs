@@ -25,6 +25,7 @@ pub struct Feed {
     next_subject: String,
     inbox: String,
     answers: Subscriber,
+    pulls: u64,
     delivered: u64,
     /// How many more the stream had, as of the last message.
     pub pending: u64,
@@ -43,8 +44,8 @@ impl Feed {
         let (jetstream, inbox) = (jetstream::new(nats.clone()), nats.new_inbox());
         let consumer = jetstream.create_consumer_on_stream(settings, stream).await?;
         let next_subject = format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{}", consumer.cached_info().name);
-        let answers = nats.subscribe(inbox.clone()).await?;
-        Ok(Self { nats: nats.clone(), jetstream, next_subject, inbox, answers, delivered: 0, pending: 0 })
+        let answers = nats.subscribe(format!("{inbox}.*")).await?;
+        Ok(Self { nats: nats.clone(), jetstream, next_subject, inbox, answers, pulls: 0, delivered: 0, pending: 0 })
     }
 
     /// What is there now. If nothing is, the first message to come within `patience`.
@@ -64,14 +65,20 @@ impl Feed {
         most: usize,
         patience: Duration,
     ) -> anyhow::Result<Vec<Stored>> {
-        self.nats.publish_with_reply(self.next_subject.clone(), self.inbox.clone(), request.to_string().into()).await?;
+        self.pulls += 1;
+        let reply = format!("{}.{}", self.inbox, self.pulls);
+        self.nats.publish_with_reply(self.next_subject.clone(), reply.clone(), request.to_string().into()).await?;
         let mut batch = Vec::new();
         while batch.len() < most {
             let answer = tokio::time::timeout(patience + ANSWER_TIMEOUT, self.answers.next()).await;
             let message = answer.ok().flatten().context("the consumer has gone quiet")?;
             if let Some(status) = message.status {
                 ensure!(status != StatusCode::NO_RESPONDERS, "the consumer is gone");
-                break;
+                // Newer servers follow a full batch with a status too.
+                if message.subject.as_str() == reply {
+                    break;
+                }
+                continue;
             }
             let message = jetstream::Message { message, context: self.jetstream.clone() };
             let info = message.info().map_err(anyhow::Error::from_boxed)?;

@@ -143,7 +143,7 @@ impl<'a, P: Projection> Reader<'a, P> {
     async fn replay_archive(&mut self) -> anyhow::Result<()> {
         let mut reached = 0;
         loop {
-            let page = self.context.journal.archived_after(reached).await?;
+            let page = keep_alive(&mut self.connection, self.context.journal.archived_after(reached)).await??;
             let Some(last) = page.last() else { return Ok(()) };
             reached = last.position;
             self.apply(&page, 0).await?;
@@ -184,13 +184,7 @@ impl<'a, P: Projection> Reader<'a, P> {
     }
 
     async fn apply(&mut self, batch: &[Stored], position: u64) -> anyhow::Result<()> {
-        let mut reading = pin!(self.projection.read(batch));
-        let changes = loop {
-            match timeout(IDLE_CHECK, &mut reading).await {
-                Ok(changes) => break changes?,
-                Err(_) => self.connection.ping().await?,
-            }
-        };
+        let changes = keep_alive(&mut self.connection, self.projection.read(batch)).await??;
         let mut transaction = self.connection.begin().await?;
         let advance = sqlx::query("update journal.cursors set position = $3 where projection = $1 and position = $2");
         let advanced = advance.bind(P::NAME).bind(self.cursor as i64).bind(position as i64).execute(&mut *transaction);
@@ -199,5 +193,16 @@ impl<'a, P: Projection> Reader<'a, P> {
         transaction.commit().await?;
         self.cursor = position;
         Ok(())
+    }
+}
+
+/// Keeps the session, and so the lock, through slow work.
+async fn keep_alive<T>(connection: &mut PgConnection, work: impl Future<Output = T>) -> sqlx::Result<T> {
+    let mut work = pin!(work);
+    loop {
+        match timeout(IDLE_CHECK, &mut work).await {
+            Ok(outcome) => return Ok(outcome),
+            Err(_) => connection.ping().await?,
+        }
     }
 }

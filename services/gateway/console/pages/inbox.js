@@ -24,7 +24,7 @@ export async function inboxPage({ signal }) {
     do {
       /** @type {Page<Api["InboxItem"]>} */
       const page = await get("/v1/approvals", { cursor });
-      for (const item of page.data) open.set(item.action_digest + item.expiresAt, item);
+      for (const item of page.data) open.set(item.runId + item.toolCallId + item.expiresAt, item);
       cursor = page.nextCursor;
     } while (cursor && --count);
     for (const [key, item] of open) {

@@ -70,7 +70,7 @@ export async function runPage({ id, signal }) {
       ...(run.pendingApprovals ?? []),
       ...(run.pendingReconciliation ? [run.pendingReconciliation] : []),
     ];
-    const open = new Map(waiting.map((call) => [call.action_digest + call.expiresAt, call]));
+    const open = new Map(waiting.map((call) => [call.toolCallId + call.expiresAt, call]));
     for (const [key, element] of cards)
       if (!open.size) element.remove();
       else if (!open.has(key)) closeCard(element);

@@ -68,14 +68,18 @@ pub async fn create(environment: &Environment, directory: &Path) -> anyhow::Resu
 
 /// Returns how many runs were cancelled.
 pub async fn restore(
-    config: Config,
+    mut config: Config,
     environment: Environment,
     directory: &Path,
     open_runs: OpenRuns,
+    stream_replicas: Option<usize>,
 ) -> anyhow::Result<usize> {
     let manifest =
         read_manifest(directory).with_context(|| format!("{} is not a whole backup", directory.display()))?;
     ensure!(manifest.format <= FORMAT, "the backup was made by a newer release");
+    let as_saved =
+        manifest.streams.values().find_map(|saved| saved["config"]["num_replicas"].as_u64()).unwrap_or(1) as usize;
+    config.storage.replicas = stream_replicas.unwrap_or(as_saved.max(config.storage.replicas));
     let nats = connect_nats(&environment, async_nats::ConnectOptions::new()).await?;
     for name in stream_names() {
         ensure!(streams::is_unused(&nats, name).await?, "NATS already has data in the stream {name}");

@@ -52,6 +52,9 @@ enum Command {
         /// What becomes of the runs that had not ended
         #[arg(long)]
         open_runs: OpenRuns,
+        /// Copies of each stream [default: as in the backup, or storage.replicas if that is more]
+        #[arg(long, value_name = "COUNT")]
+        stream_replicas: Option<usize>,
         #[command(flatten)]
         files: ConfigFiles,
     },
@@ -119,8 +122,8 @@ pub async fn run(arguments: Arguments, json: bool) -> anyhow::Result<()> {
             let advice = "It does not hold PRAXA_MASTER_KEYS or PRAXA_SIGNING_KEYS, so keep those too.";
             report(json!({"directory": directory}), format!("The backup is in {}. {advice}", directory.display()))
         }
-        Command::Restore { directory, open_runs, files } => {
-            let cancelled = backup::restore(files.load()?, stores(), &directory, open_runs).await?;
+        Command::Restore { directory, open_runs, stream_replicas, files } => {
+            let cancelled = backup::restore(files.load()?, stores(), &directory, open_runs, stream_replicas).await?;
             report(json!({"cancelledRuns": cancelled}), format!("Restored. Open runs cancelled: {cancelled}."))
         }
     }
