@@ -140,23 +140,31 @@ async fn a_writer_that_slept_through_a_run_or_through_its_holds_release_starts_n
 
     let key = RunKey::new(&fabric.tenant, id_of(&run).parse().unwrap());
     let original = journal.load(&key).await.unwrap().log.run.unwrap();
-    let open = async |key: RunKey, admit_by_ms: i64| {
+    let open = async |key: RunKey, hold_id: &str| {
         let (mut log, mut terms) = (RunLog::new(key), (*original.terms).clone());
-        terms.budget.as_mut().unwrap().admit_by_ms = admit_by_ms;
+        terms.hold_id = hold_id.to_owned();
         let opening = log.log.admit("late", terms, &[], original.created_at_ms).unwrap();
         journal.append(&mut log, opening).await.unwrap();
     };
-    open(key, now_ms() + 60_000).await;
+    open(key, &original.terms.hold_id).await;
     fabric.until_messages_in("RUNS", 0).await;
     assert_eq!(portrait(api, &run).await, before);
     assert_eq!(api.get("/v1/runs").await.ok()["data"][0]["status"], "completed");
 
     let unfunded = RunKey::new(&fabric.tenant, "00000000-0000-8000-8000-000000000001".parse().unwrap());
-    open(unfunded.clone(), original.created_at_ms).await;
+    let mut fenced = RunLog::new(unfunded.clone());
+    journal.update::<praxa_journal::Error>(&mut fenced, |log| Ok(log.log.fence("hold_0", now_ms()))).await.unwrap();
+    fabric.until_messages_in("RUNS", 0).await;
+    open(unfunded.clone(), "hold_0").await;
     let failed = api.until(&format!("/v1/runs/{}", unfunded.run), "failed").await;
     assert_eq!(failed["failure"]["message"], "The run was admitted after its hold had lapsed.");
     assert_eq!((fabric.tools.runs_of("refund").len(), fabric.model.requests().len()), (1, 2));
     fabric.until_messages_in("RUNS", 0).await;
+
+    // One that is only late goes ahead.
+    let late = RunKey::new(&fabric.tenant, "00000000-0000-8000-8000-000000000002".parse().unwrap());
+    open(late.clone(), "hold_1").await;
+    api.until(&format!("/v1/runs/{}", late.run), "completed").await;
 }
 
 #[tokio::test]

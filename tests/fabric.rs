@@ -28,10 +28,10 @@ impl Process {
     }
 }
 
-/// The binary, with none of the variables that the person running the tests has set.
+/// The binary, or `PRAXA_BINARY`, with none of the variables that the person running the tests has set.
 pub fn praxa() -> Command {
     let kept = ["PATH", "PRAXA_LOG", "PRAXA_NATS_SERVER", "PRAXA_POSTGRES_BIN"];
-    let mut command = Command::new(env!("CARGO_BIN_EXE_praxa"));
+    let mut command = Command::new(std::env::var_os("PRAXA_BINARY").unwrap_or(env!("CARGO_BIN_EXE_praxa").into()));
     command
         .env_clear()
         .envs(std::env::vars().filter(|(name, _)| kept.contains(&name.as_str())))

@@ -27,6 +27,11 @@ create table archive (
 ) with (toast_tuple_target = 8160);
 create index on archive (position) where part = 0;
 
+-- Holds that were released behind a fence. The fence itself is trimmed with the rest of the stream.
+create table fenced_holds (
+  hold_id text primary key
+);
+
 -- Large values that the archive now holds, and that the object store still does.
 create table spent_objects (
   name text primary key,

@@ -81,6 +81,14 @@ pub async fn record(transaction: &mut PgConnection, opened: &[(Uuid, u64)], fini
     Ok(())
 }
 
+pub async fn record_fences(transaction: &mut PgConnection, hold_ids: &[String]) -> sqlx::Result<()> {
+    if !hold_ids.is_empty() {
+        let keep = sqlx::query("insert into journal.fenced_holds select unnest($1) on conflict do nothing");
+        keep.bind(hold_ids).execute(transaction).await?;
+    }
+    Ok(())
+}
+
 impl Journal {
     /// Archives one run in a transaction of its own.
     pub async fn archive(&self, run: Packed) -> Result<(), Error> {

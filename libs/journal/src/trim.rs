@@ -32,7 +32,7 @@ pub enum Opening {
     Sound,
     /// The run had already finished and left the stream. This second opening has been removed.
     Repeated,
-    /// Its hold may have been released, behind a fence that has since been trimmed.
+    /// Its hold was released, behind a fence that has since been trimmed.
     Unfunded,
 }
 
@@ -178,8 +178,8 @@ impl Journal {
             self.purge_before(&run.key, wake.position + 1).await?;
             return Ok(Opening::Repeated);
         }
-        let admit_by_ms = run.budget().admit_by_ms;
-        let is_unfunded = run.terms.parent.is_none() && admit_by_ms > 0 && self.is_late(admit_by_ms, wake.stored_at_ms);
+        let find = sqlx::query("select from fenced_holds where hold_id = $1").bind(&run.terms.hold_id);
+        let is_unfunded = find.fetch_optional(&self.database).await?.is_some();
         Ok(if is_unfunded { Opening::Unfunded } else { Opening::Sound })
     }
 

@@ -35,6 +35,7 @@ pub struct Changes {
     /// Runs that are still open, and where their admissions are.
     opened: HashMap<Uuid, u64>,
     archived: Vec<Packed>,
+    fenced_holds: Vec<String>,
 }
 
 /// What a batch says of one tenant's runs.
@@ -80,7 +81,10 @@ impl Projection for Settlement {
                     }
                     Kind::Woken(_) => _ = changes.news(&key.tenant).parked.insert(key.run, false),
                     Kind::Finished(_) => finished.push((key.clone(), recent.take(key.run))),
-                    Kind::HoldFenced(_) => _ = recent.take(key.run),
+                    Kind::HoldFenced(fence) => {
+                        recent.take(key.run);
+                        changes.fenced_holds.push(fence.hold_id.clone());
+                    }
                     _ => {}
                 }
             }
@@ -97,6 +101,7 @@ impl Projection for Settlement {
 
     async fn write(&self, transaction: &mut PgConnection, changes: Changes) -> anyhow::Result<()> {
         archive::record(transaction, &Vec::from_iter(changes.opened), &changes.archived).await?;
+        archive::record_fences(transaction, &changes.fenced_holds).await?;
         for (tenant, news) in changes.tenants {
             let mut account = Account::lock(transaction, &tenant).await?;
             note_holds(transaction, &mut account, &news).await?;
