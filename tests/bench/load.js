@@ -81,6 +81,8 @@ const each = (figures, change) =>
   );
 const cpuMs = (pids) => byProgram(pids, (pid) => sum(stat(pid).slice(11, 15)) * 10 || 0);
 
+const machineTicks = () => read("/proc/stat").split(/\s+/).slice(1, 9).map(Number);
+
 export function memoryMb(pids) {
   return each(
     byProgram(pids, (pid) => Number(read(`/proc/${pid}/smaps_rollup`).match(/^Pss: +(\d+)/m)?.[1] ?? 0)),
@@ -89,8 +91,13 @@ export function memoryMb(pids) {
 }
 
 export async function withCpu(pids, load) {
-  const before = cpuMs(pids);
+  const [before, machineBefore] = [cpuMs(pids), machineTicks()];
   const result = await load();
+  const ticks = machineTicks().map((now, field) => now - machineBefore[field]);
+  // A virtual machine's host may give its cores to others, which spoils a figure.
+  [result.idlePercent, result.stolenPercent] = [ticks[3] + ticks[4], ticks[7]].map((part) =>
+    round((100 * part) / sum(ticks)),
+  );
   return { ...result, cpuMsEach: each(cpuMs(pids), (ms, name) => (ms - before[name]) / result.count) };
 }
 

@@ -52,6 +52,14 @@ impl Journal {
     /// An input that the run has moved past is let be.
     async fn tell(&self, key: &RunKey, input: Input) -> Result<Log, Error> {
         let mut log = self.load(key).await?;
+        // A leader that has just been replaced can still answer, from before the two runs were related.
+        let knows = |run: &Run| match &input {
+            Input::ChildReported(report) => run.call(&report.call_id).is_some_and(|call| call.child.is_some()),
+            _ => true,
+        };
+        if !log.run().is_some_and(|run| run.finished.is_some() || knows(run)) {
+            return Err(Error::nats("the stream's leader is behind"));
+        }
         let decide = |log: &RunLog| {
             let mut draft = Draft::new(log.run()?, now_ms());
             draft.decide(input.clone()).ok()?;

@@ -102,6 +102,26 @@ impl Journal {
         Ok(log)
     }
 
+    /// For a caller that was handed the run's message at `position` by a consumer. In a cluster that can come from a
+    /// replica which stored it before the leader did, and acting on the leader's log without it would drop it.
+    pub async fn read_through(&self, key: &RunKey, position: u64) -> Result<Vec<Entry>, Error> {
+        for pause_ms in [5, 20, 100, 500, 0] {
+            let entries = self.read_after(key, 0).await?;
+            let has_ended = |entry: &Entry| entry.commit.as_ref().is_ok_and(Opened::is_terminal);
+            if entries.iter().rev().any(|entry| entry.position >= position || has_ended(entry)) {
+                return Ok(entries);
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(pause_ms)).await;
+        }
+        Err(Error::nats("the stream's leader is behind"))
+    }
+
+    pub async fn load_through(&self, key: &RunKey, position: u64) -> Result<RunLog, Error> {
+        let mut log = RunLog::new(key.clone());
+        self.read_through(key, position).await?.iter().for_each(|entry| log.absorb(entry));
+        Ok(log)
+    }
+
     pub async fn exists(&self, key: &RunKey) -> Result<bool, Error> {
         Ok(self.last_message(key).await?.is_some() || self.is_archived(key).await?)
     }

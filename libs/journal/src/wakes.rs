@@ -63,7 +63,7 @@ impl Journal {
     /// The woken run's log. That of a run admitted a moment ago is not read: if it has grown, the first append says so.
     pub async fn load_woken(&self, wake: &Wake) -> Result<crate::RunLog, Error> {
         let Some(opening) = wake.opening.as_ref().filter(|_| crate::now_ms() - wake.stored_at_ms < 1000) else {
-            return self.load(&wake.key).await;
+            return self.load_through(&wake.key, wake.position).await;
         };
         let mut log = crate::RunLog::new(wake.key.clone());
         log.absorb(&self.open(&wake.key, wake.position, opening).await?);

@@ -73,3 +73,16 @@ async fn more_wakes_can_be_held_than_the_servers_default_allows() {
     };
     assert!(tokio::time::timeout(praxa_testkit::PATIENCE, taking).await.is_ok());
 }
+
+#[tokio::test]
+async fn a_log_that_lacks_the_message_a_consumer_delivered_is_not_taken_for_the_whole() {
+    let backing = Backing::start().await;
+    let journal = backing.context("").await.journal;
+    let key = runs::admit(&journal, runs::terms("x", &["main"])).await;
+    let delivered = journal.load(&key).await.unwrap().position + 1;
+    assert!(matches!(journal.load_through(&key, delivered).await, Err(Error::Unavailable(_))));
+    assert!(matches!(journal.load_through(&runs::new_key(), 1).await, Err(Error::Unavailable(_))));
+
+    runs::decide(&journal, &key, &[warn("stored at last")]).await;
+    assert_eq!(journal.load_through(&key, delivered).await.unwrap().position, delivered);
+}

@@ -31,7 +31,7 @@ pub struct Child {
 /// A child's state, for its parent.
 #[derive(Clone, Debug)]
 pub struct Report {
-    pub(crate) call_id: String,
+    pub call_id: String,
     pub(crate) sequence: u64,
     pub(crate) asked: Vec<ChildAsked>,
     /// With the child's last text.

@@ -1,6 +1,6 @@
 //! The index of calls that wait for a person. What it shows of them is read from their runs' logs.
 
-use std::{collections::HashSet, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use praxa_contract::{
@@ -44,12 +44,14 @@ impl Projection for Inbox {
     type Changes = Changes;
 
     async fn read(&self, batch: &[Stored]) -> anyhow::Result<Changes> {
-        let (mut changes, mut opened) = (Changes::default(), HashSet::new());
+        let (mut changes, mut opened) = (Changes::default(), HashMap::new());
         for fact in projection::facts(batch)? {
             for (_, event) in fact.commit.events() {
                 let mut close = |call_id: Option<&String>| changes.closed.extend([(fact.key.run, call_id.cloned())]);
                 match event {
-                    Kind::ApprovalRequested(_) | Kind::CallDoubted(_) => _ = opened.insert(fact.key.clone()),
+                    Kind::ApprovalRequested(_) | Kind::CallDoubted(_) => {
+                        _ = opened.insert(fact.key.clone(), fact.position)
+                    }
                     Kind::ApprovalDecided(call) => close(Some(&call.call_id)),
                     Kind::CallReconciled(call) => close(Some(&call.call_id)),
                     Kind::CallFailed(call) => close(Some(&call.call_id)),
@@ -62,8 +64,9 @@ impl Projection for Inbox {
             }
         }
         // A log may be ahead of this batch. Whatever has changed since comes in a later one.
-        let mut logs =
-            stream::iter(opened).map(|key| async move { self.0.load(&key).await }).buffer_unordered(READS_AT_ONCE);
+        let mut logs = stream::iter(opened)
+            .map(|(key, position)| async move { self.0.load_through(&key, position).await })
+            .buffer_unordered(READS_AT_ONCE);
         while let Some(log) = logs.try_next().await? {
             let Some(run) = log.run() else { continue };
             let waited = run.calls().filter(|call| call.expires_at_ms().is_some() || call.decision.is_some());

@@ -80,7 +80,7 @@ impl Projection for Settlement {
                         }
                     }
                     Kind::Woken(_) => _ = changes.news(&key.tenant).parked.insert(key.run, false),
-                    Kind::Finished(_) => finished.push((key.clone(), recent.take(key.run))),
+                    Kind::Finished(_) => finished.push((key.clone(), position, recent.take(key.run))),
                     Kind::HoldFenced(fence) => {
                         recent.take(key.run);
                         changes.fenced_holds.push(fence.hold_id.clone());
@@ -89,7 +89,9 @@ impl Projection for Settlement {
                 }
             }
         }
-        let mut reads = stream::iter(finished).map(|(key, messages)| self.read_ended(key, messages)).buffered(16);
+        let mut reads = stream::iter(finished)
+            .map(|(key, position, messages)| self.read_ended(key, position, messages))
+            .buffered(16);
         while let Some(read) = reads.try_next().await? {
             let Some((ended, packed)) = read else { continue };
             changes.opened.remove(&ended.receipt.run_id);
@@ -129,10 +131,11 @@ impl Settlement {
     async fn read_ended(
         &self,
         key: RunKey,
+        position: u64,
         messages: Option<Messages>,
     ) -> anyhow::Result<Option<(Ended, Option<Packed>)>> {
         let journal = &self.billing.context.journal;
-        let mut entries = if messages.is_some() { Vec::new() } else { journal.read_after(&key, 0).await? };
+        let mut entries = if messages.is_some() { Vec::new() } else { journal.read_through(&key, position).await? };
         for (position, payload) in messages.into_iter().flatten() {
             entries.push(journal.open(&key, position, &payload).await?);
         }
