@@ -118,12 +118,14 @@ async fn a_run_admitted_after_a_fence_outlives_the_fence() {
 }
 
 #[tokio::test]
-async fn a_run_that_is_still_on_a_worker_keeps_only_itself_in_the_stream() {
-    let fabric = Fabric::start(BRIEF).await;
-    let (api, slow) = (&fabric.api, fabric.api.submit(json!({"hold": true}), json!({})).await);
+async fn a_run_on_a_worker_keeps_only_itself_in_the_stream_and_is_taken_over_after_the_others_are_trimmed() {
+    let mut fabric = Fabric::start(BRIEF).await;
+    approved_run(&fabric.api, refund_task("earlier")).await;
+    let (api, slow) = (&fabric.api.clone(), fabric.api.submit(json!({"hold": true}), json!({})).await);
     api.follow(&slow, 0).await.until("text.delta").await;
     approved_run(api, refund_task("later")).await;
     fabric.until_messages_in("RUNS", api.get(&format!("{slow}/log")).await.text.lines().count() as u64).await;
+    fabric.restart("scheduler").await;
     fabric.model.release();
     api.until(&slow, "completed").await;
 }

@@ -201,7 +201,7 @@ pub(crate) fn previous_position(headers: &HeaderMap) -> Option<u64> {
     headers.get(PREVIOUS_HEADER)?.as_str().parse().ok()
 }
 
-fn found(answer: Result<StreamMessage, LastRawMessageError>) -> Result<Option<StreamMessage>, Error> {
+pub(crate) fn found(answer: Result<StreamMessage, LastRawMessageError>) -> Result<Option<StreamMessage>, Error> {
     match answer {
         Ok(message) => Ok(Some(message)),
         Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),

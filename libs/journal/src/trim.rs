@@ -75,9 +75,10 @@ impl Trimmer {
         metrics::gauge!("praxa_log_fullness_ratio").set(fullness);
 
         let floor = cursors.into_iter().fold(self.aged as i64, i64::min);
-        let prefix = oldest_open.map_or(floor, |open| floor.min(open - 1)).min(answered.try_into().unwrap_or(i64::MAX));
+        let mut prefix =
+            oldest_open.map_or(floor, |open| floor.min(open - 1)).min(answered.try_into().unwrap_or(i64::MAX));
         if stream.messages > 0 && stream.first_sequence <= prefix as u64 {
-            journal.stream.purge().sequence(prefix as u64 + 1).await.map_err(Error::nats)?;
+            prefix = journal.purge_prefix(prefix as u64).await? as i64;
         }
         let time = if fullness > 0.25 || floor - purged.max(prefix) > URGENT_MESSAGES {
             URGENT_PURGE_TIME
@@ -114,7 +115,7 @@ impl Trimmer {
             let key = RunKey::new(tenant, run);
             // A child's last wake may be all that would tell its parent.
             self.journal.report_to_ancestors(&self.journal.load_archived(&key).await?.log).await?;
-            self.journal.purge_before(&key, position as u64 + 1).await?;
+            self.journal.purge_run(&key, position as u64).await?;
             reached = position;
         }
         Ok(if is_last_page && reached >= last { floor.max(reached) } else { reached })
@@ -157,7 +158,7 @@ impl Journal {
         // The marker sends readers to the archive, and keeps the subject from being empty too soon.
         let marker = PublishMessage::build().header(ERASED_HEADER, "1");
         let marked = async { self.jetstream.send_publish(subject(key), marker).await?.await };
-        self.purge_before(key, marked.await.map_err(Error::nats)?.sequence).await?;
+        self.purge_run(key, marked.await.map_err(Error::nats)?.sequence - 1).await?;
         self.delete_objects(&mut transaction, i64::MAX, Some(key.run)).await?;
         archive::strip_content(&mut transaction, &[key.run]).await?;
         Ok(transaction.commit().await?)
@@ -175,7 +176,7 @@ impl Journal {
             return Ok(Opening::Sound);
         }
         if self.is_archived(&run.key).await? && self.load_archived(&run.key).await?.position < wake.position {
-            self.purge_before(&run.key, wake.position + 1).await?;
+            self.purge_run(&run.key, wake.position).await?;
             return Ok(Opening::Repeated);
         }
         let find = sqlx::query("select from fenced_holds where hold_id = $1").bind(&run.terms.hold_id);
@@ -188,10 +189,6 @@ impl Journal {
         let lock = sqlx::query_scalar("select pg_try_advisory_xact_lock($1)").bind(TRIM_LOCK);
         let is_ours: bool = lock.fetch_one(&mut *transaction).await?;
         Ok(is_ours.then_some(transaction))
-    }
-
-    async fn purge_before(&self, key: &RunKey, position: u64) -> Result<(), Error> {
-        self.stream.purge().filter(subject(key)).sequence(position).await.map(drop).map_err(Error::nats)
     }
 
     /// All of one run's, or some of those up to a position.
