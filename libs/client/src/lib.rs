@@ -128,7 +128,6 @@ impl Client {
     }
 
     fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> Error {
-        let cause = std::iter::successors(Some(error), |error| (*error).source()).last();
-        Error::Unreachable { url: self.origin(), cause: cause.map(ToString::to_string).unwrap_or_default() }
+        Error::Unreachable { url: self.origin(), cause: praxa_json::text::root_cause(error) }
     }
 }

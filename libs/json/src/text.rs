@@ -21,6 +21,11 @@ pub fn with_hash(stem: &str, identity: &str, max_chars: usize) -> String {
     stem.chars().take(max_chars - suffix.len()).chain(suffix.chars()).collect()
 }
 
+/// An error's innermost cause. The outer ones of an HTTP client quote the URL, which may hold a key.
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| (*error).source()).last().map(ToString::to_string).unwrap_or_default()
+}
+
 /// Writes every control, direction and invisible character as a `\u` escape.
 pub fn visible(text: &str) -> Cow<'_, str> {
     escape_where(text, |character| steers_display(character) || is_invisible(character))

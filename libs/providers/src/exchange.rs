@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use praxa_config::{ConfigError, ProviderConfig, ProviderKind, Variables, headers_from_env, required_variable};
+use praxa_json::text::root_cause;
 use praxa_run::{ModelFault, Progress};
 use reqwest::{
     Client, Response, Url,
@@ -52,7 +53,7 @@ impl Provider {
             .read_timeout(config.idle_timeout_seconds.0)
             .build();
         Ok(Self {
-            client: client.map_err(|error| ConfigError(fault::root_cause(&error)))?,
+            client: client.map_err(|error| ConfigError(root_cause(&error)))?,
             url: endpoint(config),
             headers,
             secrets: secrets.map(Into::into).collect(),
@@ -96,7 +97,7 @@ impl Provider {
     async fn send(&self, request: &Request, schema: Option<&serde_json::Value>) -> Result<Response, ModelFault> {
         let mut extra_body = self.config.extra_body.clone();
         extra_body.extend(request.extra_body.clone());
-        let mut headers = HeaderMap::new();
+        let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
         let (body, key_header, key_prefix) = match self.config.kind {
             ProviderKind::Openai => {
                 (openai::body(request, &self.config, &self.url, extra_body, schema), AUTHORIZATION, "Bearer ")
@@ -114,10 +115,10 @@ impl Provider {
             headers.insert(key_header, value.ok_or_else(|| fault::permanent("The API key has illegal characters."))?);
         }
 
-        self.client.post(self.url.clone()).headers(headers).json(&body).send().await.map_err(|error| {
+        self.client.post(self.url.clone()).headers(headers).body(body).send().await.map_err(|error| {
             // A request that was taken and never answered may still be billed.
             let tokens = (error.is_timeout() && !error.is_connect()).then(Default::default);
-            let cause = fault::root_cause(&error.without_url());
+            let cause = root_cause(&error.without_url());
             ModelFault { tokens, ..fault::passing(format!("The provider did not answer: {cause}.")) }
         })
     }
@@ -166,7 +167,7 @@ impl Provider {
             while !meter.ended && broke_off.is_none() {
                 match frames.next().await {
                     Some(Ok(frame)) => take(&frame.data.unwrap_or_default(), meter)?,
-                    Some(Err(error)) => broke_off = Some(fault::root_cause(&error)),
+                    Some(Err(error)) => broke_off = Some(root_cause(&error)),
                     None => break,
                 }
             }

@@ -1,7 +1,5 @@
 //! Which failures are worth another try. The rules follow OpenAI's and Anthropic's own SDKs.
 
-use std::error::Error;
-
 use chrono::{DateTime, Utc};
 
 use praxa_run::ModelFault;
@@ -29,11 +27,6 @@ pub(crate) fn permanent(message: impl Into<String>) -> ModelFault {
 
 pub(crate) fn interrupted(cause: &str) -> ModelFault {
     ModelFault { interrupted: true, ..passing(format!("The stream broke off: {cause}.")) }
-}
-
-/// The innermost cause, which unlike the outer ones does not quote the URL.
-pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| (*error).source()).last().map(ToString::to_string).unwrap_or_default()
 }
 
 pub(crate) fn of_status(status: StatusCode, headers: &HeaderMap, body: &str) -> ModelFault {

@@ -6,9 +6,7 @@ mod fault;
 mod openai;
 mod reply;
 mod request;
-mod schema;
 
 pub use exchange::Provider;
 pub use reply::{Reply, ToolUse};
 pub use request::{AssistantPart, Message, PastCall, Request, ToolResult, ToolSpec, UserPart};
-pub use schema::portable_schema;

@@ -1,8 +1,11 @@
 //! A request, in no provider's form.
 
+use std::sync::Arc;
+
 use praxa_config::ModelConfig;
 use secrecy::SecretString;
-use serde_json::Value;
+use serde::Serialize;
+use serde_json::{Value, value::RawValue};
 
 pub struct Request {
     /// What the provider calls the model.
@@ -78,6 +81,17 @@ pub struct ToolResult {
 pub struct ToolSpec {
     pub name: String,
     pub description: String,
-    /// From [`portable_schema`](crate::portable_schema).
-    pub schema: Value,
+    pub schema: Arc<RawValue>,
+}
+
+/// The tools are most of a body, and the same in every call, so their schemas are copied in as they are written.
+pub(crate) fn encode_body(members: &Value, tools: &[impl Serialize]) -> Vec<u8> {
+    #[derive(Serialize)]
+    struct Body<'a, T> {
+        #[serde(flatten)]
+        members: &'a Value,
+        #[serde(skip_serializing_if = "<[T]>::is_empty")]
+        tools: &'a [T],
+    }
+    serde_json::to_vec(&Body { members, tools }).expect("a body is a JSON object")
 }

@@ -146,8 +146,7 @@ async fn send(request: RequestBuilder) -> Result<Response, Fault> {
 
 /// Without the URL, which may hold a key.
 fn root_cause(error: reqwest::Error) -> String {
-    let error: &dyn std::error::Error = &error.without_url();
-    std::iter::successors(Some(error), |error| (*error).source()).last().map(ToString::to_string).unwrap_or_default()
+    praxa_json::text::root_cause(&error.without_url())
 }
 
 fn capped(response: Response) -> impl futures::Stream<Item = io::Result<Bytes>> {

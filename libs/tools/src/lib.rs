@@ -7,6 +7,7 @@ mod connect;
 mod extras;
 mod http;
 mod offer;
+mod portable;
 mod result;
 mod server;
 mod stdio;

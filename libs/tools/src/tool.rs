@@ -4,7 +4,10 @@ use praxa_config::ToolServerConfig;
 use praxa_contract::ForeignSchema;
 use praxa_json::{canonical_hash, text::clip};
 use praxa_run::events::ToolTraits;
-use serde_json::{Value, json};
+use serde_json::{
+    Value, json,
+    value::{RawValue, to_raw_value},
+};
 
 use crate::extras::{self, Operation};
 
@@ -18,6 +21,8 @@ pub struct Tool {
     pub own_name: String,
     pub description: String,
     pub schema: Value,
+    /// The schema as models are sent it.
+    pub portable_schema: Arc<RawValue>,
     pub traits: ToolTraits,
     pub timeout_ms: u64,
     pub operation: Operation,
@@ -94,6 +99,7 @@ impl Tool {
             },
             timeout_ms: said.timeout_seconds.unwrap_or(config.timeout_seconds).ms(),
             operation: Operation::CallTool,
+            portable_schema: to_raw_value(&crate::portable::portable_schema(&schema)).expect("it is JSON").into(),
             schema,
             validator,
         })

@@ -4,9 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use praxa_contract::event::stored_json;
 use praxa_json::{canonical, text::clip};
-use praxa_providers::{
-    AssistantPart, Message, PastCall, Reply, Request, ToolResult, ToolSpec, ToolUse, UserPart, portable_schema,
-};
+use praxa_providers::{AssistantPart, Message, PastCall, Reply, Request, ToolResult, ToolSpec, ToolUse, UserPart};
 use praxa_run::{
     Call, ModelReply, Proposal, Run, Step,
     events::{FailureCode, FileForm, PromptFile, PromptMessage, block, prompt_part},
@@ -20,7 +18,7 @@ pub fn tool_specs(offer: &Offer) -> Vec<ToolSpec> {
     let spec = |(alias, tool): &(String, std::sync::Arc<praxa_tools::Tool>)| ToolSpec {
         name: alias.clone(),
         description: tool.description.clone(),
-        schema: portable_schema(&tool.schema),
+        schema: tool.portable_schema.clone(),
     };
     offer.tools.iter().map(spec).collect()
 }

@@ -1,11 +1,22 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde_json::{Map, Value, json};
+use serde::Serialize;
+use serde_json::{Map, Value, json, value::RawValue};
 
-use crate::{AssistantPart, Message, Request, UserPart, schema::constraining_schema};
+use super::schema::constraining_schema;
+use crate::{AssistantPart, Message, Request, UserPart, request::encode_body};
 
 const MIN_THINKING_TOKENS: u64 = 1024;
 
-pub(crate) fn body(request: &Request, extra_body: Map<String, Value>, schema: Option<&Value>) -> Value {
+#[derive(Serialize)]
+struct Tool<'a> {
+    name: &'a str,
+    description: &'a str,
+    input_schema: &'a RawValue,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cache_control: Option<Value>,
+}
+
+pub(crate) fn body(request: &Request, extra_body: Map<String, Value>, schema: Option<&Value>) -> Vec<u8> {
     let mut body = json!({"model": request.model, "max_tokens": request.max_output_tokens, "stream": true});
     for (name, value) in extra_body {
         body[name] = value;
@@ -20,11 +31,14 @@ pub(crate) fn body(request: &Request, extra_body: Map<String, Value>, schema: Op
     if let Some(instructions) = text_block(&request.instructions) {
         body["system"] = cached(vec![instructions]);
     }
-    if !request.tools.is_empty() {
-        let tools = request.tools.iter();
-        let tools =
-            tools.map(|tool| json!({"name": tool.name, "description": tool.description, "input_schema": tool.schema}));
-        body["tools"] = cached(tools.collect());
+    let mut tools = Vec::from_iter(request.tools.iter().map(|tool| Tool {
+        name: &tool.name,
+        description: &tool.description,
+        input_schema: &tool.schema,
+        cache_control: None,
+    }));
+    if let Some(last) = tools.last_mut() {
+        last.cache_control = Some(cache_mark());
         if request.require_tool_call {
             body["tool_choice"] = json!({"type": "any"});
         }
@@ -35,7 +49,7 @@ pub(crate) fn body(request: &Request, extra_body: Map<String, Value>, schema: Op
     let last = turns.pop().map(|(role, blocks)| json!({"role": role, "content": cached(blocks)}));
     body["messages"] =
         turns.into_iter().map(|(role, blocks)| json!({"role": role, "content": blocks})).chain(last).collect();
-    body
+    encode_body(&body, &tools)
 }
 
 /// The thinking budget must stay under the output limit, which a run's cap may have lowered.
@@ -100,7 +114,11 @@ fn text_block(text: &str) -> Option<Value> {
 
 fn cached(mut blocks: Vec<Value>) -> Value {
     if let Some(last) = blocks.last_mut() {
-        last["cache_control"] = json!({"type": "ephemeral"});
+        last["cache_control"] = cache_mark();
     }
     blocks.into()
+}
+
+fn cache_mark() -> Value {
+    json!({"type": "ephemeral"})
 }

@@ -2,6 +2,7 @@
 
 mod body;
 mod frames;
+mod schema;
 
 pub(crate) use body::body;
 pub(crate) use frames::Frames;

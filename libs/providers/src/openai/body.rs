@@ -1,9 +1,16 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use praxa_config::{MaxTokensMember, ProviderConfig};
 use reqwest::Url;
-use serde_json::{Map, Value, json};
+use serde::Serialize;
+use serde_json::{Map, Value, json, value::RawValue};
 
-use crate::{AssistantPart, Message, Request, UserPart};
+use crate::{AssistantPart, Message, Request, UserPart, request::encode_body};
+
+#[derive(Serialize)]
+#[serde(tag = "type", content = "function", rename_all = "lowercase")]
+enum Tool<'a> {
+    Function { name: &'a str, description: &'a str, parameters: &'a RawValue },
+}
 
 pub(crate) fn body(
     request: &Request,
@@ -11,7 +18,7 @@ pub(crate) fn body(
     url: &Url,
     extra_body: Map<String, Value>,
     schema: Option<&Value>,
-) -> Value {
+) -> Vec<u8> {
     let mut messages = Vec::new();
     if !request.instructions.is_empty() {
         messages.push(json!({"role": "system", "content": request.instructions}));
@@ -27,7 +34,8 @@ pub(crate) fn body(
         }
     }
 
-    let mut body = json!({"model": request.model, "messages": messages, "stream": true, "stream_options": {"include_usage": true}});
+    let mut body = json!({"model": request.model, "stream": true, "stream_options": {"include_usage": true}});
+    body["messages"] = messages.into();
     for (name, value) in extra_body {
         body[name] = value;
     }
@@ -37,12 +45,11 @@ pub(crate) fn body(
     if let Some(schema) = schema {
         body["response_format"] = json!({"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}});
     }
-    if !request.tools.is_empty() && (schema.is_none() || formats_with_tools) {
-        let tools = request.tools.iter().map(|tool| {
-            let function = json!({"name": tool.name, "description": tool.description, "parameters": tool.schema});
-            json!({"type": "function", "function": function})
-        });
-        body["tools"] = tools.collect();
+    let offered = request.tools.iter().filter(|_| schema.is_none() || formats_with_tools);
+    let tools: Vec<_> = offered
+        .map(|tool| Tool::Function { name: &tool.name, description: &tool.description, parameters: &tool.schema })
+        .collect();
+    if !tools.is_empty() {
         if request.require_tool_call {
             body["tool_choice"] = json!("required");
         }
@@ -50,7 +57,7 @@ pub(crate) fn body(
         // OpenAI refuses these in a request without tools.
         body.retain(|name, _| name != "tool_choice" && name != "parallel_tool_calls");
     }
-    body
+    encode_body(&body, &tools)
 }
 
 /// OpenAI's reasoning models refuse the old name, and several other servers ignore the new one.

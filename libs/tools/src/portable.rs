@@ -4,7 +4,7 @@ const COMBINATORS: [&str; 3] = ["anyOf", "oneOf", "allOf"];
 
 /// A copy of a tool's schema that providers accept: a plain object at the root. One that they refuse would fail the
 /// whole request. The copy may allow more than the original, which is what arguments are validated against.
-pub fn portable_schema(original: &Value) -> Value {
+pub(crate) fn portable_schema(original: &Value) -> Value {
     let mut schema = original.as_object().cloned().unwrap_or_default();
     let resolve = |branch: &Value| {
         let target = branch["$ref"].as_str().and_then(|reference| original.pointer(reference.strip_prefix('#')?));
@@ -32,29 +32,5 @@ pub fn portable_schema(original: &Value) -> Value {
     }
     schema.insert("type".to_owned(), json!("object"));
     schema.insert("properties".to_owned(), properties.into());
-    schema.into()
-}
-
-/// A copy with only the keywords that Anthropic can hold a model to, and with its objects closed, as Anthropic requires.
-pub(crate) fn constraining_schema(original: &Value) -> Value {
-    let mut schema = Map::new();
-    for (keyword, value) in original.as_object().into_iter().flatten() {
-        let kept = match keyword.as_str() {
-            "type" | "enum" | "const" | "required" | "$ref" | "title" | "description" => value.clone(),
-            "properties" | "$defs" | "definitions" => value
-                .as_object()
-                .into_iter()
-                .flatten()
-                .map(|(name, inner)| (name, constraining_schema(inner)))
-                .collect(),
-            "anyOf" | "oneOf" | "allOf" => value.as_array().into_iter().flatten().map(constraining_schema).collect(),
-            "items" => constraining_schema(value),
-            _ => continue,
-        };
-        schema.insert(keyword.replace("oneOf", "anyOf"), kept);
-    }
-    if schema.contains_key("properties") {
-        schema.insert("additionalProperties".to_owned(), json!(false));
-    }
     schema.into()
 }
