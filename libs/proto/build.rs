@@ -17,6 +17,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), descriptors.encode_to_vec())?;
     tonic_prost_build::configure()
         .btree_map(".")
+        // Every event would otherwise be as large as these.
+        .boxed(".praxa.run.v1.Event.kind.admitted")
+        .boxed(".praxa.run.v1.Event.kind.child_asked")
         .generate_default_stubs(true)
         .skip_debug([".praxa.api.v1.PutProviderKeyRequest", ".praxa.api.v1.InlineReceipt"])
         .compile_fds(descriptors)?;

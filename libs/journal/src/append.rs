@@ -42,8 +42,9 @@ impl Journal {
             persist(deadline, || self.objects.put(name, content)).await?;
         }
 
-        let admitted =
-            commit.events().find_map(|(_, event)| if let Kind::Admitted(terms) = event { Some(terms) } else { None });
+        let admitted = commit
+            .events()
+            .find_map(|(_, event)| if let Kind::Admitted(terms) = event { Some(&**terms) } else { None });
         // Readers stop at the admission, and never miss a fence before it.
         let previous = if admitted.is_some() { 0 } else { log.position };
         let mut message = PublishMessage::build()

@@ -99,9 +99,7 @@ impl Journal {
 
     /// What the archive alone has of a run.
     pub async fn load_archived(&self, key: &RunKey) -> Result<RunLog, Error> {
-        let mut log = RunLog::new(key.clone());
-        self.read_archived(key, 0).await?.iter().for_each(|entry| log.absorb(entry));
-        Ok(log)
+        Ok(RunLog::of(key.clone(), &self.read_archived(key, 0).await?))
     }
 
     /// The commits of the next runs to have finished after a position, as the stream had them. Empty at the end.

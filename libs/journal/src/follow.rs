@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_nats::{Message, Subscriber, header::NATS_SEQUENCE};
 use futures::{Stream, StreamExt};
 use praxa_run::RunKey;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use crate::{
     Entry, Error, Journal,
@@ -16,11 +16,13 @@ use crate::{
 /// Core NATS may drop a message, and only a later one would show it. So a silence is checked against the log.
 const FIRST_SILENCE: Duration = Duration::from_secs(2);
 const LONGEST_SILENCE: Duration = Duration::from_secs(8);
+/// How long a writer waits before it starts to listen.
+const IDLE: Duration = Duration::from_millis(50);
 
 pub struct Follower {
     journal: Journal,
     key: RunKey,
-    subscriber: Subscriber,
+    subscriber: Option<Subscriber>,
     heard_at: Instant,
     silence: Duration,
 }
@@ -49,22 +51,33 @@ impl Journal {
     pub async fn follow(&self, key: &RunKey) -> Result<Follower, Error> {
         self.check_connection()?;
         let subscriber = self.client.subscribe(live_subject(key)).await.map_err(Error::nats)?;
-        Ok(Follower {
+        Ok(Follower { subscriber: Some(subscriber), ..self.follow_when_idle(key) })
+    }
+
+    /// For a writer. While it is busy its own appends show what others wrote, and it is spared hearing its own back.
+    pub fn follow_when_idle(&self, key: &RunKey) -> Follower {
+        Follower {
             journal: self.clone(),
             key: key.clone(),
-            subscriber,
+            subscriber: None,
             heard_at: Instant::now(),
             silence: FIRST_SILENCE,
-        })
+        }
     }
 }
 
 impl Follower {
     /// Waits for a sign of anything after `position`. Safe to cancel.
     pub async fn notice(&mut self, position: u64) -> Notice {
+        let Some(subscriber) = &mut self.subscriber else {
+            sleep(IDLE).await;
+            self.subscriber = self.journal.client.subscribe(live_subject(&self.key)).await.ok();
+            self.heard_at = Instant::now();
+            return Notice(None);
+        };
         loop {
             let deadline = self.heard_at + self.silence;
-            let Ok(Some(message)) = timeout_at(deadline, self.subscriber.next()).await else {
+            let Ok(Some(message)) = timeout_at(deadline, subscriber.next()).await else {
                 sleep_until(deadline).await;
                 (self.heard_at, self.silence) = (Instant::now(), LONGEST_SILENCE.min(self.silence * 2));
                 return Notice(None);

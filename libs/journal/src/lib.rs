@@ -23,7 +23,10 @@ use std::{
 use async_nats::{
     Client,
     connection::State,
-    jetstream::{self, stream::Stream},
+    jetstream::{
+        self,
+        stream::{self, Stream},
+    },
 };
 pub use follow::{Follower, Notice};
 use objects::Objects;
@@ -101,13 +104,16 @@ impl Journal {
 
     /// The share of its size limit that the stream uses, or the object store if that is more.
     pub async fn fullness(&self) -> Result<f64, Error> {
+        Ok(self.measure().await?.1)
+    }
+
+    async fn measure(&self) -> Result<(stream::State, f64), Error> {
         self.check_connection()?;
         let (commits, content) =
             tokio::try_join!(self.stream.get_info(), self.objects.stream().get_info()).map_err(Error::nats)?;
-        Ok([commits, content]
-            .map(|info| info.state.bytes as f64 / info.config.max_bytes.max(1) as f64)
-            .into_iter()
-            .fold(0.0, f64::max))
+        let share = |info: &stream::Info| info.state.bytes as f64 / info.config.max_bytes.max(1) as f64;
+        let fullness = share(&commits).max(share(&content));
+        Ok((commits.state, fullness))
     }
 
     /// Without this, a request would wait out its timeout in the client's buffer.
@@ -119,6 +125,12 @@ impl Journal {
 impl RunLog {
     pub fn new(key: RunKey) -> Self {
         Self { log: Log::new(key), position: 0, last_wake_position: 0, is_erased: false }
+    }
+
+    pub fn of(key: RunKey, entries: &[Entry]) -> Self {
+        let mut log = Self::new(key);
+        entries.iter().for_each(|entry| log.absorb(entry));
+        log
     }
 
     pub fn run(&self) -> Option<&Run> {

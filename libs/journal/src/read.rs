@@ -40,7 +40,7 @@ pub struct Entry {
     pub commit: Result<Opened, String>,
 }
 
-/// A commit as projections see it: without its content, so without fetching any.
+/// A commit as projections see it: its record alone, so nothing is fetched.
 #[derive(Clone, Debug)]
 pub struct Fact {
     pub key: RunKey,
@@ -87,7 +87,7 @@ impl Fact {
             return Ok(None);
         };
         let position = message.position;
-        match commit::open(&Commit { content: Vec::new(), ..stored }) {
+        match commit::open(&Commit { record: stored.record, ..Commit::default() }) {
             Ok(commit) => Ok((commit.record.run_id == key.run.to_string()).then_some(Self { key, position, commit })),
             Err(OpenError::TooNew(_)) => Err(Error::TooNew),
             Err(_) => Ok(None),
@@ -97,9 +97,7 @@ impl Fact {
 
 impl Journal {
     pub async fn load(&self, key: &RunKey) -> Result<RunLog, Error> {
-        let mut log = RunLog::new(key.clone());
-        self.catch_up(&mut log).await?;
-        Ok(log)
+        Ok(RunLog::of(key.clone(), &self.read_after(key, 0).await?))
     }
 
     /// For a caller that was handed the run's message at `position` by a consumer. In a cluster that can come from a
@@ -117,9 +115,7 @@ impl Journal {
     }
 
     pub async fn load_through(&self, key: &RunKey, position: u64) -> Result<RunLog, Error> {
-        let mut log = RunLog::new(key.clone());
-        self.read_through(key, position).await?.iter().for_each(|entry| log.absorb(entry));
-        Ok(log)
+        Ok(RunLog::of(key.clone(), &self.read_through(key, position).await?))
     }
 
     pub async fn exists(&self, key: &RunKey) -> Result<bool, Error> {

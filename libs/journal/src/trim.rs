@@ -52,8 +52,7 @@ impl Trimmer {
     /// One pass. Every replica may call it, about once a second.
     pub async fn trim(&mut self) -> Result<(), Error> {
         let journal = &self.journal;
-        let fullness = journal.fullness().await?;
-        let stream = journal.stream.get_info().await.map_err(Error::nats)?.state;
+        let (stream, fullness) = journal.measure().await?;
         self.ends.push_back((Instant::now(), stream.last_sequence));
         while let Some((_, end)) = self.ends.pop_front_if(|(at, _)| at.elapsed() >= journal.keep) {
             self.aged = end;
@@ -175,7 +174,7 @@ impl Journal {
         if run.claim != 0 || !self.is_late(run.created_at_ms, wake.stored_at_ms) {
             return Ok(Opening::Sound);
         }
-        if self.is_archived(&run.key).await? && self.load_archived(&run.key).await?.position < wake.position {
+        if (1..wake.position).contains(&self.load_archived(&run.key).await?.position) {
             self.purge_run(&run.key, wake.position).await?;
             return Ok(Opening::Repeated);
         }

@@ -65,9 +65,7 @@ impl Journal {
         let Some(opening) = wake.opening.as_ref().filter(|_| crate::now_ms() - wake.stored_at_ms < 1000) else {
             return self.load_through(&wake.key, wake.position).await;
         };
-        let mut log = crate::RunLog::new(wake.key.clone());
-        log.absorb(&self.open(&wake.key, wake.position, opening).await?);
-        Ok(log)
+        Ok(crate::RunLog::of(wake.key.clone(), &[self.open(&wake.key, wake.position, opening).await?]))
     }
 
     /// The position up to which every wake is acknowledged. A child's last wake outlives the child, until its parent is told.

@@ -1,7 +1,6 @@
 //! Rust types generated from `proto/`.
 
 /// The events that a run's log stores.
-#[allow(clippy::large_enum_variant, reason = "generated")]
 pub mod run {
     tonic::include_proto!("praxa.run.v1");
 }

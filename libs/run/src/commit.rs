@@ -105,7 +105,7 @@ macro_rules! only {
 
 fn take_content(event: &mut Kind) -> Option<Kind> {
     Some(match event {
-        Kind::Admitted(event) => Kind::Admitted(only!(Admitted, event: prompt)),
+        Kind::Admitted(event) => Kind::Admitted(only!(Admitted, event: prompt).into()),
         Kind::Warned(event) => Kind::Warned(only!(Warned, event: message)),
         Kind::Finished(event) => Kind::Finished(only!(Finished, event: message)),
         Kind::StopRequested(event) => Kind::StopRequested(events::StopRequested {
@@ -129,14 +129,14 @@ fn take_content(event: &mut Kind) -> Option<Kind> {
         Kind::CorrectionAsked(event) => Kind::CorrectionAsked(only!(CorrectionAsked, event: text)),
         Kind::OutputGiven(event) => Kind::OutputGiven(only!(OutputGiven, event: value_json)),
         Kind::ComponentShown(event) => Kind::ComponentShown(take(event)),
-        Kind::ChildAsked(event) => Kind::ChildAsked(only!(ChildAsked, event: arguments_json, summary, verdict)),
+        Kind::ChildAsked(event) => Kind::ChildAsked(only!(ChildAsked, event: arguments_json, summary, verdict).into()),
         _ => return None,
     })
 }
 
 fn take_internal(event: &mut Kind) -> Option<Kind> {
     Some(match event {
-        Kind::Admitted(event) => Kind::Admitted(only!(Admitted, event: pricing)),
+        Kind::Admitted(event) => Kind::Admitted(only!(Admitted, event: pricing).into()),
         Kind::Claimed(event) => Kind::Claimed(take(event)),
         Kind::ChildEnded(event) => Kind::ChildEnded(only!(ChildEnded, event: counted_micros)),
         Kind::ModelEnded(event) => Kind::ModelEnded(only!(ModelEnded, event: counted_micros, excess_micros)),

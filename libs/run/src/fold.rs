@@ -22,12 +22,17 @@ fn require(condition: bool, complaint: &'static str) -> Folded {
 }
 
 impl Run {
-    pub(crate) fn open(key: RunKey, request_id: String, terms: Admitted, at_ms: i64) -> Result<Self, IllegalEvent> {
+    pub(crate) fn open(
+        key: RunKey,
+        request_id: String,
+        terms: Box<Admitted>,
+        at_ms: i64,
+    ) -> Result<Self, IllegalEvent> {
         require(!terms.models.is_empty(), "the run was admitted without a model")?;
         Ok(Self {
             key,
             request_id,
-            terms: Arc::new(terms),
+            terms: terms.into(),
             created_at_ms: at_ms,
             updated_at_ms: at_ms,
             phase: Phase::Queued,
@@ -195,7 +200,7 @@ impl Run {
             Kind::ChildAsked(asked) => {
                 let child = self.child_of(&asked.call_id)?;
                 child.asked.retain(|known| known.path != asked.path);
-                child.asked.push(Arc::new(asked.clone()));
+                child.asked.push(Arc::new((**asked).clone()));
             }
             Kind::ChildReported(report) => {
                 let child = self.child_of(&report.call_id)?;

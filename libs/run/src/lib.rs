@@ -28,7 +28,7 @@ pub use fold::IllegalEvent;
 pub use key::RunKey;
 pub use log::Log;
 pub use praxa_proto::run as events;
-pub use state::{Next, Phase, Run, Step};
+pub use state::{Next, Phase, Run, Step, text_of};
 
 /// The most tool calls that one model reply may make.
 pub const MAX_CALLS_PER_STEP: usize = 128;

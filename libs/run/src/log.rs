@@ -54,7 +54,7 @@ impl Log {
     /// Opens the run, unless it is open already or billing has taken its hold back.
     pub fn admit(&self, request_id: &str, terms: Admitted, warnings: &[Warned], now_ms: i64) -> Option<Decision> {
         (self.run.is_none() && !self.fenced_holds.contains(&terms.hold_id)).then(|| {
-            let events = [Kind::Admitted(terms)].into_iter().chain(warnings.iter().cloned().map(Kind::Warned));
+            let events = [Kind::Admitted(terms.into())].into_iter().chain(warnings.iter().cloned().map(Kind::Warned));
             Decision {
                 request_id: request_id.to_owned(),
                 at_ms: now_ms,

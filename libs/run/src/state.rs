@@ -224,10 +224,15 @@ impl Run {
 
 impl Step {
     pub fn text(&self) -> String {
-        let texts = self.blocks.iter().filter_map(|block| match &block.kind {
-            Some(block::Kind::Text(text)) => Some(text.as_str()),
-            _ => None,
-        });
-        texts.collect()
+        text_of(&self.blocks)
     }
+}
+
+/// What a reply says, without its calls and its provider's own blocks.
+pub fn text_of(blocks: &[Block]) -> String {
+    let texts = blocks.iter().filter_map(|block| match &block.kind {
+        Some(block::Kind::Text(text)) => Some(text.as_str()),
+        _ => None,
+    });
+    texts.collect()
 }

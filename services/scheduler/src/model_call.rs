@@ -7,7 +7,7 @@ use praxa_contract::{ForeignSchema, event::stored_json, ui};
 use praxa_providers::{Message, Reply, Request, ToolSpec, UserPart};
 use praxa_run::{
     Input, ModelFault, ModelReply, Progress, Reading, Run,
-    events::{OutputMode, TokenCount, block, prompt_part},
+    events::{OutputMode, TokenCount, prompt_part},
     money,
 };
 use praxa_service::Outcome;
@@ -131,13 +131,7 @@ impl ModelSupply {
     }
 
     async fn read(&self, run: &Run, reply: Reply) -> Input {
-        let text = || {
-            let texts = reply.blocks.iter().filter_map(|block| match &block.kind {
-                Some(block::Kind::Text(text)) => Some(text.as_str()),
-                _ => None,
-            });
-            texts.collect::<String>()
-        };
+        let text = || praxa_run::text_of(&reply.blocks);
         let reading = if self.judges {
             let Some(judged) = parse_answer(&text()).ok().and_then(|verdicts| judge::read(run, &verdicts)) else {
                 let message = "The judge gave no verdict for each criterion.".to_owned();

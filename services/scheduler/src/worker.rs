@@ -48,7 +48,7 @@ struct Worker<'a> {
 
 pub async fn drive(shared: &Arc<Shared>, wake: &Wake) -> Exit {
     let driving = async {
-        let follower = shared.context.journal.follow(&wake.key).await?;
+        let follower = shared.context.journal.follow_when_idle(&wake.key);
         let log = shared.context.journal.load_woken(wake).await?;
         let Some(run) = log.run() else { return Ok(Exit::Done) };
         let inbox = match shared.context.journal.vet_opening(wake, run).await? {

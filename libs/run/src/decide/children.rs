@@ -49,7 +49,7 @@ impl Draft {
         let Some((ended, finished, text)) = ending else {
             let waiting_paths = asked.iter().map(|asked| asked.path.clone()).collect();
             for asked in asked.into_iter().filter(|asked| !child.asked.iter().any(|known| **known == *asked)) {
-                self.record(Kind::ChildAsked(asked));
+                self.record(Kind::ChildAsked(asked.into()));
             }
             self.record(Kind::ChildReported(ChildReported { call_id, sequence, waiting_paths }));
             return Ok(());
