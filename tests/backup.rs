@@ -159,3 +159,41 @@ async fn what_each_release_stored_opens_whole_and_work_goes_on_from_it() {
         assert!(verdict.starts_with("Valid: receipts 1 to 6"), "{verdict}");
     }
 }
+
+#[tokio::test]
+async fn nothing_leaves_either_stream_while_a_backup_holds_its_lock() {
+    let fabric = Fabric::start(SETTINGS).await;
+    let mut backup = praxa_service::JOURNAL.connect_for_long(&fabric.backing.environment()).await.unwrap();
+    sqlx::query("select pg_advisory_lock($1)").bind(praxa_journal::TRIM_LOCK).execute(&mut backup).await.unwrap();
+    approved_run(&fabric.api, refund_task("kept")).await;
+    eventually("telemetry", async || fabric.sql("select from collector.events").await.pop()).await;
+
+    // Longer than the pause between trims of either.
+    tokio::time::sleep(std::time::Duration::from_secs(6)).await;
+    let jetstream = async_nats::jetstream::new(fabric.context().await.nats);
+    for stream in ["RUNS", "TELEMETRY"] {
+        assert_eq!(jetstream.get_stream(stream).await.unwrap().cached_info().state.first_sequence, 1, "{stream}");
+    }
+    drop(backup);
+    tokio::join!(fabric.until_messages_in("RUNS", 0), fabric.until_messages_in("TELEMETRY", 0));
+}
+
+#[tokio::test]
+async fn a_restore_makes_fewer_copies_of_a_stream_than_the_backup_had_only_when_told_to() {
+    let fabric = Fabric::configure(Backing::start().await, "").await;
+    let folder = fabric.backing.directory.path();
+    fs::create_dir(folder.join("backup")).unwrap();
+    for file in fs::read_dir(format!("{ROOT}/tests/released/0.1.0/backup")).unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), folder.join("backup").join(file.file_name())).unwrap();
+    }
+    let manifest = fs::read_to_string(folder.join("backup/manifest.json")).unwrap();
+    fs::write(folder.join("backup/manifest.json"), manifest.replace(r#""num_replicas": 1"#, r#""num_replicas": 3"#))
+        .unwrap();
+
+    let restore = ["admin", "restore", "backup", "--open-runs", "resume"];
+    let refusal = String::from_utf8(output(fabric.command(&restore)).await.stderr).unwrap();
+    assert!(refusal.contains("replicas > 1 not supported"), "{refusal}");
+    let other = Fabric::configure(Backing::start().await, "").await;
+    let backup = folder.join("backup");
+    other.cli(&["admin", "restore", backup.to_str().unwrap(), "--open-runs", "resume", "--stream-replicas", "1"]).await;
+}

@@ -16,6 +16,7 @@ mod deployment;
 mod dev;
 mod fabric;
 mod inputs;
+mod lag;
 mod memory;
 mod observability;
 mod receipts;

@@ -19,6 +19,10 @@ use parking_lot::Mutex;
 use praxa_servers::free_port;
 use praxa_testkit::{Api, Backing, eventually, installed, receiver::Receiver};
 use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
 use crate::{
     dev::ROOT,
@@ -206,4 +210,24 @@ async fn services_start_before_their_stores_and_are_ready_only_when_they_can_wor
     api.until(&api.submit(json!("Hello"), json!({})).await, "completed").await;
     fabric.backing.nats.kill();
     all_unready().await;
+}
+
+#[tokio::test]
+async fn an_open_connection_costs_the_gateway_no_copy_of_its_routes() {
+    const CONNECTIONS: u64 = 200;
+    let mut fabric = Fabric::start("").await;
+    let gateway = fabric.process("gateway").0.id().to_string();
+    let resident_kib = || {
+        let listed = Command::new("ps").args(["-o", "rss=", "-p", &gateway]).output().unwrap();
+        String::from_utf8(listed.stdout).unwrap().trim().parse::<u64>().unwrap()
+    };
+    let (before, mut open) = (resident_kib(), Vec::new());
+    for _ in 0..CONNECTIONS {
+        let mut connection = TcpStream::connect(fabric.api.url.trim_start_matches("http://")).await.unwrap();
+        connection.write_all(b"GET /healthz HTTP/1.1\r\nHost: praxa\r\n\r\n").await.unwrap();
+        connection.read_u8().await.unwrap();
+        open.push(connection);
+    }
+    let each_kib = resident_kib().saturating_sub(before) / CONNECTIONS;
+    assert!(each_kib < 150, "{each_kib} KiB");
 }

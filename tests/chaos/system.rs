@@ -7,7 +7,6 @@ use std::{
 };
 
 use praxa_servers::{Nats, Postgres, free_port};
-use praxa_service::random_id;
 use praxa_testkit::{Api, eventually, installed, model::Model, receiver::Receiver, tools::Tools};
 use serde_json::json;
 use tempfile::TempDir;
@@ -55,8 +54,7 @@ impl System {
         let (directory, mut model, mut tools) = (TempDir::new().unwrap(), Model::start().await, Tools::start().await);
         let (nats, postgres) =
             (start_cluster(&directory).await, Postgres::start(directory.path(), "test").await.unwrap());
-        let secrets = ["PRAXA_OPERATOR_TOKEN", "PRAXA_SERVICE_TOKEN", "PRAXA_MASTER_KEYS", "PRAXA_SIGNING_KEYS"];
-        let variables = secrets.map(|name| (name.to_owned(), random_id::<32>(""))).into();
+        let variables = praxa_service::new_secrets();
         let mut system = Self { replicas: Vec::new(), nats, postgres, proxies: BTreeMap::new(), variables, directory };
 
         let mut nats_urls = Vec::new();

@@ -27,6 +27,12 @@ pub fn random_id<const BYTES: usize>(prefix: &str) -> String {
     format!("{prefix}{}", hex::encode(rand::random::<[u8; BYTES]>()))
 }
 
+/// The variables that hold an installation's secrets, with new values.
+pub fn new_secrets() -> std::collections::BTreeMap<String, String> {
+    let names = ["PRAXA_OPERATOR_TOKEN", "PRAXA_SERVICE_TOKEN", "PRAXA_MASTER_KEYS", "PRAXA_SIGNING_KEYS"];
+    names.map(|name| (name.to_owned(), random_id::<32>(""))).into()
+}
+
 /// Whether text has the shape of a [`random_id`]. Anything else names nothing, and is kept out of queries and subjects.
 pub fn is_id<const BYTES: usize>(prefix: &str, text: &str) -> bool {
     let is_digit = |byte: u8| matches!(byte, b'0'..=b'9' | b'a'..=b'f');

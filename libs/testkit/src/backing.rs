@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use praxa_config::Config;
 use praxa_servers::{Nats, Postgres};
-use praxa_service::{Context, Environment, Schema, grpc, random_id};
+use praxa_service::{Context, Environment, Schema, grpc};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 
@@ -27,10 +27,9 @@ impl Backing {
         let directory = TempDir::new().unwrap();
         let (nats, postgres) =
             tokio::try_join!(Nats::start(directory.path(), nats), Postgres::start(directory.path(), postgres)).unwrap();
-        let secrets = ["PRAXA_OPERATOR_TOKEN", "PRAXA_SERVICE_TOKEN", "PRAXA_MASTER_KEYS", "PRAXA_SIGNING_KEYS"];
-        let secrets = secrets.map(|name| (name, random_id::<32>("")));
-        let urls = [("PRAXA_NATS_URL", nats.url()), ("PRAXA_DATABASE_URL", postgres.url())];
-        let variables = secrets.into_iter().chain(urls).map(|(name, value)| (name.to_owned(), value)).collect();
+        let mut variables = praxa_service::new_secrets();
+        variables
+            .extend([("PRAXA_NATS_URL".to_owned(), nats.url()), ("PRAXA_DATABASE_URL".to_owned(), postgres.url())]);
         Self { nats, postgres, variables, directory }
     }
 

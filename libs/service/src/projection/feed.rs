@@ -91,3 +91,31 @@ impl Feed {
         Ok(batch)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_status_that_follows_a_full_batch_does_not_answer_the_next_pull() {
+        let (folder, newer) = (tempfile::TempDir::new().unwrap(), praxa_testkit::installed("cluster-nats-server"));
+        let server = praxa_servers::Nats::start_with(folder.path(), "test", Some(newer.into()), "").await.unwrap();
+        let environment = crate::Environment([("PRAXA_NATS_URL".to_owned(), server.url())].into());
+        let nats = crate::connect_nats(&environment, async_nats::ConnectOptions::new()).await.unwrap();
+        let jetstream = jetstream::new(nats.clone());
+        jetstream.create_stream("facts").await.unwrap();
+        let publish = async || jetstream.publish("facts", "".into()).await.unwrap().await.unwrap();
+        for _ in 0..MAX_BATCH {
+            publish().await;
+        }
+
+        let mut feed = Feed::open(&nats, "facts", 0).await.unwrap();
+        assert_eq!(feed.next(praxa_testkit::PATIENCE).await.unwrap().len(), MAX_BATCH);
+        let later = async {
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            publish().await.sequence
+        };
+        let (batch, position) = tokio::join!(feed.next(praxa_testkit::PATIENCE), later);
+        assert_eq!(Vec::from_iter(batch.unwrap().iter().map(|message| message.position)), [position]);
+    }
+}
