@@ -4,7 +4,7 @@ use praxa_proto::api::{
     Document, Empty, GetRulesRequest, ItemRequest, ListRequest, PutRequest, RedeemReceiptsRequest,
     RedeemReceiptsResponse, Rules, approval_service_server::ApprovalService,
 };
-use praxa_service::grpc::{Answer, answer, caller, unpack};
+use praxa_service::grpc::{Answer, answer, caller, done, unpack};
 use tonic::{Request, Response};
 
 use crate::Approval;
@@ -44,8 +44,7 @@ impl ApprovalService for Approval {
 
     async fn revoke_grant(&self, request: Request<ItemRequest>) -> Answer<Empty> {
         let request = request.into_inner();
-        self.remove_grant(&caller(request.caller)?, &request.id).await?;
-        Ok(Response::new(Empty {}))
+        done(self.remove_grant(&caller(request.caller)?, &request.id).await)
     }
 
     async fn list_inbox(&self, request: Request<ListRequest>) -> Answer<Document> {

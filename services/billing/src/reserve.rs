@@ -26,6 +26,9 @@ pub const MAX_WAITING: usize = 8192;
 
 pub type Waiting = (ReserveRequest, oneshot::Sender<Outcome<ReserveResponse>>);
 
+/// Holds, by run and by the hash of the request.
+type Standing = HashMap<Uuid, HashMap<String, ReserveResponse>>;
+
 /// One limit on a reservation: the tenant's credit, or a key's cap.
 struct Allowance {
     name: &'static str,
@@ -109,11 +112,11 @@ impl Billing {
 
         let (mut answers, mut opened) = (Vec::new(), (Vec::new(), Vec::new(), Vec::new(), Vec::new(), Vec::new()));
         for (request, run) in requests.iter().zip(runs) {
-            if settled.contains(&run) || request.only_if_new && standing.keys().any(|(held, _)| *held == run) {
+            if settled.contains(&run) || request.only_if_new && standing.contains_key(&run) {
                 answers.push(Ok(ReserveResponse { is_known: true, ..ReserveResponse::default() }));
                 continue;
             }
-            if let Some(hold) = standing.get(&(run, request.request_hash.clone())) {
+            if let Some(hold) = standing.get(&run).and_then(|holds| holds.get(&request.request_hash)) {
                 answers.push(Ok(hold.clone()));
                 continue;
             }
@@ -130,7 +133,7 @@ impl Billing {
                 (used.day.0, used.month.0) = (used.day.0 + amount, used.month.0 + amount);
                 opened.extend([(id.clone(), run, request.request_hash.clone(), api_key_id, amount)]);
                 let hold = response(id, amount, admit_by);
-                standing.insert((run, request.request_hash.clone()), hold.clone());
+                standing.entry(run).or_default().insert(request.request_hash.clone(), hold.clone());
                 hold
             }));
         }
@@ -240,7 +243,7 @@ async fn earlier_holds(
     transaction: &mut PgConnection,
     runs: &[Uuid],
     now: Timestamp,
-) -> sqlx::Result<(HashMap<(Uuid, String), ReserveResponse>, HashSet<Uuid>)> {
+) -> sqlx::Result<(Standing, HashSet<Uuid>)> {
     let holds: Vec<(Uuid, String, String, i64, Timestamp)> = sqlx::query_as(
         "select run_id, request_hash, id, amount, admit_by from holds where run_id = any ($1) and (admitted or admit_by > $2)",
     )
@@ -252,9 +255,11 @@ async fn earlier_holds(
         .bind(runs)
         .fetch_all(transaction)
         .await?;
-    let holds =
-        holds.into_iter().map(|(run, hash, id, amount, admit_by)| ((run, hash), response(id, amount, admit_by)));
-    Ok((holds.collect(), settled.into_iter().collect::<HashSet<Uuid>>()))
+    let mut standing = Standing::new();
+    for (run, hash, id, amount, admit_by) in holds {
+        standing.entry(run).or_default().insert(hash, response(id, amount, admit_by));
+    }
+    Ok((standing, settled.into_iter().collect::<HashSet<Uuid>>()))
 }
 
 async fn key_use(

@@ -139,8 +139,7 @@ impl Settlement {
         for (position, payload) in messages.into_iter().flatten() {
             entries.push(journal.open(&key, position, &payload).await?);
         }
-        let mut log = RunLog::new(key.clone());
-        entries.iter().for_each(|entry| log.absorb(entry));
+        let log = RunLog::of(key.clone(), &entries);
         let commits = || entries.iter().flat_map(|entry| &entry.commit);
         let excess = commits().flat_map(|commit| commit.events()).map(|(_, event)| match event {
             Kind::ModelEnded(ended) => ended.excess_micros,

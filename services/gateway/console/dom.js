@@ -92,7 +92,7 @@ export function facts(pairs, style = "facts") {
  * @param {Column<T>[]} columns
  * @param {T} row
  */
-export function tableRow(columns, row) {
+function tableRow(columns, row) {
   const cells = columns.map(([name, cell, style = ""]) => {
     const element = h("td", style, cell(row));
     // On a phone each row becomes a card, whose cells carry their own headings.

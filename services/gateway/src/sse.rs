@@ -8,7 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use praxa_contract::{
     event::{Event, EventBody, public_events},
     request::ApiVersion,
@@ -24,7 +24,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use crate::Gateway;
+use crate::{Gateway, admission::Admission};
 
 const HEARTBEAT: &str = ": heartbeat\n\n";
 
@@ -56,6 +56,19 @@ pub struct Source {
 }
 
 impl Source {
+    /// `follower` is from before the admission. A replay has no opening, and is read from the log.
+    pub async fn after_admission(
+        gateway: &Gateway,
+        caller: &Caller,
+        follower: Follower,
+        admission: Admission,
+    ) -> Outcome<Self> {
+        match admission.opening {
+            Some(opening) => Ok(Self { follower, backlog: vec![opening] }),
+            None => Self::open(gateway, caller, &admission.log.log.key).await,
+        }
+    }
+
     pub async fn open(gateway: &Gateway, caller: &Caller, key: &RunKey) -> Outcome<Self> {
         let follower = gateway.context.journal.follow(key).await?;
         let backlog = gateway.context.journal.read_after(key, 0).await?;
@@ -77,12 +90,16 @@ pub fn respond(gateway: &Arc<Gateway>, source: Source, view: impl Render) -> Res
     let (client, mut frames) = mpsc::channel(4);
     let (settings, shutdown) = (gateway.context.config.streaming.clone(), gateway.context.shutdown.clone());
     let mut feed = Feed { view, client, stall_timeout: settings.stall_timeout_seconds.0, sent_at: Instant::now() };
-    tokio::spawn(async move {
+    let mut feeding = Box::pin(async move {
         if shutdown.run_until_cancelled(feed.run(source, settings.heartbeat_seconds.0)).await.is_none() {
             feed.send(feed.view.cut_off()?).await?;
         }
         Some(())
     });
+    // What is there already goes out in one write with the response's head.
+    if (&mut feeding).now_or_never().is_none() {
+        tokio::spawn(feeding);
+    }
 
     let body = stream::poll_fn(move |context| frames.poll_recv(context).map(|frame| frame.map(Ok::<_, Infallible>)));
     event_stream(Body::from_stream(body))

@@ -3,8 +3,8 @@
 use praxa_proto::api::{
     Document, Empty, FilteredListRequest, ItemRequest, ListRequest, PutRequest, webhook_service_server::WebhookService,
 };
-use praxa_service::grpc::{Answer, answer, caller, unpack, unpack_list};
-use tonic::{Request, Response};
+use praxa_service::grpc::{Answer, answer, caller, done, unpack, unpack_list};
+use tonic::Request;
 
 use crate::Dispatcher;
 
@@ -32,8 +32,7 @@ impl WebhookService for Dispatcher {
 
     async fn delete_endpoint(&self, request: Request<ItemRequest>) -> Answer<Empty> {
         let request = request.into_inner();
-        self.delete(&caller(request.caller)?, &request.id).await?;
-        Ok(Response::new(Empty {}))
+        done(self.delete(&caller(request.caller)?, &request.id).await)
     }
 
     async fn rotate_secret(&self, request: Request<PutRequest>) -> Answer<Document> {
@@ -58,7 +57,7 @@ impl WebhookService for Dispatcher {
 
     async fn erase_deliveries(&self, request: Request<ItemRequest>) -> Answer<Empty> {
         let request = request.into_inner();
-        praxa_service::grpc::done(self.erase_run(&caller(request.caller)?, &request.id).await)
+        done(self.erase_run(&caller(request.caller)?, &request.id).await)
     }
 
     async fn replay_dead_letters(&self, request: Request<PutRequest>) -> Answer<Document> {

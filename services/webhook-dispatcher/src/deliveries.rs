@@ -88,7 +88,6 @@ impl Dispatcher {
         Ok(Replayed { replayed })
     }
 
-    /// Once a delivery is no longer pending, `next_attempt_at` is when that came about.
     pub async fn erase_run(&self, caller: &Caller, run_id: &str) -> Outcome<()> {
         let key = praxa_service::access::run_key(caller, run_id)?;
         let erase = sqlx::query("delete from deliveries where run_id = $1 and tenant_id = $2");
@@ -102,6 +101,7 @@ impl Dispatcher {
         Ok(())
     }
 
+    /// Once a delivery is no longer pending, `next_attempt_at` is when that came about.
     pub async fn prune(&self) -> sqlx::Result<()> {
         let prune = || {
             let statement = "delete from deliveries where id in (

@@ -72,16 +72,12 @@ async fn submit(
     let follower = if streams { Some(gateway.context.journal.follow(&key).await?) } else { None };
     let admission = gateway.admit(principal, &key, submission).await?;
     let replayed = admission.opening.is_none();
-    let response = match (follower, admission.opening) {
-        (Some(follower), Some(opening)) => {
-            sse::respond(gateway, Source { follower, backlog: vec![opening] }, View::default())
+    let response = match follower {
+        Some(follower) => {
+            let source = Source::after_admission(gateway, &principal.caller, follower, admission).await?;
+            sse::respond(gateway, source, View { replayed, ..View::default() })
         }
-        (Some(_), None) => sse::respond(
-            gateway,
-            Source::open(gateway, &principal.caller, &key).await?,
-            View { replayed, ..View::default() },
-        ),
-        (None, _) => {
+        None => {
             let run = admission.log.run().ok_or_else(access::no_such_run)?;
             Json(RunResource { replayed: Some(replayed), ..run.into() }).into_response()
         }

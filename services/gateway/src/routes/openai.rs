@@ -45,10 +45,11 @@ pub async fn create_chat_completion(
     let admission = gateway.admit(&principal, &key, submission).await?;
     let run = admission.log.run().ok_or_else(access::no_such_run)?;
     let completion = Completion::new(run, model, &origin(&headers), includes_usage);
-    let response = match (streams, admission.opening) {
-        (true, Some(opening)) => sse::respond(&gateway, Source { follower, backlog: vec![opening] }, completion),
-        (true, None) => sse::respond(&gateway, Source::open(&gateway, &principal.caller, &key).await?, completion),
-        (false, _) => answer_whole(&gateway, follower, admission.log, completion).await.into_response(),
+    let response = if streams {
+        let source = Source::after_admission(&gateway, &principal.caller, follower, admission).await?;
+        sse::respond(&gateway, source, completion)
+    } else {
+        answer_whole(&gateway, follower, admission.log, completion).await.into_response()
     };
     let id = key.run.to_string();
     let headers = [

@@ -176,8 +176,7 @@ impl Secrets {
             let secrets = serde_json::from_str(&fs::read_to_string(&path)?).ok();
             return secrets.with_context(|| format!("{} is damaged", path.display()));
         }
-        let names = ["PRAXA_OPERATOR_TOKEN", "PRAXA_SERVICE_TOKEN", "PRAXA_MASTER_KEYS", "PRAXA_SIGNING_KEYS"];
-        let variables = names.map(|name| (name.to_owned(), random_id::<32>(""))).into();
+        let variables = praxa_service::new_secrets();
         let secrets = Self {
             nats_password: random_id::<16>(""),
             database_password: random_id::<16>(""),
