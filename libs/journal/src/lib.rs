@@ -8,6 +8,7 @@ mod family;
 mod files;
 mod follow;
 mod objects;
+mod orphans;
 mod purge;
 mod read;
 mod streams;

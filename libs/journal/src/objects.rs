@@ -1,16 +1,25 @@
 //! Values too large for a message.
 
-use std::sync::Arc;
+use std::{
+    collections::HashSet,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use async_nats::jetstream::{
     self,
-    object_store::{DeleteErrorKind, InfoErrorKind, ObjectStore},
+    object_store::{DeleteErrorKind, InfoErrorKind, ObjectInfo, ObjectStore},
     stream::Stream,
 };
 use base64::{Engine, engine::general_purpose::URL_SAFE};
+use futures::TryStreamExt;
+use praxa_run::RunKey;
 use tokio::sync::OnceCell;
 
-use crate::Error;
+use crate::{Error, read::found};
+
+/// How many subjects NATS lists in one answer. A listing in several could skip one.
+const SUBJECTS_PER_PAGE: usize = 100_000;
 
 /// One bucket of the object store.
 #[derive(Clone)]
@@ -40,11 +49,7 @@ impl Objects {
     /// Reads the chunks one by one. The client's own reader leaves a consumer behind for each object, and a server
     /// allows only so many.
     pub async fn get(&self, name: &str) -> Result<Option<Vec<u8>>, Error> {
-        let info = match self.store().await?.info(name).await {
-            Ok(info) if !info.deleted => info,
-            Err(error) if error.kind() != InfoErrorKind::NotFound => return Err(Error::nats(error)),
-            _ => return Ok(None),
-        };
+        let Some(info) = self.info(name).await? else { return Ok(None) };
         let subject = format!("$O.{}.C.{}", self.0.name, info.nuid);
         let (mut bytes, mut position) = (Vec::with_capacity(info.size), 0);
         for _ in 0..info.chunks {
@@ -66,12 +71,62 @@ impl Objects {
         self.0.chunks.purge().filter(marker).await.map(drop).map_err(Error::nats)
     }
 
+    pub async fn names(&self) -> Result<Vec<String>, Error> {
+        let decode = |token: String| String::from_utf8(URL_SAFE.decode(token).ok()?).ok();
+        Ok(self.tokens_under("M").await?.into_iter().filter_map(decode).collect())
+    }
+
+    pub async fn is_older(&self, name: &str, age: Duration) -> Result<bool, Error> {
+        Ok(self.info(name).await?.and_then(|info| info.modified).is_some_and(|at| is_older(at, age)))
+    }
+
+    /// Removes the chunks of uploads that stopped `age` ago without becoming an object.
+    pub async fn purge_cut_off(&self, age: Duration) -> Result<(), Error> {
+        let (mut uploads, names) = (HashSet::<String>::from_iter(self.tokens_under("C").await?), self.names().await?);
+        if uploads.len() <= names.len() || uploads.len() >= SUBJECTS_PER_PAGE {
+            return Ok(());
+        }
+        for name in names {
+            self.info(&name).await?.inspect(|info| _ = uploads.remove(&info.nuid));
+        }
+        for subject in uploads.iter().map(|upload| format!("$O.{}.C.{upload}", self.0.name)) {
+            let last = found(self.0.chunks.get_last_raw_message_by_subject(&subject).await)?;
+            if last.is_some_and(|chunk| is_older(chunk.time, age)) {
+                self.0.chunks.purge().filter(subject).await.map_err(Error::nats)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The store keeps descriptions under `M`, by encoded name, and chunks under `C`, by upload.
+    async fn tokens_under(&self, kind: &str) -> Result<Vec<String>, Error> {
+        let prefix = format!("$O.{}.{kind}.", self.0.name);
+        let subjects = self.0.chunks.info_with_subjects(format!("{prefix}>")).await.map_err(Error::nats)?;
+        subjects.map_ok(|(subject, _)| subject[prefix.len()..].to_owned()).try_collect().await.map_err(Error::nats)
+    }
+
+    async fn info(&self, name: &str) -> Result<Option<ObjectInfo>, Error> {
+        match self.store().await?.info(name).await {
+            Err(error) if error.kind() != InfoErrorKind::NotFound => Err(Error::nats(error)),
+            answer => Ok(answer.ok().filter(|info| !info.deleted)),
+        }
+    }
+
     async fn store(&self) -> Result<&ObjectStore, Error> {
         self.0.store.get_or_try_init(|| self.0.jetstream.get_object_store(self.0.name)).await.map_err(Error::nats)
     }
 }
 
+fn is_older(at: impl Into<SystemTime>, age: Duration) -> bool {
+    at.into().elapsed().is_ok_and(|elapsed| elapsed >= age)
+}
+
+pub(crate) fn key_of_content(name: &str) -> Option<RunKey> {
+    let mut parts = name.split('/');
+    Some(RunKey::new(parts.next()?, parts.next()?.parse().ok()?))
+}
+
 /// The hash is salted, so an object belongs to exactly one commit.
-pub(crate) fn content_name(key: &praxa_run::RunKey, content_hash: &[u8]) -> String {
+pub(crate) fn content_name(key: &RunKey, content_hash: &[u8]) -> String {
     format!("{}/{}/{}", key.tenant, key.run, hex::encode(content_hash))
 }

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use praxa_journal::{Error, RunLog, now_ms};
+use praxa_journal::{Error, RunLog, archive::Packed, now_ms};
 use praxa_run::{Draft, Input};
 use praxa_testkit::{Backing, eventually, runs};
 
@@ -85,4 +85,32 @@ async fn a_log_that_lacks_the_message_a_consumer_delivered_is_not_taken_for_the_
 
     runs::decide(&journal, &key, &[warn("stored at last")]).await;
     assert_eq!(journal.load_through(&key, delivered).await.unwrap().position, delivered);
+}
+
+#[tokio::test]
+async fn large_values_that_no_commit_refers_to_are_swept_and_no_others() {
+    let backing = Backing::start().await;
+    let context = backing.context("").await;
+    let (journal, jetstream) = (&context.journal, async_nats::jetstream::new(context.nats.clone()));
+    let terms = runs::terms(&"x".repeat(200_000), &["main"]);
+    let (open, finished) = (runs::admit(journal, terms.clone()).await, runs::admit(journal, terms.clone()).await);
+    runs::decide(journal, &finished, &[Input::Cancel { by: "alice".into(), reason: String::new() }]).await;
+    journal.archive(Packed::new(finished.clone(), journal.read_after(&finished, 0).await.unwrap())).await.unwrap();
+    journal.put_file(&open.tenant, "file", b"kept").await.unwrap();
+
+    let store = jetstream.get_object_store("RUN_CONTENT").await.unwrap();
+    let messages = async || jetstream.get_stream("OBJ_RUN_CONTENT").await.unwrap().cached_info().state.messages;
+    let committed = messages().await;
+    for key in [&finished, &runs::new_key()] {
+        store.put(&*format!("{}/{}/00", key.tenant, key.run), &mut &b"orphan"[..]).await.unwrap();
+    }
+    jetstream.publish("$O.RUN_CONTENT.C.cutoff", "orphan".into()).await.unwrap().await.unwrap();
+
+    // An object is a chunk and a description.
+    journal.sweep_orphans(Duration::from_secs(3600)).await.unwrap();
+    assert_eq!(messages().await, committed + 3);
+    journal.sweep_orphans(Duration::ZERO).await.unwrap();
+    assert_eq!(messages().await, committed);
+    assert!(*journal.load(&open).await.unwrap().run().unwrap().terms == terms);
+    assert_eq!(journal.file(&open.tenant, "file").await.unwrap().unwrap(), b"kept");
 }

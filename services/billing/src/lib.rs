@@ -25,6 +25,9 @@ pub const SCHEMA: Schema = Schema {
     migrations: &[audit::MIGRATION, ("ledger", include_str!("../../../migrations/billing/0001_ledger.sql"))],
 };
 
+/// No writer is paused for this long between storing a large value and committing it.
+const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
+
 #[derive(Clone)]
 struct Billing {
     context: Context,
@@ -55,6 +58,8 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
             context
                 .every(Duration::from_secs(1), "trimming the run log", || async { trimmer.lock().await.trim().await }),
             context.every(Duration::from_secs(1), "sweeping holds", || billing.sweep()),
+            context
+                .every(Duration::from_secs(600), "sweeping orphans", || context.journal.sweep_orphans(ABANDONED_AFTER)),
         );
         Ok(())
     };
