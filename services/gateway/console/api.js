@@ -43,6 +43,8 @@ function parseExactly(text) {
 export async function request(path, init = {}) {
   const key = session.key();
   const headers = { "content-type": "application/json", authorization: `Bearer ${key}`, ...init.headers };
+  // A page that was still loading at sign-out has no key for the rest of its requests.
+  if (headers.authorization === "Bearer null" && path !== "/v1/sign-in") throw new ApiError(401, "Sign in first.");
   const response = await fetch(path, { ...init, headers }).catch(() => {
     throw new ApiError(0, "The gateway cannot be reached.");
   });
