@@ -147,6 +147,9 @@ try {
   await press("Replay");
   await press("Sign out");
   await see("API key or JWT");
+  // What a page that was still loading would do next.
+  const late = await page.evaluate(() => import("/console/api.js").then((api) => api.get("/v1/runs").catch(String)));
+  assert.equal(late, "Error: Sign in first.");
   assert.deepEqual(faults, []);
 } catch (error) {
   console.error(faults, await page.locator("body").innerText());

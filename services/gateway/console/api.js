@@ -39,18 +39,22 @@ function parseExactly(text) {
   });
 }
 
-/** @param {string} path @param {RequestInit} init @returns {Promise<Response>} */
-export async function request(path, init = {}) {
-  const key = session.key();
-  const headers = { "content-type": "application/json", authorization: `Bearer ${key}`, ...init.headers };
+/** @param {string} path @param {RequestInit} init @param {string | null} key @returns {Promise<Response>} */
+export async function request(path, init = {}, key = session.key()) {
+  const needsKey = path !== "/v1/sign-in";
   // A page that was still loading at sign-out has no key for the rest of its requests.
-  if (headers.authorization === "Bearer null" && path !== "/v1/sign-in") throw new ApiError(401, "Sign in first.");
+  if (needsKey && !key) throw new ApiError(401, "Sign in first.");
+  const headers = {
+    "content-type": "application/json",
+    ...(needsKey && { authorization: `Bearer ${key}` }),
+    ...init.headers,
+  };
   const response = await fetch(path, { ...init, headers }).catch(() => {
     throw new ApiError(0, "The gateway cannot be reached.");
   });
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
-  if (response.status === 401 && key && headers.authorization === `Bearer ${key}` && path !== "/v1/sign-in") {
+  if (response.status === 401 && needsKey && key === session.key()) {
     session.end();
     dispatchEvent(new Event("hashchange"));
   }

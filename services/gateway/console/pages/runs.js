@@ -1,4 +1,4 @@
-import { get, path, poll, request } from "../api.js";
+import { get, path, poll, send } from "../api.js";
 import {
   badge,
   button,
@@ -50,7 +50,7 @@ async function startTask() {
       task: { input: task, agentId: isAgent ? model : undefined, output: { mode: output } },
       policy: { model: isAgent ? undefined : model, maxCostMicros: cap ? Math.round(Number(cap) * 1e6) : undefined },
     };
-    const run = await (await request("/v1/execute", { method: "POST", body: JSON.stringify(body) })).json();
+    const run = await send("POST", "/v1/execute", body);
     location.hash = path`#/runs/${run.id}`;
   };
   const task = h("textarea", { name: "task", rows: 5, required: true, placeholder: "Refund order 7" });

@@ -21,7 +21,7 @@ export async function redeemLink() {
 /** @param {Record<string, string>} values */
 async function signIn({ key }) {
   if (!/^[\x21-\x7e]+$/.test(key)) throw new Error("A key has no spaces or special characters. Copy it again.");
-  await request("/v1/runs?limit=1", { headers: { authorization: `Bearer ${key}` } }).catch((error) => {
+  await request("/v1/runs?limit=1", {}, key).catch((error) => {
     // An approver's key need not be able to list runs.
     if (!(error instanceof ApiError && error.status === 403)) throw error;
     location.hash = "#/inbox";
