@@ -4,7 +4,7 @@ use praxa_contract::access::Scope;
 use praxa_testkit::receiver::Receiver;
 use serde_json::{Value, json};
 
-use crate::fabric::{Fabric, calls};
+use crate::fabric::{Fabric, calls, id_of, start};
 
 /// Every route, with its scope and a body that it would accept.
 fn routes(digest: &Value) -> Vec<(&'static str, &'static str, Value)> {
@@ -117,8 +117,8 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
         ("agents", &own_name),
         ("models", &own_name),
         ("tool-servers", &own_name),
-        ("runs", &json!(run.rsplit('/').next())),
-        ("telemetry", &json!(run.rsplit('/').next())),
+        ("runs", &json!(id_of(&run))),
+        ("telemetry", &json!(id_of(&run))),
         ("approvals", &approval["approvalId"]),
         ("grants", &grant["id"]),
         ("keys", &key_id),
@@ -205,7 +205,7 @@ async fn a_person_sees_their_own_runs_and_the_approvals_that_name_them() {
 
     let task =
         json!({"mode": "task", "task": {"input": calls(json!([[["refund", {}]]]))}, "context": {"userId": "bob"}});
-    let run = ann.post("/v1/execute", task).await.ok()["links"]["self"].as_str().unwrap().to_owned();
+    let run = start(&ann, task).await;
     let approval = ann.until(&run, "waiting_approval").await["pendingApproval"].take();
     for (person, runs, approvals) in [(&ann, 1, 1), (&bob, 0, 0), (&lead, 0, 1)] {
         let count = async |path: &str| person.get(path).await.ok()["data"].as_array().unwrap().len();

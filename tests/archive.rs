@@ -3,7 +3,10 @@
 use std::{fs, time::Duration};
 
 use praxa_journal::{RunLog, now_ms};
-use praxa_run::RunKey;
+use praxa_run::{
+    RunKey,
+    events::{Claimed, event::Kind},
+};
 use praxa_testkit::{Api, eventually, receiver::Receiver, types_of};
 use serde_json::{Value, json};
 use sqlx::Row;
@@ -145,7 +148,9 @@ async fn a_writer_that_slept_through_a_run_or_through_its_holds_release_starts_n
     let open = async |key: RunKey, hold_id: &str| {
         let (mut log, mut terms) = (RunLog::new(key), (*original.terms).clone());
         terms.hold_id = hold_id.to_owned();
-        let opening = log.log.admit("late", terms, &[], original.created_at_ms).unwrap();
+        let mut opening = log.log.admit("late", terms, &[], original.created_at_ms).unwrap();
+        // As a scheduler stores it, whose claim must not pass for a sign that it has been checked.
+        opening.events.push(Kind::Claimed(Claimed { token: 1 }));
         journal.append(&mut log, opening).await.unwrap();
     };
     open(key, &original.terms.hold_id).await;

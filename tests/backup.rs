@@ -7,8 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     archive::{approved_run, portrait, refund_task},
-    dev::ROOT,
-    fabric::{EGRESS, Fabric, SERVICES, calls, output, settled, start, task},
+    fabric::{EGRESS, Fabric, ROOT, SERVICES, calls, output, settled, start, task},
 };
 
 /// Nothing in a fixture may be pruned for its age.

@@ -7,7 +7,7 @@ use praxa_testkit::{
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::fabric::{Fabric, calls, output};
+use crate::fabric::{Fabric, ROOT, calls, id_of, output};
 
 /// Runs a command on a terminal, types an answer at each question, and prints what the terminal showed.
 const AT_A_TERMINAL: &str = "
@@ -80,7 +80,7 @@ async fn without_a_terminal_run_says_how_to_approve_and_waits_through_a_restart(
 #[tokio::test]
 async fn packs_grants_keys_and_credit_are_managed_from_a_shell() {
     let fabric = Fabric::start("").await;
-    let pack = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/shop/pack.json");
+    let pack = &format!("{ROOT}/examples/shop/pack.json");
     fabric.park(json!({"amount": 20})).await;
     assert!(fabric.cli(&["policy", "simulate", pack]).await.contains("auto (small refunds)"));
     fabric.cli(&["policy", "put", pack]).await;
@@ -117,7 +117,7 @@ async fn scripts_get_a_task_from_standard_input_json_and_telling_exit_codes() {
     assert_eq!(crate::fabric::succeed(command).await, "from a file\n");
 
     let (run, _) = fabric.park(json!({})).await;
-    let id = run.rsplit('/').next().unwrap();
+    let id = id_of(&run);
     let lists = ["runs", "approvals", "policy", "agents", "schemas", "files", "memories", "tools", "usage", "keys"];
     for list in lists.into_iter().chain(["webhooks", "telemetry", "console", "check"]) {
         assert!(serde_json::from_str::<serde_json::Value>(&fabric.cli(&[list, "--json"]).await).unwrap().is_object());

@@ -6,10 +6,7 @@ use praxa_testkit::installed;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
-use crate::{
-    dev::ROOT,
-    fabric::{Fabric, succeed},
-};
+use crate::fabric::{Fabric, ROOT, succeed};
 
 fn client(fabric: &Fabric, program: &str, file: &str) -> Command {
     let (mut command, api) = (Command::new(program), &fabric.api);

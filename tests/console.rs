@@ -7,8 +7,8 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::{
-    dev::{self, ROOT},
-    fabric::{Fabric, praxa, succeed},
+    dev,
+    fabric::{EGRESS, Fabric, ROOT, praxa, succeed},
 };
 
 #[tokio::test]
@@ -18,8 +18,7 @@ async fn a_refund_is_started_approved_and_proved_in_a_browser() {
     let (config, receiver) = (folder.path().join("praxa.toml"), Receiver::start(200).await);
     let shop = fs::read_to_string(format!("{ROOT}/examples/shop/praxa.toml")).unwrap();
     let shop = shop.replace("cwd = \".\"", &format!("cwd = '{ROOT}/examples/shop'"));
-    let rest =
-        format!("{}{}[egress]\nallow = ['127.0.0.0/8']", model.config("main", "openai", ""), echo.config("echo", ""));
+    let rest = format!("{}{}{EGRESS}", model.config("main", "openai", ""), echo.config("echo", ""));
     fs::write(&config, shop + &rest).unwrap();
     let mut command = praxa();
     command.args(["dev", "--config"]).arg(config);

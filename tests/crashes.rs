@@ -142,6 +142,40 @@ async fn a_worker_paused_past_its_lease_can_commit_nothing_more() {
 }
 
 #[tokio::test]
+async fn a_run_stays_with_the_scheduler_that_admitted_it_whichever_gets_its_wake() {
+    let mut fabric = Fabric::start("").await;
+    fabric.add_replica("scheduler", &[]).await;
+    let (api, mut runs) = (&fabric.api, Vec::new());
+    for _ in 0..30 {
+        runs.push(api.submit(json!({"hold": true}), json!({})).await);
+    }
+    tokio::time::sleep(praxa_journal::LEASE + Duration::from_secs(2)).await;
+    fabric.model.release();
+
+    let mut started_with_their_admission = 0;
+    for run in &runs {
+        api.until(run, "completed").await;
+        let log = api.get(&format!("{run}/log")).await.text;
+        started_with_their_admission += usize::from(log.lines().next().unwrap().contains("modelStarted"));
+    }
+    assert!(started_with_their_admission > 0);
+    assert_eq!(fabric.model.requests().len(), runs.len());
+}
+
+#[tokio::test]
+async fn a_paused_scheduler_holds_up_no_admission_and_repeats_none_when_it_goes_on() {
+    let mut fabric = Fabric::start("").await;
+    let api = fabric.api.clone();
+    api.events(&api.submit(json!("before"), json!({})).await).await;
+    fabric.process("scheduler").signal(Signal::STOP);
+    let run = api.submit(json!("during"), json!({})).await;
+    assert_eq!(api.get(&run).await.ok()["status"], "queued");
+    fabric.process("scheduler").signal(Signal::CONT);
+    api.until(&run, "completed").await;
+    assert_eq!((&settled(&api).await["totals"]["runs"], fabric.model.requests().len()), (&json!(2), 2));
+}
+
+#[tokio::test]
 async fn a_lost_answer_is_sent_again_only_for_a_safe_tool_or_on_a_persons_word() {
     let fabric = Fabric::start("timeout_seconds = 1\n[limits]\nreconcile_ttl_seconds = 4").await;
     let (api, lead) = (&fabric.api, fabric.api.new_key("lead", &["approvals:write"]).await);

@@ -14,8 +14,9 @@ use tempfile::TempDir;
 
 use crate::{
     archive::{approved_run, refund_task},
-    dev::ROOT,
-    fabric::{EGRESS, Fabric, Process, SERVICES, output, praxa, settled, succeed, until_ready},
+    fabric::{
+        EGRESS, Fabric, Process, ROOT, SERVICES, address_in, id_of, output, praxa, settled, succeed, until_ready,
+    },
 };
 
 type Variables = BTreeMap<String, String>;
@@ -53,10 +54,9 @@ async fn complete_an_approved_billed_run(deployment: Deployment) {
     fs::write(&config_path, config).unwrap();
     let loopback = || format!("127.0.0.1:{}", free_port().unwrap());
     let addresses: BTreeMap<_, _> = SERVICES.map(|service| (service, loopback())).into();
-    let address_in = |url: String| url.split(['@', '/']).nth(3).unwrap().to_owned();
     let mut mapping = vec![
-        (format!("@{host_prefix}nats:4222"), format!("@{}", address_in(backing.nats.url()))),
-        (format!("@{host_prefix}postgres:5432"), format!("@{}", address_in(backing.postgres.url()))),
+        (format!("@{host_prefix}nats:4222"), format!("@{}", address_in(&backing.nats.url()))),
+        (format!("@{host_prefix}postgres:5432"), format!("@{}", address_in(&backing.postgres.url()))),
         ("/etc/praxa/praxa.toml".to_owned(), config_path.to_str().unwrap().to_owned()),
     ];
     mapping.extend(
@@ -89,7 +89,7 @@ async fn complete_an_approved_billed_run(deployment: Deployment) {
     let (api, receiver) = (operator.new_tenant(100_000_000).await.0, Receiver::start(200).await);
     api.post("/v1/webhooks", json!({"url": receiver.url, "events": ["response.final"]})).await.ok();
     let run = approved_run(&api, refund_task("deployed")).await;
-    assert!(receiver.until_requests(1).await[0].body.contains(crate::fabric::id_of(&run)));
+    assert!(receiver.until_requests(1).await[0].body.contains(id_of(&run)));
     assert_eq!(settled(&api).await["balance"]["spentMicros"], 30);
     for path in ["/v1/tools", "/v1/telemetry/sessions", &format!("{run}/receipt")] {
         api.get(path).await.ok();

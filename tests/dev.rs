@@ -16,9 +16,7 @@ use rustix::process::{Signal, geteuid};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::fabric::{Process, calls, first, output, praxa};
-
-pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+use crate::fabric::{Process, ROOT, address_in, calls, first, output, praxa};
 
 pub async fn start(mut command: Command, data: &Path) -> (Process, Api, Value) {
     _ = fs::remove_file(data.join("dev.json"));
@@ -33,11 +31,8 @@ pub async fn start(mut command: Command, data: &Path) -> (Process, Api, Value) {
 }
 
 fn servers_listening(info: &Value) -> usize {
-    let address = |url: &Value| url.as_str().unwrap().split(['@', '/']).nth(3).unwrap().to_owned();
-    [&info["nats_url"], &info["database_url"]]
-        .into_iter()
-        .filter(|url| TcpStream::connect(address(url)).is_ok())
-        .count()
+    let is_listening = |name: &&str| TcpStream::connect(address_in(info[name].as_str().unwrap())).is_ok();
+    ["nats_url", "database_url"].into_iter().filter(is_listening).count()
 }
 
 #[tokio::test]

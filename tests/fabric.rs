@@ -7,9 +7,11 @@ use std::{
 
 use praxa_servers::free_port;
 use praxa_testkit::{Api, Backing, eventually, issuer::SigningKey, model::Model, tools::Tools};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use serde_json::{Value, json};
 
+pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+pub const EGRESS: &str = "[egress]\nallow = ['127.0.0.0/8']\n";
 pub const SERVICES: [&str; 6] = ["approval", "billing", "collector", "scheduler", "webhook-dispatcher", "gateway"];
 
 /// Killed when dropped, as by `kill -9`.
@@ -23,8 +25,13 @@ impl Drop for Process {
 }
 
 impl Process {
+    /// Waits for a `STOP` to take effect, since the process's other threads run on until then.
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.0), signal).unwrap();
+        let pid = Pid::from_child(&self.0);
+        kill_process(pid, signal).unwrap();
+        if signal == Signal::STOP {
+            waitid(WaitId::Pid(pid), WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT).unwrap();
+        }
     }
 }
 
@@ -240,7 +247,10 @@ pub fn url_variable(service: &str) -> String {
     format!("PRAXA_{}_URL", service.to_uppercase().replace('-', "_"))
 }
 
-pub const EGRESS: &str = "[egress]\nallow = ['127.0.0.0/8']\n";
+/// The host and port.
+pub fn address_in(url: &str) -> &str {
+    url.split(['@', '/']).find(|part| part.starts_with("127.0.0.1:")).unwrap()
+}
 
 pub fn id_of(run: &str) -> &str {
     run.rsplit('/').next().unwrap()

@@ -18,13 +18,13 @@ use tokio::{
 
 use crate::{
     archive::{BRIEF, approved_run, refund_task},
-    fabric::Fabric,
+    fabric::{Fabric, address_in},
 };
 
 /// Fronts NATS, and sends the next `stale_reads` reads of the run log to the empty stream `LAGS`.
 async fn lagging_leader(url: &str, stale_reads: Arc<AtomicUsize>) -> String {
     const READ: &[u8] = b"MSG.GET.RUNS";
-    let (listener, address) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), url.rsplit('@').next().unwrap());
+    let (listener, address) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), address_in(url));
     let fronted = url.replace(address, &listener.local_addr().unwrap().to_string());
     let (mut from_server, mut to_server) = TcpStream::connect(address).await.unwrap().into_split();
     tokio::spawn(async move {
@@ -49,10 +49,9 @@ async fn a_wake_that_the_leader_does_not_have_yet_is_not_dropped() {
     async_nats::jetstream::new(fabric.context().await.nats).create_stream("LAGS").await.unwrap();
     let nats_url = lagging_leader(&fabric.backing.nats.url(), stale_reads.clone()).await;
     fabric.kill("scheduler");
-    fabric.add_replica("scheduler", &[("PRAXA_NATS_URL", &nats_url)]).await;
-
     // Too large to travel with its wake, so the worker must read it.
     let run = fabric.api.submit(json!({"padding": "x".repeat(10_000)}), json!({})).await;
+    fabric.add_replica("scheduler", &[("PRAXA_NATS_URL", &nats_url)]).await;
     fabric.api.until(&run, "completed").await;
     assert_eq!(stale_reads.load(Ordering::Relaxed), 0);
 }

@@ -24,10 +24,7 @@ use tokio::{
     net::TcpStream,
 };
 
-use crate::{
-    dev::ROOT,
-    fabric::{EGRESS, Fabric, Process, SERVICES, id_of, settled, until_ready, url_variable},
-};
+use crate::fabric::{EGRESS, Fabric, Process, ROOT, SERVICES, id_of, settled, until_ready, url_variable};
 
 const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
 const CALLER: &str = "00f067aa0ba902b7";

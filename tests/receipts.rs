@@ -4,7 +4,7 @@ use praxa_receipt::{verify, verify_log};
 use praxa_testkit::{eventually, issuer::python, model::Piece};
 use serde_json::{Value, json};
 
-use crate::fabric::{Fabric, output, settled};
+use crate::fabric::{Fabric, id_of, output, settled};
 
 /// The value with each of its leaves changed in turn.
 fn alterations(value: &Value) -> Vec<Value> {
@@ -44,7 +44,7 @@ async fn a_receipt_verifies_offline_and_no_change_to_it_or_its_log_does() {
     api.decide(&run, &approval, "approved").await.ok();
     api.until(&run, "completed").await;
 
-    let (id, folder) = (run.rsplit('/').next().unwrap(), fabric.backing.directory.path());
+    let (id, folder) = (id_of(&run), fabric.backing.directory.path());
     let (receipt, jwks, log) = (
         fabric.cli(&["receipt", id]).await,
         fabric.cli(&["receipt", "jwks"]).await,

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{
-    dev::{self, ROOT},
-    fabric::{Fabric, all, calls, finish, output, praxa, task},
+    dev,
+    fabric::{Fabric, ROOT, all, calls, finish, output, praxa, task},
 };
 
 async fn listed(api: &Api, what: &str) -> Vec<Value> {

@@ -11,7 +11,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::fabric::{EGRESS, Fabric, calls};
+use crate::fabric::{EGRESS, Fabric, ROOT, calls, id_of};
 
 #[tokio::test]
 async fn kill_9_in_the_middle_of_a_thousand_deliveries_loses_none() {
@@ -35,8 +35,7 @@ async fn kill_9_in_the_middle_of_a_thousand_deliveries_loses_none() {
             receiver.answer(HANG);
         }
         let run = api.submit(task.clone(), json!({})).await;
-        expected
-            .extend(api.events(&run).await.into_iter().map(|event| json!([run.rsplit('/').next(), event]).to_string()));
+        expected.extend(api.events(&run).await.into_iter().map(|event| json!([id_of(&run), event]).to_string()));
     }
     assert!(expected.len() >= 1000 && receiver.distinct() < 1000);
     fabric.restart("webhook-dispatcher").await;
@@ -64,9 +63,7 @@ async fn the_documented_receiver_takes_deliveries_and_what_listen_forwards() {
         fabric.cli(&["webhooks", "create", &format!("http://127.0.0.1:{port}/"), "--events", "response.final"]).await;
     let secret = created.split_whitespace().last().unwrap();
     let mut receiver = Command::new(installed("python/bin/python"));
-    receiver
-        .args([concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/webhooks/receiver.py"), &port])
-        .env("PRAXA_WEBHOOK_SECRET", secret);
+    receiver.args([&format!("{ROOT}/examples/webhooks/receiver.py"), &port]).env("PRAXA_WEBHOOK_SECRET", secret);
     let mut receiver = receiver.stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
     let mut listener = Command::from(fabric.command(&["webhooks", "listen", "--forward", &port, "--secret", secret]));
     let mut listener = listener.stdout(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
@@ -80,7 +77,7 @@ async fn the_documented_receiver_takes_deliveries_and_what_listen_forwards() {
     let (mut printed, mut types) = (BufReader::new(receiver.stdout.take().unwrap()).lines(), Vec::new());
     while types.len() < 6 {
         let line = timeout(praxa_testkit::PATIENCE, printed.next_line()).await.unwrap().unwrap().unwrap();
-        types.push(line.strip_prefix(run.rsplit('/').next().unwrap()).expect("only this tenant's run").to_owned());
+        types.push(line.strip_prefix(id_of(&run)).expect("only this tenant's run").to_owned());
     }
     types.sort();
     assert_eq!(types.concat(), " model.started request.accepted response.final response.final text.delta usage");

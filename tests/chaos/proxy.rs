@@ -26,7 +26,7 @@ impl Proxy {
 
     /// Fronts the server of a URL, and returns the URL that goes through.
     pub async fn before(url: &str) -> (Self, String) {
-        let address = url.split(['@', '/']).find(|part| part.starts_with("127.0.0.1:")).unwrap();
+        let address = crate::fabric::address_in(url);
         let proxy = Self::start(vec![address.to_owned()]).await;
         let url = url.replace(address, &proxy.address);
         (proxy, url)

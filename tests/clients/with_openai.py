@@ -50,7 +50,7 @@ for chunk in client.chat.completions.create(
 ):
     usage = chunk.usage or usage
     text += "".join(choice.delta.content or "" for choice in chunk.choices)
-    if parked := getattr(chunk, "praxa", None):
+    if getattr(chunk, "praxa", None):
         path = f"/v1/runs/{re.search(r'/console#/runs/([0-9a-f-]+)', text)[1]}"
         digest = fabric.get(path).json()["pendingApproval"]["approvalId"]
         fabric.post(f"{path}/approve", json={"action_digest": digest, "decision": "approved"}).raise_for_status()

@@ -4,19 +4,23 @@ use std::time::Duration;
 
 use async_nats::jetstream::{context::PublishErrorKind, message::PublishMessage};
 
-use praxa_run::{Decision, events::event::Kind};
+use praxa_run::{
+    Decision,
+    commit::Opened,
+    events::{Commit, event::Kind},
+};
 use prost::Message;
 use tokio::time::{Instant, sleep};
 
 use crate::{
     Entry, Error, Journal, RunLog,
     objects::content_name,
-    streams::{PREVIOUS_HEADER, TRACE_HEADER, WAKE_HEADER, subject},
+    streams::{HOLDER_HEADER, PREVIOUS_HEADER, TRACE_HEADER, WAKE_HEADER, subject},
 };
 
-const MAX_INLINE_CONTENT_BYTES: usize = 64 * 1024;
+pub(crate) const MAX_INLINE_CONTENT_BYTES: usize = 64 * 1024;
 /// How long a caller who is waiting for an answer is kept while NATS is in doubt.
-const PATIENCE: Duration = Duration::from_secs(3);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(3);
 /// A run that streams appends some twenty times a second, so losing this many races in a row is not chance.
 const MAX_RACES: u32 = 100;
 
@@ -33,8 +37,18 @@ impl Journal {
         decision: Decision,
         patience: Duration,
     ) -> Result<Entry, Error> {
+        let sealed = log.log.seal(decision, rand::random());
+        self.store(log, sealed, None, patience).await
+    }
+
+    pub(crate) async fn store(
+        &self,
+        log: &mut RunLog,
+        (mut stored, commit): (Commit, Opened),
+        holder: Option<&str>,
+        patience: Duration,
+    ) -> Result<Entry, Error> {
         let deadline = Instant::now() + patience;
-        let (mut stored, commit) = log.log.seal(decision, rand::random());
         let object = (stored.content.len() > MAX_INLINE_CONTENT_BYTES)
             .then(|| (content_name(&log.log.key, &commit.record.content_hash), std::mem::take(&mut stored.content)));
         if let Some((name, content)) = &object {
@@ -53,6 +67,9 @@ impl Journal {
             .header(PREVIOUS_HEADER, previous.to_string());
         if commit.is_wake() {
             message = message.header(WAKE_HEADER, "1");
+        }
+        if let Some(holder) = holder {
+            message = message.header(HOLDER_HEADER, holder);
         }
         if let Some(terms) = admitted.or(log.run().map(|run| &*run.terms)).filter(|terms| !terms.traceparent.is_empty())
         {

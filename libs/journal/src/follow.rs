@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use async_nats::{Message, Subscriber, header::NATS_SEQUENCE};
+use async_nats::{Message, Subscriber};
 use futures::{Stream, StreamExt};
 use praxa_run::RunKey;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use crate::{
     Entry, Error, Journal,
     read::previous_position,
-    streams::{key_of, live_subject},
+    streams::{key_of, live_subject, position_in},
 };
 
 /// Core NATS may drop a message, and only a later one would show it. So a silence is checked against the log.
@@ -83,9 +83,7 @@ impl Follower {
                 return Notice(None);
             };
             (self.heard_at, self.silence) = (Instant::now(), FIRST_SILENCE);
-            let stored_at =
-                message.headers.as_ref().and_then(|headers| headers.get(NATS_SEQUENCE)?.as_str().parse().ok());
-            if let Some(stored_at) = stored_at.filter(|stored_at| *stored_at > position) {
+            if let Some(stored_at) = position_in(&message).filter(|stored_at| *stored_at > position) {
                 return Notice(Some((stored_at, message)));
             }
         }

@@ -7,7 +7,9 @@ pub mod archive;
 mod family;
 mod files;
 mod follow;
+mod leases;
 mod objects;
+mod offers;
 mod orphans;
 mod purge;
 mod read;
@@ -30,12 +32,14 @@ use async_nats::{
     },
 };
 pub use follow::{Follower, Notice};
+pub use leases::{Holder, LEASE, Lease};
 use objects::Objects;
+pub use offers::Offer;
 use praxa_run::{Log, Run, RunKey};
 pub use read::{Entry, Fact, Stored};
 pub use streams::{STREAM, STREAMS, provision};
 pub use trim::{Opening, TRIM_LOCK, Trimmer};
-pub use wakes::{LEASE, Wake, Wakes};
+pub use wakes::{Wake, Wakes};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

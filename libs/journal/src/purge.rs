@@ -5,6 +5,7 @@
 
 use std::time::{Duration, Instant};
 
+use async_nats::jetstream::{response::Response, stream::DeleteStatus};
 use praxa_run::RunKey;
 
 use crate::{
@@ -43,11 +44,10 @@ impl Journal {
             let Some(message) = next.filter(|message| message.sequence <= last) else { return Ok(last) };
             reached = message.sequence;
             // The client's own call has the server rewrite the message's whole block.
-            let request = format!(r#"{{"seq": {reached}, "no_erase": true}}"#);
-            let answer = self.client.request(format!("$JS.API.STREAM.MSG.DELETE.{STREAM}"), request.into()).await;
-            let answer = String::from_utf8_lossy(&answer.map_err(Error::nats)?.payload).into_owned();
-            if !answer.contains(r#""success":true"#) {
-                return Err(Error::nats(answer));
+            let request = serde_json::json!({"seq": reached, "no_erase": true});
+            let answer = self.jetstream.request(format!("STREAM.MSG.DELETE.{STREAM}"), &request).await;
+            if let Response::<DeleteStatus>::Err { error } = answer.map_err(Error::nats)? {
+                return Err(Error::nats(error));
             }
         }
         Ok(reached)

@@ -1,7 +1,8 @@
 //! The names and settings of what the journal keeps in NATS.
 
 use async_nats::{
-    Client,
+    Client, Message,
+    header::NATS_SEQUENCE,
     jetstream::{
         self, object_store,
         stream::{Config, DiscardPolicy, Republish, StorageType},
@@ -14,10 +15,13 @@ use crate::Error;
 pub const STREAM: &str = "RUNS";
 pub(crate) const BUCKET: &str = "RUN_CONTENT";
 pub(crate) const FILES_BUCKET: &str = "FILES";
+pub(crate) const OFFERS: &str = "offers.>";
 
 /// Where the run's message before this one is in the stream, so that a log can be read without a consumer.
 pub(crate) const PREVIOUS_HEADER: &str = "Praxa-Previous";
 pub(crate) const WAKE_HEADER: &str = "Praxa-Wake";
+/// On an admission that a scheduler stored: where to pass its wake.
+pub(crate) const HOLDER_HEADER: &str = "Praxa-Holder";
 /// On the empty message that stands for a run whose content was erased.
 pub(crate) const ERASED_HEADER: &str = "Praxa-Erased";
 pub(crate) const TRACE_HEADER: &str = "traceparent";
@@ -31,6 +35,15 @@ pub(crate) fn subject(key: &RunKey) -> String {
 
 pub(crate) fn live_subject(key: &RunKey) -> String {
     format!("live.{}.{}", key.tenant, key.run)
+}
+
+pub(crate) fn offer_subject(key: &RunKey) -> String {
+    format!("offers.{}.{}", key.tenant, key.run)
+}
+
+/// Where the commit is in the stream, for a copy that came over core NATS.
+pub(crate) fn position_in(copy: &Message) -> Option<u64> {
+    copy.headers.as_ref()?.get(NATS_SEQUENCE)?.as_str().parse().ok()
 }
 
 pub(crate) fn key_of(subject: &str) -> Option<RunKey> {

@@ -169,9 +169,9 @@ impl Journal {
         stored_at_ms - looked_at_ms > self.keep.as_millis() as i64 / 2
     }
 
-    /// A worker asks this before it first claims a run.
+    /// A worker asks this before it claims a run.
     pub async fn vet_opening(&self, wake: &Wake, run: &Run) -> Result<Opening, Error> {
-        if run.claim != 0 || !self.is_late(run.created_at_ms, wake.stored_at_ms) {
+        if !wake.is_opening || !self.is_late(run.created_at_ms, wake.stored_at_ms) {
             return Ok(Opening::Sound);
         }
         if (1..wake.position).contains(&self.load_archived(&run.key).await?.position) {

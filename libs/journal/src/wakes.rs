@@ -3,22 +3,24 @@
 use std::time::Duration;
 
 use async_nats::{
-    Client, Subject,
+    Client,
     jetstream::consumer::{AckPolicy, PullConsumer, pull},
 };
 use futures::StreamExt;
 use praxa_run::RunKey;
+use tokio::sync::mpsc;
 
 use crate::{
-    Error, Journal,
-    streams::{WAKE_HEADER, key_of},
+    Error, Journal, LEASE, Lease,
+    streams::{HOLDER_HEADER, WAKE_HEADER, key_of},
 };
 
-/// A wake that is not renewed for this long goes to another worker.
-pub const LEASE: Duration = Duration::from_secs(7);
 const CONSUMER: &str = "scheduler";
 /// A wake that waits in a queue keeps no larger an opening than this.
 const MAX_OPENING_BYTES: usize = 2048;
+/// Commits that are not wakes are acknowledged this often, together, since each by itself would delay a run's next append.
+const ACK_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_UNACKNOWLEDGED: usize = 8192;
 
 pub(crate) fn consumer_config() -> pull::Config {
     pull::Config {
@@ -27,7 +29,6 @@ pub(crate) fn consumer_config() -> pull::Config {
         ack_wait: LEASE,
         // Any limit here would be filled by one tenant's queue, and keep the others' wakes from being seen.
         max_ack_pending: -1,
-
         ..pull::Config::default()
     }
 }
@@ -35,18 +36,20 @@ pub(crate) fn consumer_config() -> pull::Config {
 pub struct Wakes {
     client: Client,
     messages: pull::Stream,
+    skipped: mpsc::Sender<Lease>,
 }
 
-/// A run that needs a worker. Whoever holds this holds the run.
-#[derive(Clone)]
+/// A run that needs a worker.
 pub struct Wake {
     pub key: RunKey,
     pub position: u64,
+    pub lease: Lease,
+    /// Set if a scheduler stored the commit, and may be driving the run already.
+    pub holder: Option<String>,
     pub(crate) stored_at_ms: i64,
+    pub(crate) is_opening: bool,
     /// The run's first commit, if this is that and no worker has had it before.
     opening: Option<bytes::Bytes>,
-    client: Client,
-    reply: Subject,
 }
 
 impl Journal {
@@ -57,7 +60,9 @@ impl Journal {
         let pulls =
             consumer.stream().max_messages_per_batch(256).max_bytes_per_batch(16 << 20).expires(Duration::from_secs(2));
         let messages = pulls.heartbeat(Duration::from_millis(900)).messages().await.map_err(Error::nats)?;
-        Ok(Wakes { client: self.client.clone(), messages })
+        let (skipped, unacknowledged) = mpsc::channel(MAX_UNACKNOWLEDGED);
+        tokio::spawn(acknowledge(unacknowledged));
+        Ok(Wakes { client: self.client.clone(), messages, skipped })
     }
 
     /// The woken run's log. That of a run admitted a moment ago is not read: if it has grown, the first append says so.
@@ -83,49 +88,37 @@ impl Wakes {
         loop {
             let message =
                 self.messages.next().await.ok_or_else(|| Error::nats("the queue closed"))?.map_err(Error::nats)?;
-            let is_wake = message.headers.as_ref().is_some_and(|headers| headers.get(WAKE_HEADER).is_some());
-            match (key_of(&message.subject).filter(|_| is_wake), message.reply.clone()) {
-                (Some(key), Some(reply)) => {
-                    let info = message.info().map_err(Error::nats)?;
-                    let stored_at_ms = (info.published.unix_timestamp_nanos() / 1_000_000) as i64;
-                    let is_first = info.delivered == 1
-                        && message.headers.as_ref().and_then(crate::read::previous_position) == Some(0);
-                    let opening = (is_first && message.payload.len() <= MAX_OPENING_BYTES)
-                        .then(|| bytes::Bytes::copy_from_slice(&message.payload));
-                    return Ok(Wake {
-                        key,
-                        opening,
-                        position: info.stream_sequence,
-                        stored_at_ms,
-                        client: self.client.clone(),
-                        reply,
-                    });
-                }
-                _ => message.ack().await.map_err(Error::nats)?,
-            }
+            let Some(reply) = message.reply.clone() else { continue };
+            let lease = Lease { client: self.client.clone(), reply };
+            let headers = message.headers.as_ref().filter(|headers| headers.get(WAKE_HEADER).is_some());
+            let Some((headers, key)) = headers.and_then(|headers| Some((headers, key_of(&message.subject)?))) else {
+                _ = self.skipped.send(lease).await;
+                continue;
+            };
+            let info = message.info().map_err(Error::nats)?;
+            let holder = headers.get(HOLDER_HEADER).map(ToString::to_string);
+            let is_opening = crate::read::previous_position(headers) == Some(0);
+            let is_untouched = is_opening && info.delivered == 1 && holder.is_none();
+            return Ok(Wake {
+                key,
+                position: info.stream_sequence,
+                lease,
+                holder,
+                stored_at_ms: (info.published.unix_timestamp_nanos() / 1_000_000) as i64,
+                is_opening,
+                opening: (is_untouched && message.payload.len() <= MAX_OPENING_BYTES)
+                    .then(|| bytes::Bytes::copy_from_slice(&message.payload)),
+            });
         }
     }
 }
 
-impl Wake {
-    pub async fn renew(&self) {
-        self.answer("+WPI").await;
-    }
-
-    /// The run has parked or ended.
-    pub async fn finish(&self) {
-        self.answer("+ACK").await;
-    }
-
-    /// Hands the run to another worker now.
-    pub async fn give_back(&self) {
-        self.answer("-NAK").await;
-    }
-
-    /// A lost answer costs a redelivery, which every worker is ready for.
-    async fn answer(&self, verb: &'static str) {
-        if let Err(error) = self.client.publish(self.reply.clone(), verb.into()).await {
-            tracing::debug!(%error, "a wake could not be answered");
+async fn acknowledge(mut skipped: mpsc::Receiver<Lease>) {
+    let mut batch = Vec::new();
+    while skipped.recv_many(&mut batch, MAX_UNACKNOWLEDGED).await > 0 {
+        for lease in batch.drain(..) {
+            lease.finish().await;
         }
+        tokio::time::sleep(ACK_INTERVAL).await;
     }
 }

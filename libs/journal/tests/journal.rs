@@ -1,8 +1,11 @@
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
-use futures::future::join_all;
-use praxa_journal::{Error, RunLog, archive::Packed, now_ms};
-use praxa_run::{Draft, Input};
+use futures::{StreamExt, future::join_all};
+use praxa_journal::{Error, Offer, RunLog, archive::Packed, now_ms};
+use praxa_run::{
+    Decision, Draft, Input,
+    events::{Admitted, Parent},
+};
 use praxa_testkit::{Backing, eventually, runs};
 
 fn warn(message: &str) -> Input {
@@ -113,4 +116,77 @@ async fn large_values_that_no_commit_refers_to_are_swept_and_no_others() {
     assert_eq!(messages().await, committed);
     assert!(*journal.load(&open).await.unwrap().run().unwrap().terms == terms);
     assert_eq!(journal.file(&open.tenant, "file").await.unwrap().unwrap(), b"kept");
+}
+
+#[tokio::test]
+async fn a_childs_report_is_not_dropped_on_a_log_from_before_its_parent_knew_of_it() {
+    let backing = Backing::start().await;
+    let journal = backing.context("").await.journal;
+    let cancel = [Input::Cancel { by: "alice".into(), reason: String::new() }];
+    let report_to = async |parent: &praxa_run::RunKey| {
+        let parent = Some(Parent { run_id: parent.run.to_string(), call_id: "call00001".into(), depth: 1 });
+        let child = runs::admit(&journal, Admitted { parent, ..runs::terms("", &["main"]) }).await;
+        runs::decide(&journal, &child, &cancel).await;
+        journal.report_to_ancestors(&journal.load(&child).await.unwrap().log).await
+    };
+    let parent = runs::admit(&journal, runs::terms("", &["main"])).await;
+    for stale in [&runs::new_key(), &parent] {
+        assert!(matches!(report_to(stale).await, Err(Error::Unavailable(_))));
+    }
+    runs::decide(&journal, &parent, &cancel).await;
+    report_to(&parent).await.unwrap();
+}
+
+/// Dated ahead, so that no offer of it grows too old on a busy machine.
+fn admission(log: &RunLog) -> Decision {
+    log.log.admit("request", runs::terms("x", &["main"]), &[], now_ms() + 600_000).unwrap()
+}
+
+async fn start(offer: Offer) -> Result<RunLog, Error> {
+    let mut draft = Draft::new(offer.log.run().unwrap(), 0);
+    runs::start_model().into_iter().for_each(|input| draft.decide(input).unwrap());
+    offer.accept(draft.finish()).await
+}
+
+#[tokio::test]
+async fn an_offered_admission_is_stored_once_whether_it_is_accepted_declined_or_accepted_too_late() {
+    let backing = Backing::start().await;
+    let journal = backing.context("").await.journal;
+    let holder = journal.holder();
+    let mut offers = pin!(journal.offers(&holder).await.unwrap());
+    let admit = async || {
+        let mut log = RunLog::new(runs::new_key());
+        let admission = admission(&log);
+        journal.admit(&mut log, admission).await.unwrap();
+        assert_eq!(journal.read_after(&log.log.key, 0).await.unwrap().len(), 1);
+        assert_eq!(journal.load(&log.log.key).await.unwrap().run(), log.run());
+        log.log.run.unwrap()
+    };
+
+    let (run, accepted) = tokio::join!(admit(), async { start(offers.next().await.unwrap()).await.unwrap() });
+    assert_eq!((run.model_call.is_some(), Some(&run)), (true, accepted.run()));
+    let (run, ()) = tokio::join!(admit(), async { offers.next().await.unwrap().decline().await });
+    assert_eq!(run.claim, 0);
+    let (run, offer) = tokio::join!(admit(), offers.next());
+    assert!(run.claim == 0 && matches!(start(offer.unwrap()).await, Err(Error::Conflict)));
+}
+
+#[tokio::test]
+async fn an_admission_whose_answer_is_lost_is_still_known_as_its_makers_own() {
+    let backing = Backing::start().await;
+    let context = backing.context("").await;
+    let (journal, holder, mut log) = (&context.journal, context.journal.holder(), RunLog::new(runs::new_key()));
+    let mut requests = context.nats.subscribe("offers.>").await.unwrap();
+    let accept_unheard = async {
+        let request = requests.next().await.unwrap();
+        let mut offers = pin!(journal.offers(&holder).await.unwrap());
+        context.nats.publish_with_reply(request.subject, "nobody", request.payload).await.unwrap();
+        start(offers.next().await.unwrap()).await.unwrap();
+        context.nats.publish(request.reply.unwrap(), "".into()).await.unwrap();
+    };
+    let (admission, mut rival) = (admission(&log), log.clone());
+    let (opening, ()) = tokio::join!(journal.admit(&mut log, admission.clone()), accept_unheard);
+    assert_eq!((opening.unwrap().position, log.run().unwrap().claim), (log.position, 1));
+    drop(requests);
+    assert!(matches!(journal.admit(&mut rival, admission).await, Err(Error::Conflict)));
 }

@@ -5,7 +5,10 @@ use std::mem::take;
 use prost::Message;
 use sha2::{Digest, Sha256};
 
-use crate::events::{self, Annex, Event, Record, event::Kind};
+use crate::{
+    Decision,
+    events::{self, Annex, Event, Record, event::Kind},
+};
 
 /// The newest [`Record::format`] that this release reads, and the one it writes.
 pub const FORMAT: u32 = 1;
@@ -47,17 +50,26 @@ impl Opened {
     }
 }
 
-/// `entropy` is the nonce and the two salts.
-pub(crate) fn seal(mut record: Record, entropy: [[u8; 16]; 3]) -> (events::Commit, Opened) {
+pub(crate) fn seal(mut record: Record, salts: [[u8; 16]; 2]) -> (events::Commit, Opened) {
     let whole_events = record.events.clone();
-    let content = annex(&mut record.events, take_content, entropy[1]);
-    let internal = annex(&mut record.events, take_internal, entropy[2]);
-    record.nonce = entropy[0].to_vec();
+    let content = annex(&mut record.events, take_content, salts[0]);
+    let internal = annex(&mut record.events, take_internal, salts[1]);
     record.content_hash = annex_hash(&content);
     record.internal_hash = annex_hash(&internal);
     let commit = events::Commit { record: record.encode_to_vec(), content, content_is_detached: false, internal };
     let hash = Sha256::digest(&commit.record).into();
     (commit, Opened { record: Record { events: whole_events, ..record }, hash })
+}
+
+/// A commit that is not stored yet, sealed anew with what was decided on it at the same time. It keeps its nonce, by
+/// which its maker knows it.
+pub fn extended(commit: Opened, next: Option<Decision>, salts: [[u8; 16]; 2]) -> (events::Commit, Opened) {
+    let mut record = commit.record;
+    if let Some(next) = next {
+        record.status = next.status.into();
+        record.events.extend(next.events.into_iter().map(|kind| Event { kind: Some(kind) }));
+    }
+    seal(record, salts)
 }
 
 /// An annex that is absent is left out; one that is present must be the one that was sealed.

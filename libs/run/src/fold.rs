@@ -22,17 +22,16 @@ fn require(condition: bool, complaint: &'static str) -> Folded {
 }
 
 impl Run {
-    pub(crate) fn open(
-        key: RunKey,
-        request_id: String,
-        terms: Box<Admitted>,
-        at_ms: i64,
-    ) -> Result<Self, IllegalEvent> {
-        require(!terms.models.is_empty(), "the run was admitted without a model")?;
-        Ok(Self {
+    /// The run before anything had happened to it.
+    pub fn as_admitted(&self) -> Self {
+        Self::open(self.key.clone(), self.request_id.clone(), self.terms.clone(), self.created_at_ms)
+    }
+
+    pub(crate) fn open(key: RunKey, request_id: String, terms: Arc<Admitted>, at_ms: i64) -> Self {
+        Self {
             key,
             request_id,
-            terms: terms.into(),
+            terms,
             created_at_ms: at_ms,
             updated_at_ms: at_ms,
             phase: Phase::Queued,
@@ -60,7 +59,7 @@ impl Run {
             streamed_tokens: 0,
             streamed_input: None,
             last_input: None,
-        })
+        }
     }
 
     pub(crate) fn apply(&mut self, event: &Kind, at_ms: i64) -> Folded {

@@ -80,6 +80,7 @@ impl Log {
 
     /// The commit that follows the head: to store, and to [`extend`](Self::extend) with once it is stored.
     pub fn seal(&self, decision: Decision, entropy: [[u8; 16]; 3]) -> (Commit, Opened) {
+        let [nonce, salts @ ..] = entropy;
         let record = Record {
             format: FORMAT,
             tenant_id: self.key.tenant.clone(),
@@ -90,18 +91,23 @@ impl Log {
             status: decision.status.into(),
             concerns_family: decision.concerns_family,
             previous_hash: self.head_hash.clone(),
+            nonce: nonce.to_vec(),
             events: decision.events.into_iter().map(|kind| Event { kind: Some(kind) }).collect(),
             ..Record::default()
         };
-        commit::seal(record, entropy)
+        commit::seal(record, salts)
     }
 
     fn apply(&mut self, event: &Kind, record: &Record) -> Result<(), IllegalEvent> {
         match (&mut self.run, event) {
             (Some(run), event) => run.apply(event, record.at_ms)?,
             (None, Kind::HoldFenced(fence)) => self.fenced_holds.push(fence.hold_id.clone()),
+            (None, Kind::Admitted(terms)) if terms.models.is_empty() => {
+                return Err(IllegalEvent("the run was admitted without a model"));
+            }
             (None, Kind::Admitted(terms)) => {
-                self.run = Some(Run::open(self.key.clone(), record.request_id.clone(), terms.clone(), record.at_ms)?);
+                let terms = terms.clone().into();
+                self.run = Some(Run::open(self.key.clone(), record.request_id.clone(), terms, record.at_ms));
             }
             (None, _) => return Err(IllegalEvent("an event precedes the run's admission")),
         }

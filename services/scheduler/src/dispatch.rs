@@ -1,10 +1,10 @@
-//! Taking wakes from the log, queueing them by tenant, and holding each until its run parks or ends.
+//! Taking wakes and offers, queueing the wakes by tenant, and holding each until its run parks or ends.
 
-use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{collections::HashMap, panic::AssertUnwindSafe, pin::pin, sync::Arc, time::Duration};
 
-use futures::FutureExt;
+use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
-use praxa_journal::{LEASE, Wake};
+use praxa_journal::{Error, LEASE, Lease, Offer, Wake};
 
 use crate::{
     Shared,
@@ -12,57 +12,125 @@ use crate::{
     worker::{self, Exit},
 };
 
-/// By position in the stream. Admission bounds how many a tenant can have.
-type Held = Arc<Mutex<HashMap<u64, Wake>>>;
+const RETRY: Duration = Duration::from_millis(200);
+
+#[derive(Clone)]
+struct Dispatch {
+    shared: Arc<Shared>,
+    gate: FairGate,
+    /// By a wake's holder, or else its position. An offered run has no lease until its wake comes. Admission bounds
+    /// how many a tenant can have.
+    held: Arc<Mutex<HashMap<String, Option<Lease>>>>,
+}
 
 /// Returns once shutdown has begun and every write in flight has been committed.
 pub async fn run(shared: &Arc<Shared>) {
-    let limits = &shared.context.config.limits;
+    let (context, limits) = (&shared.context, &shared.context.config.limits);
     let gate = FairGate::new(limits.concurrent_runs.get(), limits.concurrent_runs_per_tenant.get());
-    let held = Held::default();
+    let dispatch = Dispatch { shared: shared.clone(), gate, held: Arc::default() };
     let taking = async {
-        shared.context.every(Duration::from_millis(200), "taking work", || take(shared, &gate, &held)).await;
+        tokio::join!(
+            context.every(RETRY, "taking work", || dispatch.take_wakes()),
+            context.every(RETRY, "taking offers", || dispatch.take_offers()),
+        );
         shared.tasks.close();
         shared.tasks.wait().await;
     };
     tokio::select! {
         () = taking => {}
-        () = renew(&held) => {}
+        () = dispatch.renew() => {}
     }
-    _ = tokio::time::timeout(Duration::from_secs(1), shared.context.nats.flush()).await;
+    _ = tokio::time::timeout(Duration::from_secs(1), context.nats.flush()).await;
 }
 
-async fn take(shared: &Arc<Shared>, gate: &FairGate, held: &Held) -> Result<(), praxa_journal::Error> {
-    let mut wakes = shared.context.journal.wakes().await?;
-    loop {
-        let wake = wakes.next().await?;
-        if held.lock().insert(wake.position, wake.clone()).is_some() {
-            continue;
+impl Dispatch {
+    async fn take_wakes(&self) -> Result<(), Error> {
+        let mut wakes = self.shared.context.journal.wakes().await?;
+        loop {
+            let wake = wakes.next().await?;
+            match wake.holder.clone() {
+                None => self.queue(wake.position.to_string(), wake),
+                Some(holder) if self.keep(&holder, wake.lease.clone()) => {}
+                Some(holder) => {
+                    let this = self.clone();
+                    self.shared.tasks.spawn(async move {
+                        if !wake.lease.pass_to(&holder).await {
+                            this.queue(holder, wake);
+                        }
+                    });
+                }
+            }
         }
-        let (place, shared, held) = (gate.enter(&wake.key.tenant), shared.clone(), held.clone());
-        shared.tasks.clone().spawn(async move {
-            let exit = match shared.context.shutdown.run_until_cancelled(place).await {
+    }
+
+    async fn take_offers(&self) -> Result<(), Error> {
+        let journal = &self.shared.context.journal;
+        let holder = journal.holder();
+        let passes = holder.listen(|name, lease| self.keep(name, lease)).await?;
+        let mut offers = pin!(journal.offers(&holder).await?);
+        let taking = async {
+            while let Some(offer) = offers.next().await {
+                self.consider(offer).await;
+            }
+        };
+        tokio::join!(passes.collect::<()>(), taking);
+        Ok(())
+    }
+
+    /// Whether the lease is for a run that is here already.
+    fn keep(&self, name: &str, lease: Lease) -> bool {
+        self.held.lock().get_mut(name).map(|held| *held = Some(lease)).is_some()
+    }
+
+    fn queue(&self, name: String, wake: Wake) {
+        if self.held.lock().insert(name.clone(), Some(wake.lease.clone())).is_some() {
+            return;
+        }
+        let (place, shared) = (self.gate.enter(&wake.key.tenant), self.shared.clone());
+        self.spawn(name, async move {
+            match shared.context.shutdown.run_until_cancelled(place).await {
                 // Boxed, so that a queued wake does not carry a whole worker's state.
-                Some(_place) => AssertUnwindSafe(Box::pin(worker::drive(&shared, &wake))).catch_unwind().await,
-                None => Ok(Exit::HandOver),
-            };
-            held.lock().remove(&wake.position);
+                Some(_place) => Box::pin(worker::drive(&shared, &wake)).await,
+                None => Exit::HandOver,
+            }
+        });
+    }
+
+    /// A run that would have to queue is left to come as a wake, in its turn.
+    async fn consider(&self, offer: Offer) {
+        let Some(place) = self.gate.enter(&offer.log.log.key.tenant).now_or_never() else {
+            return offer.decline().await;
+        };
+        self.held.lock().insert(offer.holder.clone(), None);
+        let shared = self.shared.clone();
+        self.spawn(offer.holder.clone(), async move {
+            let _place = place;
+            Box::pin(worker::drive_offered(&shared, offer)).await
+        });
+    }
+
+    fn spawn(&self, name: String, work: impl Future<Output = Exit> + Send + 'static) {
+        let held = self.held.clone();
+        self.shared.tasks.spawn(async move {
+            let exit = AssertUnwindSafe(work).catch_unwind().await;
+            // A wake that has not come yet will find no holder, and get a worker of its own.
+            let Some(lease) = held.lock().remove(&name).flatten() else { return };
             match exit {
-                Ok(Exit::Done) => wake.finish().await,
-                Ok(Exit::HandOver) => wake.give_back().await,
+                Ok(Exit::Done) => lease.finish().await,
+                Ok(Exit::HandOver) => lease.give_back().await,
                 // Another worker may hold this same wake, so it is left to that one, or to lapse.
                 Ok(Exit::Lost) | Err(_) => {}
             }
         });
     }
-}
 
-async fn renew(held: &Held) {
-    loop {
-        tokio::time::sleep(LEASE / 3).await;
-        let wakes: Vec<_> = held.lock().values().cloned().collect();
-        for wake in wakes {
-            wake.renew().await;
+    async fn renew(&self) {
+        loop {
+            tokio::time::sleep(LEASE / 3).await;
+            let leases: Vec<_> = self.held.lock().values().flatten().cloned().collect();
+            for lease in leases {
+                lease.renew().await;
+            }
         }
     }
 }

@@ -3,10 +3,10 @@
 use std::{future::pending, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
-use praxa_journal::{Error, Follower, Opening, RunLog, Wake, now_ms};
-use praxa_run::{Call, Draft, Input, Next, Phase, Run, family::News};
+use praxa_journal::{Error, Follower, Offer, Opening, RunLog, Wake, now_ms};
+use praxa_run::{Call, Decision, Draft, Effect, Input, Next, Phase, Run, RunKey, family::News};
 
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::Instrument;
 
 use crate::{
@@ -17,13 +17,15 @@ use crate::{
 
 /// How long a commit is held back for what the next step needs, so that both can share it.
 const GRACE: Duration = Duration::from_millis(250);
+/// The same for an admission, whose caller is waiting.
+const OPENING_GRACE: Duration = Duration::from_millis(10);
 /// How long a worker keeps its results while NATS is away.
 const COMMIT_PATIENCE: Duration = Duration::from_secs(120);
 
 pub enum Exit {
     /// The run has parked or ended, or has a later wake.
     Done,
-    /// This replica is shutting down.
+    /// This replica is shutting down, or the run must be taken up from its wake.
     HandOver,
     /// Another worker has the run, or this one cannot reach the log.
     Lost,
@@ -31,7 +33,7 @@ pub enum Exit {
 
 struct Worker<'a> {
     shared: &'a Arc<Shared>,
-    wake: &'a Wake,
+    wake_position: u64,
     log: RunLog,
     follower: Follower,
     token: u64,
@@ -48,7 +50,6 @@ struct Worker<'a> {
 
 pub async fn drive(shared: &Arc<Shared>, wake: &Wake) -> Exit {
     let driving = async {
-        let follower = shared.context.journal.follow_when_idle(&wake.key);
         let log = shared.context.journal.load_woken(wake).await?;
         let Some(run) = log.run() else { return Ok(Exit::Done) };
         let inbox = match shared.context.journal.vet_opening(wake, run).await? {
@@ -59,28 +60,67 @@ pub async fn drive(shared: &Arc<Shared>, wake: &Wake) -> Exit {
             }
         };
         let span = crate::observe::run_span(run);
-        let worker = Worker {
+        Worker { inbox, ..Worker::new(shared, log, wake.position) }.work().instrument(span).await
+    };
+    driving.await.unwrap_or_else(|error| give_up(&wake.key, &error))
+}
+
+/// Stores an offered admission, and drives its run without waiting for the wake.
+pub async fn drive_offered(shared: &Arc<Shared>, offer: Offer) -> Exit {
+    let (key, mut worker) = (offer.log.log.key.clone(), Worker::new(shared, offer.log.clone(), 0));
+    let span = crate::observe::run_span(worker.run());
+    let driving = async {
+        let start = worker.first_call().await;
+        let effects = start.as_ref().map(|start| start.effects.clone()).unwrap_or_default();
+        worker.log = match offer.accept(start).await {
+            Err(Error::Conflict) => return Ok(Exit::Lost),
+            accepted => accepted?,
+        };
+        // It may repeat a run that has come and gone, which the worker of its wake finds out.
+        if shared.context.journal.is_late(worker.run().created_at_ms, now_ms()) {
+            return Ok(Exit::HandOver);
+        }
+        worker.wake_position = worker.log.position;
+        worker.start(effects);
+        worker.work().await
+    };
+    driving.instrument(span).await.unwrap_or_else(|error| give_up(&key, &error))
+}
+
+fn give_up(key: &RunKey, error: &Error) -> Exit {
+    tracing::warn!(%error, run_id = %key.run, "a run is left for another worker");
+    Exit::Lost
+}
+
+impl<'a> Worker<'a> {
+    fn new(shared: &'a Arc<Shared>, log: RunLog, wake_position: u64) -> Self {
+        Self {
             shared,
-            wake,
-            follower,
+            wake_position,
+            follower: shared.context.journal.follow_when_idle(&log.log.key),
             token: rand::random::<u64>() | 1,
-            earlier_claim: run.claim,
-            inbox,
+            earlier_claim: log.run().map_or(0, |run| run.claim),
+            inbox: Vec::new(),
             effects: Effects::new(shared.clone()),
             supplies: Supplies::default(),
             fetching: None,
             told: News::default(),
             log,
-        };
-        worker.work().instrument(span).await
-    };
-    driving.await.unwrap_or_else(|error: Error| {
-        tracing::warn!(%error, run_id = %wake.key.run, "a run is left for another worker");
-        Exit::Lost
-    })
-}
+        }
+    }
 
-impl Worker<'_> {
+    /// The claim and the start of the first model call, if what they need is at hand in time to join the admission.
+    async fn first_call(&mut self) -> Option<Decision> {
+        let deadline = Instant::now() + OPENING_GRACE;
+        loop {
+            let (draft, need) = self.draft(self.run().created_at_ms);
+            let Some(need) = need else { return draft.finish().filter(|start| start.effects == [Effect::CallModel]) };
+            let fetching = self.fetching.insert(need.fetch(self.shared.clone(), draft.run().clone()));
+            let supply = timeout_at(deadline, fetching).await.ok()?;
+            self.receive(supply);
+        }
+    }
+
     async fn work(mut self) -> Result<Exit, Error> {
         loop {
             match self.exit() {
@@ -89,7 +129,7 @@ impl Worker<'_> {
                 Some(exit) => return Ok(exit),
                 None => {}
             }
-            let (mut draft, need) = self.draft();
+            let (mut draft, need) = self.draft(now_ms());
             if let Some(need) = need {
                 if self.fetching.is_none() {
                     let fetching = self.fetching.insert(need.fetch(self.shared.clone(), draft.run().clone()));
@@ -127,7 +167,7 @@ impl Worker<'_> {
         let run = self.run();
         let awaits_write = self.has_claimed() && run.open_calls().any(Call::is_write_in_flight);
         let must_be_ended = self.log.log.damage.is_some() && run.finished.is_none() && run.stopping.is_none();
-        if run.next(now_ms()) == Next::Leave && !must_be_ended || self.log.last_wake_position > self.wake.position {
+        if run.next(now_ms()) == Next::Leave && !must_be_ended || self.log.last_wake_position > self.wake_position {
             Some(Exit::Done)
         } else if !self.has_claimed() && run.claim != self.earlier_claim {
             Some(Exit::Lost)
@@ -140,8 +180,8 @@ impl Worker<'_> {
 
     /// Everything that can be decided now, and what stands in the way of more. A refused input is one that the run has
     /// moved past.
-    fn draft(&self) -> (Draft, Option<Need>) {
-        let mut draft = Draft::new(self.run(), now_ms());
+    fn draft(&self, at_ms: i64) -> (Draft, Option<Need>) {
+        let mut draft = Draft::new(self.run(), at_ms);
         if !self.has_claimed() {
             _ = draft.decide(Input::Claim { token: self.token });
         }
@@ -165,13 +205,17 @@ impl Worker<'_> {
                 Err(Error::Conflict) => return journal.catch_up(&mut self.log).await.map(|()| false),
                 appended => appended?,
             };
-            let run = self.log.run().expect("checked before the worker was made");
-            for effect in effects {
-                self.effects.start(effect, run, &mut self.supplies);
-            }
+            self.start(effects);
         }
         self.inbox.clear();
         Ok(true)
+    }
+
+    fn start(&mut self, effects: Vec<Effect>) {
+        let run = self.log.run().expect("checked before the worker was made");
+        for effect in effects {
+            self.effects.start(effect, run, &mut self.supplies);
+        }
     }
 
     async fn tell_family(&mut self) -> Result<(), Error> {

@@ -106,7 +106,7 @@ impl Gateway {
             if let Some(decision) =
                 log.log.admit(&request_id, terms, &warnings, looked_at_ms).filter(|_| !hold.is_known)
             {
-                match journal.append(&mut log, decision).await {
+                match journal.admit(&mut log, decision).await {
                     Err(Error::Conflict) => {}
                     appended => return Ok(Admission { opening: Some(appended?), log }),
                 }

@@ -79,6 +79,8 @@ async fn submit(
         }
         None => {
             let run = admission.log.run().ok_or_else(access::no_such_run)?;
+            // A new run is answered as queued, whether or not its first commit went on to start it.
+            let run = if replayed { run } else { &run.as_admitted() };
             Json(RunResource { replayed: Some(replayed), ..run.into() }).into_response()
         }
     };

@@ -1,0 +1,84 @@
+//! Holding a wake, and passing one to the scheduler that is already driving its run.
+//!
+//! The wake of a run that a scheduler admitted itself can be delivered to any other. That one asks before it takes over.
+
+use std::time::Duration;
+
+use async_nats::{Client, Request, Subject};
+use futures::{Stream, StreamExt};
+
+use crate::{Error, Journal};
+
+/// A wake that is not renewed for this long goes to another worker.
+pub const LEASE: Duration = Duration::from_secs(7);
+/// A holder that is silent for this long loses the run. One that has gone loses it at once.
+const PASS_TIMEOUT: Duration = Duration::from_secs(2);
+const KEPT: &[u8] = b"kept";
+
+/// One delivery of a wake. Whoever renews it holds the run.
+#[derive(Clone)]
+pub struct Lease {
+    pub(crate) client: Client,
+    pub(crate) reply: Subject,
+}
+
+/// Where one scheduler is passed wakes.
+pub struct Holder {
+    client: Client,
+    inbox: String,
+}
+
+impl Journal {
+    pub fn holder(&self) -> Holder {
+        Holder { client: self.client.clone(), inbox: self.client.new_inbox() }
+    }
+}
+
+impl Holder {
+    pub(crate) fn new_name(&self) -> String {
+        format!("{}.{:x}", self.inbox, rand::random::<u64>())
+    }
+
+    /// Listens from now on. Polling the stream gives `keep` each passed lease, with its name, and answers as that does.
+    pub async fn listen(&self, keep: impl Fn(&str, Lease) -> bool) -> Result<impl Stream<Item = ()>, Error> {
+        let passes = self.client.subscribe(format!("{}.*", self.inbox)).await.map_err(Error::nats)?;
+        Ok(passes.then(move |pass| {
+            let lease = Subject::from_utf8(pass.payload).map(|reply| Lease { client: self.client.clone(), reply });
+            let answer = if lease.is_ok_and(|lease| keep(&pass.subject, lease)) { KEPT } else { b"" };
+            async move {
+                if let Some(reply) = pass.reply {
+                    _ = self.client.publish(reply, answer.into()).await;
+                }
+            }
+        }))
+    }
+}
+
+impl Lease {
+    /// Whether the holder is still driving the run, and has the lease now.
+    pub async fn pass_to(&self, holder: &str) -> bool {
+        let request = Request::new().payload(self.reply.to_string().into()).timeout(Some(PASS_TIMEOUT));
+        self.client.send_request(holder.to_owned(), request).await.is_ok_and(|answer| answer.payload == KEPT)
+    }
+
+    pub async fn renew(&self) {
+        self.answer("+WPI").await;
+    }
+
+    /// The run has parked or ended.
+    pub async fn finish(&self) {
+        self.answer("+ACK").await;
+    }
+
+    /// Hands the run to another worker now.
+    pub async fn give_back(&self) {
+        self.answer("-NAK").await;
+    }
+
+    /// A lost answer costs a redelivery, which every worker is ready for.
+    async fn answer(&self, verb: &'static str) {
+        if let Err(error) = self.client.publish(self.reply.clone(), verb.into()).await {
+            tracing::debug!(%error, "a wake could not be answered");
+        }
+    }
+}
