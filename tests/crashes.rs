@@ -163,7 +163,7 @@ async fn a_run_stays_with_the_scheduler_that_admitted_it_whichever_gets_its_wake
 }
 
 #[tokio::test]
-async fn a_paused_scheduler_holds_up_no_admission_and_repeats_none_when_it_goes_on() {
+async fn a_run_offered_to_a_paused_scheduler_is_admitted_without_it_and_runs_once() {
     let mut fabric = Fabric::start("").await;
     let api = fabric.api.clone();
     api.events(&api.submit(json!("before"), json!({})).await).await;

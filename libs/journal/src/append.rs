@@ -140,7 +140,7 @@ impl Journal {
     }
 }
 
-async fn persist<T, F: Future<Output = Result<T, Error>>>(
+pub(crate) async fn persist<T, F: Future<Output = Result<T, Error>>>(
     deadline: Instant,
     attempt: impl Fn() -> F,
 ) -> Result<T, Error> {

@@ -11,9 +11,8 @@ use crate::{Error, Journal};
 
 /// A wake that is not renewed for this long goes to another worker.
 pub const LEASE: Duration = Duration::from_secs(7);
-/// A holder that is silent for this long loses the run. One that has gone loses it at once.
 const PASS_TIMEOUT: Duration = Duration::from_secs(2);
-const KEPT: &[u8] = b"kept";
+const TAKEN: &[u8] = b"taken";
 
 /// One delivery of a wake. Whoever renews it holds the run.
 #[derive(Clone)]
@@ -23,28 +22,29 @@ pub struct Lease {
 }
 
 /// Where one scheduler is passed wakes.
-pub struct Holder {
+pub struct HolderInbox {
     client: Client,
     inbox: String,
 }
 
 impl Journal {
-    pub fn holder(&self) -> Holder {
-        Holder { client: self.client.clone(), inbox: self.client.new_inbox() }
+    pub fn holder_inbox(&self) -> HolderInbox {
+        HolderInbox { client: self.client.clone(), inbox: self.client.new_inbox() }
     }
 }
 
-impl Holder {
-    pub(crate) fn new_name(&self) -> String {
+impl HolderInbox {
+    /// A subject for one run.
+    pub(crate) fn new_holder(&self) -> String {
         format!("{}.{:x}", self.inbox, rand::random::<u64>())
     }
 
-    /// Listens from now on. Polling the stream gives `keep` each passed lease, with its name, and answers as that does.
-    pub async fn listen(&self, keep: impl Fn(&str, Lease) -> bool) -> Result<impl Stream<Item = ()>, Error> {
+    /// Listens from now on. Polling the stream gives `take` each passed lease with its holder, and answers as that does.
+    pub async fn listen(&self, take: impl Fn(&str, Lease) -> bool) -> Result<impl Stream<Item = ()>, Error> {
         let passes = self.client.subscribe(format!("{}.*", self.inbox)).await.map_err(Error::nats)?;
         Ok(passes.then(move |pass| {
             let lease = Subject::from_utf8(pass.payload).map(|reply| Lease { client: self.client.clone(), reply });
-            let answer = if lease.is_ok_and(|lease| keep(&pass.subject, lease)) { KEPT } else { b"" };
+            let answer = if lease.is_ok_and(|lease| take(&pass.subject, lease)) { TAKEN } else { b"" };
             async move {
                 if let Some(reply) = pass.reply {
                     _ = self.client.publish(reply, answer.into()).await;
@@ -55,10 +55,10 @@ impl Holder {
 }
 
 impl Lease {
-    /// Whether the holder is still driving the run, and has the lease now.
-    pub async fn pass_to(&self, holder: &str) -> bool {
+    /// Whether the holder is still driving the run, and has the lease now. `None` if it does not answer.
+    pub(crate) async fn pass_to(&self, holder: &str) -> Option<bool> {
         let request = Request::new().payload(self.reply.to_string().into()).timeout(Some(PASS_TIMEOUT));
-        self.client.send_request(holder.to_owned(), request).await.is_ok_and(|answer| answer.payload == KEPT)
+        self.client.send_request(holder.to_owned(), request).await.ok().map(|answer| answer.payload == TAKEN)
     }
 
     pub async fn renew(&self) {

@@ -19,7 +19,7 @@ mod turns;
 mod wakes;
 
 use std::{
-    sync::Arc,
+    sync::{Arc, atomic::AtomicI64},
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
@@ -32,9 +32,9 @@ use async_nats::{
     },
 };
 pub use follow::{Follower, Notice};
-pub use leases::{Holder, LEASE, Lease};
+pub use leases::{HolderInbox, LEASE, Lease};
 use objects::Objects;
-pub use offers::Offer;
+pub use offers::OfferedRun;
 use praxa_run::{Log, Run, RunKey};
 pub use read::{Entry, Fact, Stored};
 pub use streams::{STREAM, STREAMS, provision};
@@ -76,6 +76,7 @@ pub struct Journal {
     /// How long every message stays in the stream, at least.
     keep: Duration,
     turns: Arc<turns::Turns>,
+    no_offers_until_ms: Arc<AtomicI64>,
 }
 
 /// A run's log, as far as it has been read.
@@ -104,6 +105,7 @@ impl Journal {
             database,
             keep: config.storage.keep_in_log_seconds.0,
             turns,
+            no_offers_until_ms: Arc::default(),
         })
     }
 

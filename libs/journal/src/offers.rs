@@ -3,30 +3,31 @@
 //! An offer is only a short cut. If no scheduler takes it, its maker appends the admission, and should both append,
 //! the first wins as always.
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering, time::Duration};
 
-use async_nats::{HeaderMap, Request, Subject, header::NATS_SEQUENCE};
+use async_nats::{HeaderMap, Request, RequestErrorKind, Subject, header::NATS_SEQUENCE};
 use futures::{Stream, StreamExt};
-use praxa_run::{Decision, commit::Opened, events::Commit};
+use praxa_run::{Decision, Run, commit::Opened, events::Commit};
 use prost::Message;
+use tokio::time::Instant;
 
 use crate::{
-    Entry, Error, Holder, Journal, RunLog,
-    append::{MAX_INLINE_CONTENT_BYTES, PATIENCE},
+    Entry, Error, HolderInbox, Journal, RunLog,
+    append::{MAX_INLINE_CONTENT_BYTES, PATIENCE, persist},
     now_ms,
     streams::{OFFERS, key_of, offer_subject, position_in},
 };
 
 /// What a scheduler that hangs can add to an admission.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
-/// The run's clock starts at the time of its admission, so an older offer would cost the run too much of it.
-const MAX_AGE_MS: i64 = 250;
+/// After a timeout no offers are made for this long, since NATS goes on sending some to a scheduler that hangs.
+const REST_MS: i64 = 5000;
 
 /// An admission that is not stored yet.
-pub struct Offer {
+pub struct OfferedRun {
     /// The log as the admission alone would leave it.
     pub log: RunLog,
-    /// The name under which the run's wake is passed to whoever accepts.
+    /// The subject on which the run's wake is passed to whoever accepts.
     pub holder: String,
     admission: Opened,
     journal: Journal,
@@ -55,16 +56,16 @@ impl Journal {
     }
 
     /// Each offer goes to one scheduler. Those that are too old are declined here.
-    pub async fn offers(&self, holder: &Holder) -> Result<impl Stream<Item = Offer>, Error> {
+    pub async fn offers(&self, inbox: &HolderInbox) -> Result<impl Stream<Item = OfferedRun>, Error> {
         let requests = self.client.queue_subscribe(OFFERS, "scheduler".to_owned()).await.map_err(Error::nats)?;
         Ok(requests.filter_map(move |request| async move {
             let (key, reply) = key_of(&request.subject).zip(request.reply)?;
             let entry = self.open(&key, 0, &request.payload).await.ok();
             let log = RunLog::of(key, entry.as_slice());
             let admission = entry.and_then(|entry| entry.commit.ok());
-            match admission.filter(|commit| log.run().is_some() && now_ms() - commit.record.at_ms <= MAX_AGE_MS) {
+            match admission.filter(|_| log.run().is_some_and(is_fresh)) {
                 Some(admission) => {
-                    Some(Offer { log, holder: holder.new_name(), admission, journal: self.clone(), reply })
+                    Some(OfferedRun { log, holder: inbox.new_holder(), admission, journal: self.clone(), reply })
                 }
                 None => {
                     self.answer_offer(reply, None).await;
@@ -76,12 +77,17 @@ impl Journal {
 
     /// The run's first commit, if a scheduler has stored it.
     async fn offer(&self, log: &RunLog, admission: &Commit) -> Option<Entry> {
-        if log.position > 0 || admission.content.len() > MAX_INLINE_CONTENT_BYTES {
+        let is_resting = now_ms() < self.no_offers_until_ms.load(Ordering::Relaxed);
+        if is_resting || log.position > 0 || admission.content.len() > MAX_INLINE_CONTENT_BYTES {
             return None;
         }
         self.check_connection().ok()?;
         let request = Request::new().payload(admission.encode_to_vec().into()).timeout(Some(ANSWER_TIMEOUT));
-        let answer = self.client.send_request(offer_subject(&log.log.key), request).await.ok()?;
+        let answer = self.client.send_request(offer_subject(&log.log.key), request).await;
+        if answer.as_ref().is_err_and(|error| error.kind() == RequestErrorKind::TimedOut) {
+            self.no_offers_until_ms.store(now_ms() + REST_MS, Ordering::Relaxed);
+        }
+        let answer = answer.ok()?;
         self.open(&log.log.key, position_in(&answer)?, &answer.payload).await.ok()
     }
 
@@ -94,13 +100,28 @@ impl Journal {
     }
 }
 
-impl Offer {
+/// Its maker is still waiting. And since the run's clock starts at its admission, under 1% of its time has gone.
+fn is_fresh(run: &Run) -> bool {
+    let age_ms = u64::try_from(now_ms() - run.created_at_ms).unwrap_or(0);
+    Duration::from_millis(age_ms) < ANSWER_TIMEOUT && age_ms * 100 < run.limits().max_duration_ms
+}
+
+impl OfferedRun {
     /// Stores the admission, and in the same commit what was decided on it. Returns the log as that leaves it.
-    pub async fn accept(self, start: Option<Decision>) -> Result<RunLog, Error> {
-        let mut log = RunLog::new(self.log.log.key);
+    ///
+    /// It writes only while the run's caller could still be waiting. `patience` is for finding out whether it did.
+    pub async fn accept(self, start: Option<Decision>, patience: Duration) -> Result<RunLog, Error> {
+        let (journal, key) = (&self.journal, self.log.log.key);
         let sealed = praxa_run::commit::extended(self.admission, start, rand::random());
-        let opening = self.journal.store(&mut log, sealed, Some(&self.holder), PATIENCE).await;
-        self.journal.answer_offer(self.reply, opening.as_ref().ok()).await;
+        let (mut log, record) = (RunLog::new(key.clone()), sealed.0.record.clone());
+        let opening = journal.store(&mut log, sealed, Some(&self.holder), PATIENCE).await;
+        journal.answer_offer(self.reply, opening.as_ref().ok()).await;
+        if let Err(Error::Unavailable(_)) = opening {
+            let entries = persist(Instant::now() + patience, || journal.read_after(&key, 0)).await?;
+            if entries.first().is_some_and(|first| first.stored.record == record) {
+                return Ok(RunLog::of(key, &entries[..1]));
+            }
+        }
         opening.map(|_| log)
     }
 

@@ -14,7 +14,7 @@ use sqlx::{Postgres, Transaction};
 use uuid::Uuid;
 
 use crate::{
-    Error, Journal, Wake, archive,
+    Error, Journal, archive,
     streams::{ERASED_HEADER, STREAM, subject},
 };
 
@@ -169,13 +169,13 @@ impl Journal {
         stored_at_ms - looked_at_ms > self.keep.as_millis() as i64 / 2
     }
 
-    /// A worker asks this before it claims a run.
-    pub async fn vet_opening(&self, wake: &Wake, run: &Run) -> Result<Opening, Error> {
-        if !wake.is_opening || !self.is_late(run.created_at_ms, wake.stored_at_ms) {
+    /// A worker asks this of a run's first commit, before it starts anything.
+    pub async fn vet_opening(&self, run: &Run, position: u64, stored_at_ms: i64) -> Result<Opening, Error> {
+        if !self.is_late(run.created_at_ms, stored_at_ms) {
             return Ok(Opening::Sound);
         }
-        if (1..wake.position).contains(&self.load_archived(&run.key).await?.position) {
-            self.purge_run(&run.key, wake.position).await?;
+        if (1..position).contains(&self.load_archived(&run.key).await?.position) {
+            self.purge_run(&run.key, position).await?;
             return Ok(Opening::Repeated);
         }
         let find = sqlx::query("select from fenced_holds where hold_id = $1").bind(&run.terms.hold_id);

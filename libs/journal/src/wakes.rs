@@ -19,7 +19,7 @@ const CONSUMER: &str = "scheduler";
 /// A wake that waits in a queue keeps no larger an opening than this.
 const MAX_OPENING_BYTES: usize = 2048;
 /// Commits that are not wakes are acknowledged this often, together, since each by itself would delay a run's next append.
-const ACK_INTERVAL: Duration = Duration::from_millis(100);
+const ACK_INTERVAL: Duration = Duration::from_millis(25);
 const MAX_UNACKNOWLEDGED: usize = 8192;
 
 pub(crate) fn consumer_config() -> pull::Config {
@@ -46,8 +46,10 @@ pub struct Wake {
     pub lease: Lease,
     /// Set if a scheduler stored the commit, and may be driving the run already.
     pub holder: Option<String>,
-    pub(crate) stored_at_ms: i64,
-    pub(crate) is_opening: bool,
+    pub stored_at_ms: i64,
+    /// It is the run's first commit.
+    pub is_opening: bool,
+    is_first_delivery: bool,
     /// The run's first commit, if this is that and no worker has had it before.
     opening: Option<bytes::Bytes>,
 }
@@ -98,7 +100,8 @@ impl Wakes {
             let info = message.info().map_err(Error::nats)?;
             let holder = headers.get(HOLDER_HEADER).map(ToString::to_string);
             let is_opening = crate::read::previous_position(headers) == Some(0);
-            let is_untouched = is_opening && info.delivered == 1 && holder.is_none();
+            let is_first_delivery = info.delivered == 1;
+            let is_untouched = is_opening && is_first_delivery && holder.is_none();
             return Ok(Wake {
                 key,
                 position: info.stream_sequence,
@@ -106,10 +109,19 @@ impl Wakes {
                 holder,
                 stored_at_ms: (info.published.unix_timestamp_nanos() / 1_000_000) as i64,
                 is_opening,
+                is_first_delivery,
                 opening: (is_untouched && message.payload.len() <= MAX_OPENING_BYTES)
                     .then(|| bytes::Bytes::copy_from_slice(&message.payload)),
             });
         }
+    }
+}
+
+impl Wake {
+    /// Passes the lease to the holder, and says whether to leave the run to it. A silent one has until the wake is
+    /// delivered again, like any other worker.
+    pub async fn is_left_to(&self, holder: &str) -> bool {
+        self.lease.pass_to(holder).await.unwrap_or(self.is_first_delivery)
     }
 }
 

@@ -1,7 +1,7 @@
 use std::{pin::pin, time::Duration};
 
-use futures::{StreamExt, future::join_all};
-use praxa_journal::{Error, Offer, RunLog, archive::Packed, now_ms};
+use futures::{FutureExt, StreamExt, future::join_all};
+use praxa_journal::{Error, OfferedRun, RunLog, archive::Packed, now_ms};
 use praxa_run::{
     Decision, Draft, Input,
     events::{Admitted, Parent},
@@ -142,18 +142,18 @@ fn admission(log: &RunLog) -> Decision {
     log.log.admit("request", runs::terms("x", &["main"]), &[], now_ms() + 600_000).unwrap()
 }
 
-async fn start(offer: Offer) -> Result<RunLog, Error> {
+async fn start(offer: OfferedRun) -> Result<RunLog, Error> {
     let mut draft = Draft::new(offer.log.run().unwrap(), 0);
     runs::start_model().into_iter().for_each(|input| draft.decide(input).unwrap());
-    offer.accept(draft.finish()).await
+    offer.accept(draft.finish(), praxa_testkit::PATIENCE).await
 }
 
 #[tokio::test]
 async fn an_offered_admission_is_stored_once_whether_it_is_accepted_declined_or_accepted_too_late() {
     let backing = Backing::start().await;
     let journal = backing.context("").await.journal;
-    let holder = journal.holder();
-    let mut offers = pin!(journal.offers(&holder).await.unwrap());
+    let inbox = journal.holder_inbox();
+    let mut offers = pin!(journal.offers(&inbox).await.unwrap());
     let admit = async || {
         let mut log = RunLog::new(runs::new_key());
         let admission = admission(&log);
@@ -169,17 +169,21 @@ async fn an_offered_admission_is_stored_once_whether_it_is_accepted_declined_or_
     assert_eq!(run.claim, 0);
     let (run, offer) = tokio::join!(admit(), offers.next());
     assert!(run.claim == 0 && matches!(start(offer.unwrap()).await, Err(Error::Conflict)));
+
+    // One that was too late is offered nothing for a while.
+    admit().await;
+    assert!(offers.next().now_or_never().is_none());
 }
 
 #[tokio::test]
 async fn an_admission_whose_answer_is_lost_is_still_known_as_its_makers_own() {
     let backing = Backing::start().await;
     let context = backing.context("").await;
-    let (journal, holder, mut log) = (&context.journal, context.journal.holder(), RunLog::new(runs::new_key()));
+    let (journal, inbox, mut log) = (&context.journal, context.journal.holder_inbox(), RunLog::new(runs::new_key()));
     let mut requests = context.nats.subscribe("offers.>").await.unwrap();
     let accept_unheard = async {
         let request = requests.next().await.unwrap();
-        let mut offers = pin!(journal.offers(&holder).await.unwrap());
+        let mut offers = pin!(journal.offers(&inbox).await.unwrap());
         context.nats.publish_with_reply(request.subject, "nobody", request.payload).await.unwrap();
         start(offers.next().await.unwrap()).await.unwrap();
         context.nats.publish(request.reply.unwrap(), "".into()).await.unwrap();
@@ -189,4 +193,26 @@ async fn an_admission_whose_answer_is_lost_is_still_known_as_its_makers_own() {
     assert_eq!((opening.unwrap().position, log.run().unwrap().claim), (log.position, 1));
     drop(requests);
     assert!(matches!(journal.admit(&mut rival, admission).await, Err(Error::Conflict)));
+}
+
+#[tokio::test]
+async fn a_wake_is_left_to_a_holder_that_takes_it_or_is_silent_for_the_first_time() {
+    let backing = Backing::start().await;
+    let journal = backing.context("").await.journal;
+    let (inbox, mut log) = (journal.holder_inbox(), RunLog::new(runs::new_key()));
+    let (mut offers, admission) = (pin!(journal.offers(&inbox).await.unwrap()), admission(&log));
+    let accepting = async { start(offers.next().await.unwrap()).await };
+    tokio::try_join!(journal.admit(&mut log, admission), accepting).unwrap();
+
+    let mut wakes = journal.wakes().await.unwrap();
+    let wake = wakes.next().await.unwrap();
+    let holder = wake.holder.as_deref().unwrap();
+    assert!(wake.is_left_to(holder).await);
+    wake.lease.give_back().await;
+    let again = wakes.next().await.unwrap();
+    assert!(!again.is_left_to(holder).await);
+    for (wake, takes) in [(&wake, false), (&again, true)] {
+        let mut passes = pin!(inbox.listen(|named, _| takes && named == holder).await.unwrap());
+        assert_eq!(tokio::join!(wake.is_left_to(holder), passes.next()).0, takes);
+    }
 }

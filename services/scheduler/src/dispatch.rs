@@ -4,7 +4,7 @@ use std::{collections::HashMap, panic::AssertUnwindSafe, pin::pin, sync::Arc, ti
 
 use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
-use praxa_journal::{Error, LEASE, Lease, Offer, Wake};
+use praxa_journal::{Error, HolderInbox, LEASE, Lease, OfferedRun, Wake};
 
 use crate::{
     Shared,
@@ -24,14 +24,16 @@ struct Dispatch {
 }
 
 /// Returns once shutdown has begun and every write in flight has been committed.
-pub async fn run(shared: &Arc<Shared>) {
+pub async fn run(shared: &Arc<Shared>) -> Result<(), Error> {
     let (context, limits) = (&shared.context, &shared.context.config.limits);
     let gate = FairGate::new(limits.concurrent_runs.get(), limits.concurrent_runs_per_tenant.get());
     let dispatch = Dispatch { shared: shared.clone(), gate, held: Arc::default() };
+    let inbox = context.journal.holder_inbox();
+    let passes = inbox.listen(|holder, lease| dispatch.take_lease(holder, lease)).await?;
     let taking = async {
         tokio::join!(
             context.every(RETRY, "taking work", || dispatch.take_wakes()),
-            context.every(RETRY, "taking offers", || dispatch.take_offers()),
+            context.every(RETRY, "taking offers", || dispatch.take_offers(&inbox)),
         );
         shared.tasks.close();
         shared.tasks.wait().await;
@@ -39,8 +41,10 @@ pub async fn run(shared: &Arc<Shared>) {
     tokio::select! {
         () = taking => {}
         () = dispatch.renew() => {}
+        () = passes.collect() => {}
     }
     _ = tokio::time::timeout(Duration::from_secs(1), context.nats.flush()).await;
+    Ok(())
 }
 
 impl Dispatch {
@@ -50,11 +54,11 @@ impl Dispatch {
             let wake = wakes.next().await?;
             match wake.holder.clone() {
                 None => self.queue(wake.position.to_string(), wake),
-                Some(holder) if self.keep(&holder, wake.lease.clone()) => {}
+                Some(holder) if self.take_lease(&holder, wake.lease.clone()) => {}
                 Some(holder) => {
                     let this = self.clone();
                     self.shared.tasks.spawn(async move {
-                        if !wake.lease.pass_to(&holder).await {
+                        if !wake.is_left_to(&holder).await {
                             this.queue(holder, wake);
                         }
                     });
@@ -63,22 +67,16 @@ impl Dispatch {
         }
     }
 
-    async fn take_offers(&self) -> Result<(), Error> {
-        let journal = &self.shared.context.journal;
-        let holder = journal.holder();
-        let passes = holder.listen(|name, lease| self.keep(name, lease)).await?;
-        let mut offers = pin!(journal.offers(&holder).await?);
-        let taking = async {
-            while let Some(offer) = offers.next().await {
-                self.consider(offer).await;
-            }
-        };
-        tokio::join!(passes.collect::<()>(), taking);
+    async fn take_offers(&self, inbox: &HolderInbox) -> Result<(), Error> {
+        let mut offers = pin!(self.shared.context.journal.offers(inbox).await?);
+        while let Some(offer) = offers.next().await {
+            self.consider(offer).await;
+        }
         Ok(())
     }
 
-    /// Whether the lease is for a run that is here already.
-    fn keep(&self, name: &str, lease: Lease) -> bool {
+    /// False unless its run is here already.
+    fn take_lease(&self, name: &str, lease: Lease) -> bool {
         self.held.lock().get_mut(name).map(|held| *held = Some(lease)).is_some()
     }
 
@@ -97,8 +95,8 @@ impl Dispatch {
     }
 
     /// A run that would have to queue is left to come as a wake, in its turn.
-    async fn consider(&self, offer: Offer) {
-        let Some(place) = self.gate.enter(&offer.log.log.key.tenant).now_or_never() else {
+    async fn consider(&self, offer: OfferedRun) {
+        let Some(place) = self.gate.try_enter(&offer.log.log.key.tenant) else {
             return offer.decline().await;
         };
         self.held.lock().insert(offer.holder.clone(), None);

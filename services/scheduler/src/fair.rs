@@ -59,6 +59,17 @@ impl FairGate {
         async { receiver.await.expect("a waiter is dropped only once it has stopped waiting") }
     }
 
+    /// A place if one is free now. A refusal costs the tenant no turn.
+    pub fn try_enter(&self, tenant: &str) -> Option<Place> {
+        let mut state = self.0.lock();
+        if state.free == 0 || state.tenants.get(tenant).is_some_and(|tenant| tenant.inside >= state.per_tenant) {
+            return None;
+        }
+        state.free -= 1;
+        state.tenants.entry(tenant.to_owned()).or_default().inside += 1;
+        Some(Place { gate: Some(self.clone()), tenant: tenant.to_owned() })
+    }
+
     fn admit(&self, state: &mut State, changed: &str) {
         state.review(changed);
         while state.free > 0
@@ -118,6 +129,18 @@ mod tests {
         assert!((&mut flood[0]).now_or_never().is_none());
         drop(quiet);
         assert!((&mut flood[0]).now_or_never().is_some());
+    }
+
+    #[test]
+    fn a_refused_try_costs_no_turn_and_passes_no_limit() {
+        let gate = FairGate::new(2, 1);
+        let of_a = gate.try_enter("a").unwrap();
+        assert!(gate.try_enter("a").is_none());
+        let _of_b = gate.try_enter("b").unwrap();
+        assert!(gate.try_enter("c").is_none());
+        let (of_c, _of_d) = (gate.enter("c"), gate.enter("d"));
+        drop(of_a);
+        assert!(of_c.now_or_never().is_some());
     }
 
     #[test]

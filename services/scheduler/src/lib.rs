@@ -76,18 +76,15 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
     let routes = Routes::new(api.max_decoding_message_size(grpc::MAX_MESSAGE_BYTES));
     let driving = async {
         tokio::select! {
-            () = dispatch::run(&shared) => {}
+            dispatched = dispatch::run(&shared) => dispatched?,
             () = shared.emitter.outbox.send_forever() => {}
         }
         _ = tokio::time::timeout(std::time::Duration::from_secs(3), shared.emitter.outbox.flush()).await;
-    };
-    let working = async {
-        tokio::join!(
-            context.shutdown.run_until_cancelled(shared.toolbox.warm()),
-            driving,
-            shared.vault.rotate(&context)
-        );
         Ok(())
     };
-    tokio::try_join!(grpc::serve(&context, listener, routes, &database, &SCHEMA), working).map(drop)
+    let tending = async {
+        tokio::join!(context.shutdown.run_until_cancelled(shared.toolbox.warm()), shared.vault.rotate(&context));
+        Ok(())
+    };
+    tokio::try_join!(grpc::serve(&context, listener, routes, &database, &SCHEMA), driving, tending).map(drop)
 }

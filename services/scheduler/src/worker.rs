@@ -3,7 +3,7 @@
 use std::{future::pending, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
-use praxa_journal::{Error, Follower, Offer, Opening, RunLog, Wake, now_ms};
+use praxa_journal::{Error, Follower, OfferedRun, Opening, RunLog, Wake, now_ms};
 use praxa_run::{Call, Decision, Draft, Effect, Input, Next, Phase, Run, RunKey, family::News};
 
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -25,7 +25,7 @@ const COMMIT_PATIENCE: Duration = Duration::from_secs(120);
 pub enum Exit {
     /// The run has parked or ended, or has a later wake.
     Done,
-    /// This replica is shutting down, or the run must be taken up from its wake.
+    /// This replica is shutting down.
     HandOver,
     /// Another worker has the run, or this one cannot reach the log.
     Lost,
@@ -52,36 +52,33 @@ pub async fn drive(shared: &Arc<Shared>, wake: &Wake) -> Exit {
     let driving = async {
         let log = shared.context.journal.load_woken(wake).await?;
         let Some(run) = log.run() else { return Ok(Exit::Done) };
-        let inbox = match shared.context.journal.vet_opening(wake, run).await? {
-            Opening::Sound => Vec::new(),
-            Opening::Repeated => return Ok(Exit::Done),
-            Opening::Unfunded => {
-                vec![Input::Abort { reason: "The run was admitted after its hold had lapsed.".to_owned() }]
-            }
-        };
         let span = crate::observe::run_span(run);
-        Worker { inbox, ..Worker::new(shared, log, wake.position) }.work().instrument(span).await
+        let mut worker = Worker::new(shared, log, wake.position);
+        if wake.is_opening && worker.vet(wake.stored_at_ms).await? == Opening::Repeated {
+            return Ok(Exit::Done);
+        }
+        worker.work().instrument(span).await
     };
     driving.await.unwrap_or_else(|error| give_up(&wake.key, &error))
 }
 
 /// Stores an offered admission, and drives its run without waiting for the wake.
-pub async fn drive_offered(shared: &Arc<Shared>, offer: Offer) -> Exit {
+pub async fn drive_offered(shared: &Arc<Shared>, offer: OfferedRun) -> Exit {
     let (key, mut worker) = (offer.log.log.key.clone(), Worker::new(shared, offer.log.clone(), 0));
     let span = crate::observe::run_span(worker.run());
     let driving = async {
         let start = worker.first_call().await;
         let effects = start.as_ref().map(|start| start.effects.clone()).unwrap_or_default();
-        worker.log = match offer.accept(start).await {
+        worker.log = match offer.accept(start, COMMIT_PATIENCE).await {
             Err(Error::Conflict) => return Ok(Exit::Lost),
             accepted => accepted?,
         };
-        // It may repeat a run that has come and gone, which the worker of its wake finds out.
-        if shared.context.journal.is_late(worker.run().created_at_ms, now_ms()) {
-            return Ok(Exit::HandOver);
-        }
         worker.wake_position = worker.log.position;
-        worker.start(effects);
+        match worker.vet(now_ms()).await? {
+            Opening::Sound => worker.start(effects),
+            Opening::Repeated => return Ok(Exit::Done),
+            Opening::Unfunded => {}
+        }
         worker.work().await
     };
     driving.instrument(span).await.unwrap_or_else(|error| give_up(&key, &error))
@@ -107,6 +104,15 @@ impl<'a> Worker<'a> {
             told: News::default(),
             log,
         }
+    }
+
+    /// For a wake that is the run's first commit, and was stored by that time.
+    async fn vet(&mut self, stored_at_ms: i64) -> Result<Opening, Error> {
+        let opening = self.shared.context.journal.vet_opening(self.run(), self.wake_position, stored_at_ms).await?;
+        if opening == Opening::Unfunded {
+            self.inbox.push(Input::Abort { reason: "The run was admitted after its hold had lapsed.".to_owned() });
+        }
+        Ok(opening)
     }
 
     /// The claim and the start of the first model call, if what they need is at hand in time to join the admission.

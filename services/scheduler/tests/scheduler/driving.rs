@@ -1,3 +1,4 @@
+use praxa_journal::{RunLog, now_ms};
 use praxa_run::{
     Input, Phase,
     events::{NameList, Outcome, Status, ToolFilter},
@@ -27,6 +28,22 @@ async fn model_tool_model_takes_six_appends_and_the_tool_knows_whom_it_serves() 
     assert_eq!(call["arguments"]["amount"], 9_007_199_254_740_993_u64);
     assert_eq!(call["_meta"]["praxa/idempotencyKey"], run.steps[0].calls[0].digest);
     assert_eq!([&call["_meta"]["praxa/subject"], &call["_meta"]["praxa/runId"]], ["alice", &run.key.run.to_string()]);
+}
+
+#[tokio::test]
+async fn an_offered_run_starts_with_its_admission_even_when_that_must_be_checked_against_the_archive() {
+    let rig = Rig::start("[storage]\nkeep_in_log_seconds = 0.01").await;
+    let journal = &rig.context.journal;
+    // The first finds no tools listed, and a busy machine lets an offer grow old.
+    let events = eventually("an offer to be taken up", async || {
+        let mut log = RunLog::new(runs::new_key());
+        let admission = log.log.admit("request", runs::terms("go", &["openai"]), &[], now_ms() - 10).unwrap();
+        journal.admit(&mut log, admission).await.unwrap();
+        let (_, events) = rig.ended(&log.log.key).await;
+        log.run().unwrap().model_call.is_some().then_some(events)
+    })
+    .await;
+    assert_eq!(types_of(&events).join(" "), "request.accepted model.started text.delta usage response.final");
 }
 
 #[tokio::test]
