@@ -1,7 +1,7 @@
-use praxa_testkit::eventually;
+use praxa_testkit::{eventually, of_type};
 use serde_json::{Value, json};
 
-use crate::fabric::{Fabric, SERVICES, all, calls, finish, first, settled, start, task};
+use crate::fabric::{Fabric, SERVICES, calls, finish, first, settled, start, task};
 
 fn delegate(agent: &str, script: Value) -> Value {
     json!(["delegate", {"agent": agent, "task": script.to_string()}])
@@ -54,7 +54,7 @@ async fn a_parent_with_two_children_one_parked_survives_a_restart_of_everything_
     assert_eq!(api.decide(&run, &approval, "approved").await.refusal(), (409, "conflict"));
 
     let (events, usage) = (api.events(&run).await, settled(&api).await);
-    assert_eq!((all(&events, "approval.required").len(), fabric.tools.runs_of("refund").len()), (1, 1));
+    assert_eq!((of_type(&events, "approval.required").len(), fabric.tools.runs_of("refund").len()), (1, 1));
     assert_eq!(fabric.model.last().1["messages"][2]["content"], "quick");
     assert!(!json!(fabric.model.requests()).to_string().contains("Changed."));
     let receipt = api.get(&format!("{run}/receipt")).await.ok()["receipt"].take();
@@ -127,7 +127,11 @@ async fn a_child_has_no_more_authority_money_or_depth_than_it_is_given() {
     let (run, events) = finish(api, request).await;
     let of_child = api.events(child(&fabric, &run, 0).await["links"]["self"].as_str().unwrap()).await;
     assert_eq!(
-        (all(&of_child, "tool.failed").len(), all(&events, "tool.failed").len(), fabric.tools.state().calls.len()),
+        (
+            of_type(&of_child, "tool.failed").len(),
+            of_type(&events, "tool.failed").len(),
+            fabric.tools.state().calls.len()
+        ),
         (2, 1, 0)
     );
 

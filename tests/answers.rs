@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use praxa_contract::event::EVENT_TYPES;
 use praxa_testkit::{
     model::{Answer, Piece, anthropic, call, delta, ending},
-    text_of, types_of,
+    of_type, text_of, types_of,
 };
 use serde_json::{Value, json};
 
-use crate::fabric::{Fabric, all, finish, first, start, task};
+use crate::fabric::{Fabric, finish, first, start, task};
 
 fn say(text: impl ToString) -> Answer {
     ending(vec![delta(json!({"content": text.to_string()}))], "stop", 5)
@@ -87,7 +87,7 @@ async fn an_answer_is_held_to_its_schema_with_a_bounded_number_of_repairs() {
         json!([run["failure"]["code"], run["result"]["value"], run["usage"]["modelCalls"]]),
         json!(["provider_failed", null, 3])
     );
-    assert!(all(&events, "output.structured").is_empty());
+    assert!(of_type(&events, "output.structured").is_empty());
 
     fabric.model.queue([anthropic(&[json!({"type": "text", "text": "{\"amount\": 3}"})], [json!({}), json!({})])]);
     let mut request = structured();
@@ -100,7 +100,7 @@ async fn an_answer_is_held_to_its_schema_with_a_bounded_number_of_repairs() {
     let answers = [json!({"type": "html", "html": "<b>"}), table(json!([1])), table(json!([1, "x"]))];
     fabric.model.queue(answers.iter().map(|component| say(json!({"components": [component]}))));
     let (_, events) = finish(api, task(json!({"input": "x", "output": {"mode": "ui"}}), json!({}))).await;
-    let shown: Vec<_> = all(&events, "ui.component").into_iter().map(|event| &event["component"]).collect();
+    let shown: Vec<_> = of_type(&events, "ui.component").into_iter().map(|event| &event["component"]).collect();
     assert_eq!((shown, text_of(&events).as_str()), (vec![&answers[2]], ""));
 }
 
@@ -124,7 +124,7 @@ async fn unmet_criteria_get_one_more_attempt_and_the_receipt_says_that_a_model_j
         json!(["completed", "two", 6 * 15])
     );
     assert_eq!(
-        (text_of(&events).as_str(), all(&events, "retry").len(), all(&events, "model.started").len()),
+        (text_of(&events).as_str(), of_type(&events, "retry").len(), of_type(&events, "model.started").len()),
         ("onetwo", 1, 3)
     );
     let requests = fabric.model.requests();

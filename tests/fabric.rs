@@ -80,10 +80,6 @@ pub async fn finish(api: &Api, task: Value) -> (Value, Vec<Value>) {
     (api.get(&run).await.ok(), events)
 }
 
-pub fn all<'a>(events: &'a [Value], kind: &str) -> Vec<&'a Value> {
-    events.iter().filter(|event| event["type"] == kind).collect()
-}
-
 pub struct Fabric {
     processes: Vec<(&'static str, Process)>,
     pub backing: Backing,

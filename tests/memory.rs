@@ -1,7 +1,7 @@
-use praxa_testkit::Api;
+use praxa_testkit::{Api, of_type};
 use serde_json::{Value, json};
 
-use crate::fabric::{Fabric, all, calls, finish, first, start, task};
+use crate::fabric::{Fabric, calls, finish, first, start, task};
 
 fn save(scope: &str, text: &str) -> Value {
     json!({"input": calls(json!([[["memory_save", {"scope": scope, "text": text}]]]))})
@@ -82,7 +82,7 @@ async fn memory_is_ranked_follows_the_request_then_the_agent_and_fails_softly() 
         let (_, events) = finish(api, task(json!({"input": "x", "agentId": agent}), context)).await;
         let mut offered: Vec<_> = fabric.offered().into_iter().filter(|name| name.starts_with("memory")).collect();
         offered.sort();
-        assert_eq!((offered.join(" ").as_str(), all(&events, "memory.read").len()), (tools, reads));
+        assert_eq!((offered.join(" ").as_str(), of_type(&events, "memory.read").len()), (tools, reads));
     }
 
     fabric.sql("alter table scheduler.memories rename to away").await;

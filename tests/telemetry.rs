@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeSet, fs, process::Command};
 
-use praxa_testkit::{Api, capture, eventually, installed, model::Model};
+use praxa_testkit::{Api, capture, eventually, installed, model::Model, of_type};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{
     dev,
-    fabric::{Fabric, ROOT, all, calls, finish, output, praxa, task},
+    fabric::{Fabric, ROOT, calls, finish, output, praxa, task},
 };
 
 async fn listed(api: &Api, what: &str) -> Vec<Value> {
@@ -194,7 +194,7 @@ async fn the_fabric_emits_its_own_calls_without_resource_bodies_or_prompts() {
     for content in ["hello", "Greet Ada"] {
         assert!(read.contains(content) && !stored.contains(content), "{content}: {read}");
     }
-    assert!(all(&events, "tool.failed").iter().any(|failed| failed["code"] == "authorization_failed"));
+    assert!(of_type(&events, "tool.failed").iter().any(|failed| failed["code"] == "authorization_failed"));
     assert!(!stored.contains("demo://secret") && !stored.contains("bob@"));
     let types: BTreeSet<_> = emitted.iter().map(|event| event["event_type"].as_str().unwrap()).collect();
     // All but the three lists' errors, and `client_report`.

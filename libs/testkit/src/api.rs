@@ -54,6 +54,10 @@ pub fn types_of(events: &[Value]) -> Vec<&str> {
     events.iter().map(|event| event["type"].as_str().unwrap()).collect()
 }
 
+pub fn of_type<'a>(events: &'a [Value], kind: &str) -> Vec<&'a Value> {
+    events.iter().filter(|event| event["type"] == kind).collect()
+}
+
 pub fn text_of(events: &[Value]) -> String {
     events.iter().filter_map(|event| event["delta"].as_str()).collect()
 }

@@ -11,7 +11,7 @@ pub mod tools;
 
 use std::time::Duration;
 
-pub use api::{Api, EventStream, Reply, capture, text_of, types_of};
+pub use api::{Api, EventStream, Reply, capture, of_type, text_of, types_of};
 pub use backing::{Backing, TENANT};
 use tokio::{
     net::TcpListener,

@@ -1,11 +1,12 @@
-//! Stand-ins for the approval and billing services, so that another service can be run alone.
+//! Stand-ins for the approval and billing services, so that another service can be run alone, and reading its answers.
 
 use praxa_proto::api::{
     CreditRequest, Document, GetRulesRequest, ReserveRequest, ReserveResponse, Rules,
     approval_service_server::{ApprovalService, ApprovalServiceServer},
     billing_service_server::{BillingService, BillingServiceServer},
 };
-use praxa_service::{grpc::Answer, random_id};
+use praxa_service::{Failure, grpc::Answer, random_id};
+use serde_json::{Value, json};
 use tonic::{Request, Response, service::Routes};
 
 use crate::Backing;
@@ -48,4 +49,12 @@ pub async fn stand_in(backing: &mut Backing) {
     ] {
         backing.set(variable, &url);
     }
+}
+
+/// The body, or the Problem.
+pub fn body(answer: Answer<Document>) -> Value {
+    answer.map_or_else(
+        |status| json!(Failure::from(status).0),
+        |document| serde_json::from_str(&document.get_ref().json).unwrap(),
+    )
 }

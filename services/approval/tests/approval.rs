@@ -7,10 +7,10 @@ use praxa_run::{
     events::{Outcome, Tier, Verdict},
 };
 use praxa_service::{
-    Context, Failure,
-    grpc::{Answer, Peer, document},
+    Context,
+    grpc::{Peer, document},
 };
-use praxa_testkit::{Backing, TENANT, runs};
+use praxa_testkit::{Backing, TENANT, peers::body, runs};
 use serde_json::{Value, json};
 
 async fn start(backing: &Backing) -> (Context, ApprovalServiceClient<Peer>) {
@@ -25,14 +25,6 @@ fn caller(subject: &str) -> Option<Caller> {
 
 fn put(subject: &str, id: impl ToString, body: Value) -> PutRequest {
     PutRequest { caller: caller(subject), id: id.to_string(), document: Some(document(body)) }
-}
-
-/// The body, or the Problem.
-fn body(answer: Answer<Document>) -> Value {
-    answer.map_or_else(
-        |status| json!(Failure::from(status).0),
-        |document| serde_json::from_str(&document.get_ref().json).unwrap(),
-    )
 }
 
 fn approval(subject: &str, run: &Run) -> PutRequest {

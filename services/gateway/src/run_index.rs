@@ -120,8 +120,11 @@ impl Projection for RunIndex {
             .execute(&mut *transaction)
             .await?;
         }
-        sqlx::query( "update runs set updated_at = new.updated_at, status = new.status, outcome = new.outcome, usage = coalesce(new.usage, runs.usage)
-             from json_populate_recordset(null::runs, $1::json) as new where runs.id = new.id and runs.id = any ($2) and runs.outcome is null",
+        sqlx::query(
+            "update runs set updated_at = new.updated_at, status = new.status, outcome = new.outcome,
+                 usage = coalesce(new.usage, runs.usage)
+             from json_populate_recordset(null::runs, $1::json) as new
+             where runs.id = new.id and runs.id = any ($2) and runs.outcome is null",
         )
         .bind(serde_json::to_string(&changes.values().collect::<Vec<_>>())?)
         .bind(changes.into_keys().collect::<Vec<_>>())
@@ -158,8 +161,10 @@ impl Gateway {
         let rows = sqlx::query(
             "select * from runs
              where tenant_id = $1 and position < $2 and created_at >= $3 and created_at < $4 and ($5 or subject = $6)
-               and ($7::integer is null or status = $7) and ($8::text is null or conversation_id = $8 and conversation_id <> '')
-             and ($10::text is null or agent_id = $10 and agent_id <> '') and ($11::uuid is null or parent_id = $11)
+               and ($7::integer is null or status = $7)
+               and ($8::text is null or conversation_id = $8 and conversation_id <> '')
+               and ($10::text is null or agent_id = $10 and agent_id <> '')
+               and ($11::uuid is null or parent_id = $11)
              order by position desc limit $9",
         )
         .bind(&caller.tenant_id)
@@ -171,8 +176,8 @@ impl Gateway {
         .bind(filter.status.map(|status| stored::Status::from(status) as i32))
         .bind(filter.conversation_id)
         .bind(i64::from(limit) + 1)
-.bind(filter.agent_id)
-.bind(filter.parent_run_id)
+        .bind(filter.agent_id)
+        .bind(filter.parent_run_id)
         // Planned each time, for the filters that are given.
         .persistent(false)
         .fetch_all(&self.database)

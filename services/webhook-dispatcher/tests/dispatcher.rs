@@ -8,12 +8,13 @@ use praxa_run::{
     events::{Admitted, NameList},
 };
 use praxa_service::{
-    Context, Failure,
-    grpc::{Answer, Peer, document},
+    Context,
+    grpc::{Peer, document},
 };
 use praxa_testkit::{
     Backing, TENANT, eventually,
     issuer::python,
+    peers::body,
     receiver::{HANG, Received, Receiver},
     runs,
 };
@@ -34,14 +35,6 @@ fn item(of: &Value) -> ItemRequest {
 
 fn put(of: &Value, body: Value) -> PutRequest {
     PutRequest { caller: caller(), id: item(of).id, document: Some(document(body)) }
-}
-
-/// The body, or the Problem.
-fn body(answer: Answer<Document>) -> Value {
-    answer.map_or_else(
-        |status| json!(Failure::from(status).0),
-        |document| serde_json::from_str(&document.get_ref().json).unwrap(),
-    )
 }
 
 impl Rig {

@@ -1,11 +1,11 @@
 use praxa_run::events::Status;
 use praxa_testkit::{
     model::{Answer, Piece, anthropic, frame},
-    runs, types_of,
+    of_type, runs, types_of,
 };
 use serde_json::{Value, json};
 
-use crate::{Rig, find};
+use crate::Rig;
 
 fn answer(blocks: &[Value]) -> Answer {
     anthropic(blocks, [json!({"input_tokens": 10, "output_tokens": 1}), json!({"output_tokens": 5})])
@@ -35,7 +35,7 @@ async fn blocks_go_back_as_they_came_and_every_call_gets_one_result() {
     terms.prompt.as_mut().unwrap().instructions = "Be brief.".into();
     let key = rig.admit(terms).await;
     rig.restart_and_decide(&key, &[false]).await;
-    assert_eq!(find(&rig.ended(&key).await.1, "text.delta").len(), 1);
+    assert_eq!(of_type(&rig.ended(&key).await.1, "text.delta").len(), 1);
 
     let (headers, body) = rig.model.last();
     assert_eq!(body["messages"][1]["content"], json!(blocks));
@@ -100,6 +100,6 @@ async fn an_empty_reply_completes_and_for_each_count_the_last_value_stands() {
             (run.status(), run.usage.input_tokens, run.usage.billed_micros),
             (Status::Completed, input_tokens, micros)
         );
-        assert!(find(&events, "text.delta").is_empty());
+        assert!(of_type(&events, "text.delta").is_empty());
     }
 }

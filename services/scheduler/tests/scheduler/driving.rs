@@ -6,13 +6,13 @@ use praxa_run::{
 use praxa_testkit::{
     eventually,
     model::{Piece, delta, ending},
-    runs,
+    of_type, runs,
     tools::Tools,
     types_of,
 };
 use serde_json::json;
 
-use crate::{Rig, find};
+use crate::Rig;
 
 #[tokio::test]
 async fn model_tool_model_takes_six_appends_and_the_tool_knows_whom_it_serves() {
@@ -61,7 +61,7 @@ async fn calls_of_one_reply_run_at_once_and_a_filter_hides_and_refuses_the_rest(
     rig.tools.until_runs("lookup", 2).await;
     rig.tools.release();
 
-    assert_eq!(find(&rig.ended(&key).await.1, "tool.failed")[0]["code"], "authorization_failed");
+    assert_eq!(of_type(&rig.ended(&key).await.1, "tool.failed")[0]["code"], "authorization_failed");
     assert_eq!((rig.model.last().1["tools"].as_array().unwrap().len(), rig.tools.runs_of("upsert").len()), (1, 0));
 }
 
@@ -79,7 +79,7 @@ async fn odd_schemas_are_adapted_and_a_broken_tool_or_server_costs_only_a_warnin
     let (run, events) = rig.run(json!({"steps": [[["either", {}], ["lookup", {}]]]}), &["openai"]).await;
 
     let warnings: Vec<_> =
-        find(&events, "warning").into_iter().map(|warning| warning["code"].as_str().unwrap()).collect();
+        of_type(&events, "warning").into_iter().map(|warning| warning["code"].as_str().unwrap()).collect();
     assert_eq!(
         (run.status(), warnings),
         (Status::Completed, vec!["tool_server_unavailable", "tool_unusable", "tool_unusable"])
@@ -90,7 +90,7 @@ async fn odd_schemas_are_adapted_and_a_broken_tool_or_server_costs_only_a_warnin
         json!({"type": "object", "properties": {"a": {"type": "string"}, "b": {"type": "string"}}})
     );
     assert_eq!(tools[1]["function"]["parameters"], json!({"type": "object", "properties": {}}));
-    assert_eq!((find(&events, "tool.failed").len(), odd.runs_of("either").len()), (1, 0));
+    assert_eq!((of_type(&events, "tool.failed").len(), odd.runs_of("either").len()), (1, 0));
 }
 
 #[tokio::test]
@@ -110,7 +110,10 @@ async fn ceilings_and_timeouts_stop_what_does_not_stop_itself() {
     );
 
     let (run, events) = rig.run(json!({"steps": [[["slow__lookup", {"then": "hold"}]]]}), &["openai"]).await;
-    assert_eq!((run.status(), &find(&events, "tool.failed")[0]["code"]), (Status::Completed, &json!("tool_timed_out")));
+    assert_eq!(
+        (run.status(), &of_type(&events, "tool.failed")[0]["code"]),
+        (Status::Completed, &json!("tool_timed_out"))
+    );
 }
 
 #[tokio::test]
@@ -159,7 +162,7 @@ async fn a_long_run_stays_inside_the_window_with_each_call_beside_its_result() {
     let mut terms = runs::terms("the task", &["openai"]);
     (terms.models[0].context_tokens, terms.limits.as_mut().unwrap().max_steps) = (4000, 50);
     let (_, events) = rig.ended(&rig.admit(terms).await).await;
-    assert_eq!((find(&events, "warning").len(), find(&events, "response.final").len()), (1, 1));
+    assert_eq!((of_type(&events, "warning").len(), of_type(&events, "response.final").len()), (1, 1));
     for request in rig.model.requests() {
         let messages = request["messages"].as_array().unwrap();
         assert!(request["messages"].to_string().len() < 4000 * 4 && messages[0]["content"] == "the task");
@@ -176,5 +179,5 @@ async fn a_long_run_stays_inside_the_window_with_each_call_beside_its_result() {
     let (_, events) = rig.run("the task", &["openai"]).await;
     let sizes: Vec<_> =
         rig.model.requests().iter().rev().take(2).map(|request| request["messages"].to_string().len()).collect();
-    assert!(find(&events, "response.final").len() == 1 && sizes[0] < sizes[1] * 2 / 3, "{sizes:?}");
+    assert!(of_type(&events, "response.final").len() == 1 && sizes[0] < sizes[1] * 2 / 3, "{sizes:?}");
 }

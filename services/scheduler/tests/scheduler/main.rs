@@ -71,7 +71,3 @@ impl Rig {
         self.model.last().1["messages"].clone()
     }
 }
-
-fn find<'a>(events: &'a [Value], kind: &str) -> Vec<&'a Value> {
-    events.iter().filter(|event| event["type"] == kind).collect()
-}

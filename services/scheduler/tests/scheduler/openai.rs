@@ -3,11 +3,11 @@
 use praxa_run::events::{PromptMessage, Status};
 use praxa_testkit::{
     model::{Piece, call, delta, ending, frame},
-    runs, text_of, types_of,
+    of_type, runs, text_of, types_of,
 };
 use serde_json::json;
 
-use crate::{Rig, find};
+use crate::Rig;
 
 #[tokio::test]
 async fn calls_without_an_index_are_told_apart_and_a_signature_survives_parking() {
@@ -48,7 +48,7 @@ async fn arguments_may_be_an_object_or_empty_and_ids_may_be_missing() {
     let (run, events) = rig.run("go", &["openai"]).await;
 
     assert_eq!(
-        (run.status(), rig.tools.runs_of("lookup").len(), find(&events, "tool.failed").len()),
+        (run.status(), rig.tools.runs_of("lookup").len(), of_type(&events, "tool.failed").len()),
         (Status::Completed, 4, 2)
     );
     let messages = rig.messages();
@@ -94,7 +94,7 @@ async fn an_error_inside_a_200_is_never_a_success() {
     let (run, events) = rig.run("go", &["openai"]).await;
     let problem = &events.last().unwrap()["problem"];
     assert_eq!((&problem["code"], &problem["detail"]), (&json!("provider_failed"), &json!("openai: upstream broke")));
-    assert_eq!((find(&events, "retry").len(), run.text()), (1, String::new()));
+    assert_eq!((of_type(&events, "retry").len(), run.text()), (1, String::new()));
 }
 
 #[tokio::test]
@@ -111,7 +111,7 @@ async fn reasoning_is_sent_back_and_never_shown() {
         (&rig.messages()[1]["reasoning_content"], &rig.messages()[3]["reasoning_content"]),
         (&json!(""), &json!("let me think"))
     );
-    assert_eq!((text_of(&events).as_str(), find(&events, "reasoning.status").len()), ("done", 1));
+    assert_eq!((text_of(&events).as_str(), of_type(&events, "reasoning.status").len()), ("done", 1));
 }
 
 #[tokio::test]
@@ -147,7 +147,7 @@ async fn retry_after_is_heeded_settings_are_sent_and_the_key_stays_out_of_errors
     rig.model.queue([vec![Piece::Refuse(429, "1")], answer]);
     let (run, events) = rig.run("go", &["openai"]).await;
 
-    let retry = find(&events, "retry")[0];
+    let retry = of_type(&events, "retry")[0];
     assert_eq!(
         (&retry["delayMs"], &retry["reason"]),
         (&json!(1000), &json!("openai: HTTP 429: refused Bearer [redacted]"))
