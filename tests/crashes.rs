@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use futures::StreamExt;
 use praxa_testkit::{
-    eventually,
+    Api, eventually,
     model::{Piece, delta},
     types_of,
 };
@@ -14,6 +15,10 @@ use crate::fabric::{Fabric, SERVICES, calls, first, settled};
 
 fn finding(outcome: &str) -> Value {
     json!({"toolCallId": "call00001", "outcome": outcome})
+}
+
+async fn starts_with_its_admission(api: &Api, run: &str) -> bool {
+    api.get(&format!("{run}/log")).await.text.lines().next().unwrap().contains("modelStarted")
 }
 
 #[tokio::test]
@@ -155,11 +160,37 @@ async fn a_run_stays_with_the_scheduler_that_admitted_it_whichever_gets_its_wake
     let mut started_with_their_admission = 0;
     for run in &runs {
         api.until(run, "completed").await;
-        let log = api.get(&format!("{run}/log")).await.text;
-        started_with_their_admission += usize::from(log.lines().next().unwrap().contains("modelStarted"));
+        started_with_their_admission += usize::from(starts_with_its_admission(api, run).await);
     }
     assert!(started_with_their_admission > 0);
     assert_eq!(fabric.model.requests().len(), runs.len());
+}
+
+#[tokio::test]
+async fn a_draining_scheduler_keeps_the_write_of_a_run_it_admitted_when_the_wake_goes_to_another() {
+    // A busy machine lets an offer grow old.
+    let (mut fabric, run) = eventually("a run that starts with its admission", async || {
+        let fabric = Fabric::start("").await;
+        fabric.put_policy(json!([{"name": "refunds", "tool": "shop.refund", "decision": "auto"}])).await;
+        fabric.api.events(&fabric.api.submit(json!("list the tools"), json!({})).await).await;
+        let run = fabric.api.submit(calls(json!([[["refund", {"then": "hold"}]]])), json!({})).await;
+        starts_with_its_admission(&fabric.api, &run).await.then_some((fabric, run))
+    })
+    .await;
+    let (api, nats) = (fabric.api.clone(), fabric.context().await.nats);
+    fabric.tools.until_runs("refund", 1).await;
+    fabric.add_replica("scheduler", &[]).await;
+    fabric.process("scheduler").signal(Signal::TERM);
+
+    // By its second renewal the drain has begun. Refusing the wake in its name has that delivered again.
+    let answers = nats.subscribe("$JS.ACK.>").await.unwrap();
+    let renewal = answers.filter(|answer| std::future::ready(answer.payload == "+WPI")).skip(1).next().await.unwrap();
+    nats.publish(renewal.subject, "-NAK".into()).await.unwrap();
+    tokio::time::sleep(Duration::from_secs(4)).await;
+    assert_eq!(api.get(&run).await.ok()["status"], "running");
+    fabric.tools.release();
+    api.until(&run, "completed").await;
+    assert_eq!(fabric.tools.runs_of("refund").len(), 1);
 }
 
 #[tokio::test]

@@ -7,6 +7,7 @@ use praxa_run::{
     events::{Admitted, Parent},
 };
 use praxa_testkit::{Backing, eventually, runs};
+use rustix::process::Signal;
 
 fn warn(message: &str) -> Input {
     Input::Warn { code: "test".into(), message: message.into() }
@@ -193,6 +194,26 @@ async fn an_admission_whose_answer_is_lost_is_still_known_as_its_makers_own() {
     assert_eq!((opening.unwrap().position, log.run().unwrap().claim), (log.position, 1));
     drop(requests);
     assert!(matches!(journal.admit(&mut rival, admission).await, Err(Error::Conflict)));
+}
+
+#[tokio::test]
+async fn a_scheduler_keeps_a_run_whose_admission_was_stored_after_it_gave_up_waiting() {
+    let backing = Backing::start().await;
+    let journal = backing.context("").await.journal;
+    let (inbox, mut log) = (journal.holder_inbox(), RunLog::new(runs::new_key()));
+    let (mut offers, admission) = (pin!(journal.offers(&inbox).await.unwrap()), admission(&log));
+    let offer = tokio::select! {
+        offer = offers.next() => offer.unwrap(),
+        _ = journal.admit(&mut log, admission) => panic!("it was not offered"),
+    };
+    backing.nats.signal(Signal::STOP);
+    let resume = async {
+        // Longer than the client waits for an acknowledgement.
+        tokio::time::sleep(Duration::from_secs(7)).await;
+        backing.nats.signal(Signal::CONT);
+    };
+    let (accepted, ()) = tokio::join!(start(offer), resume);
+    assert_eq!(accepted.unwrap().run().unwrap().claim, 1);
 }
 
 #[tokio::test]
