@@ -90,14 +90,18 @@ export function memoryMb(pids) {
   );
 }
 
-export async function withCpu(pids, load) {
-  const [before, machineBefore] = [cpuMs(pids), machineTicks()];
+// A virtual machine's host may give its cores to others, which spoils a figure.
+export async function withIdleAndStolen(load) {
+  const before = machineTicks();
   const result = await load();
-  const ticks = machineTicks().map((now, field) => now - machineBefore[field]);
-  // A virtual machine's host may give its cores to others, which spoils a figure.
-  [result.idlePercent, result.stolenPercent] = [ticks[3] + ticks[4], ticks[7]].map((part) =>
-    round((100 * part) / sum(ticks)),
-  );
+  const ticks = machineTicks().map((now, field) => now - before[field]);
+  const percent = (part) => round((100 * part) / sum(ticks));
+  return { ...result, idlePercent: percent(ticks[3] + ticks[4]), stolenPercent: percent(ticks[7]) };
+}
+
+export async function withCpu(pids, load) {
+  const before = cpuMs(pids);
+  const result = await withIdleAndStolen(load);
   return { ...result, cpuMsEach: each(cpuMs(pids), (ms, name) => (ms - before[name]) / result.count) };
 }
 

@@ -4,7 +4,16 @@ import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { startFabric, until } from "./fabric.js";
-import { closedLoop, measureAgent3, memoryMb, percentiles, request, round, withCpu } from "./load.js";
+import {
+  closedLoop,
+  measureAgent3,
+  memoryMb,
+  percentiles,
+  request,
+  round,
+  withCpu,
+  withIdleAndStolen,
+} from "./load.js";
 
 const SETTINGS = {
   streams: "providers.stub.concurrent_calls = 2000\nlimits.concurrent_runs_per_tenant = 2000",
@@ -191,6 +200,7 @@ const MEASURES = {
 const measure = process.argv[2];
 assert(measure in MEASURES, `The measures are: ${Object.keys(MEASURES).join(", ")}`);
 const fabric = await startFabric(SETTINGS[measure]);
-console.log(JSON.stringify({ measure, ...(await MEASURES[measure](fabric, await fabric.newTenant())) }));
+const result = await withIdleAndStolen(async () => MEASURES[measure](fabric, await fabric.newTenant()));
+console.log(JSON.stringify({ measure, ...result }));
 await fabric.stop();
 process.exit();
