@@ -55,7 +55,7 @@ const MEASURES = {
 
   // 2,000 replies of 20 tokens a second for 30 s, started over 10 s. A token says when the stub sent it.
   async streams(fabric, tenant) {
-    const [delays, first] = [[], []];
+    const [delays, first, outcomes] = [[], [], {}];
     const stream = async (_, number) => {
       await sleep(number * 5);
       let [rest, tokens, isFinal] = ["", 0, false];
@@ -68,16 +68,17 @@ const MEASURES = {
             (tokens++ === 0 ? first : delays).push(Date.now() - Number(sent));
         }
       };
-      await tenant.submit("stream 600 50", { onChunk });
-      return isFinal && tokens === 600;
+      const { status } = await tenant.submit("stream 600 50", { onChunk });
+      const outcome = status !== 200 ? status : isFinal && tokens === 600 ? "complete" : "cutShort";
+      outcomes[outcome] = (outcomes[outcome] ?? 0) + 1;
     };
-    const [whole, memory] = await Promise.all([
+    const [, memory] = await Promise.all([
       Promise.all(Array.from({ length: 2000 }, stream)),
       sleep(25_000).then(() => memoryMb(fabric.pids)),
     ]);
     await fabric.catchUp();
     return {
-      complete: whole.filter(Boolean).length,
+      outcomes,
       firstTokenDelayMs: percentiles(first),
       delayMs: percentiles(delays),
       memoryMb: memory,

@@ -5,45 +5,27 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
-use parking_lot::Mutex;
 use praxa_contract::event::stored_json;
 
-use praxa_run::{Call, CallOutcome, Effect, Input, Progress, Run};
+use praxa_run::{Call, CallOutcome, Effect, Input, Run};
 use praxa_service::telemetry;
 use praxa_tools::ToolCall;
 use serde_json::{Map, json};
-use tokio::{
-    sync::Notify,
-    task::JoinSet,
-    time::{Instant, sleep_until},
-};
+use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use crate::{Shared, model_call::ModelSupply, observe, supplies::Supplies};
-
-const SHORTEST_TEXT_INTERVAL: Duration = Duration::from_millis(40);
-const LONGEST_TEXT_INTERVAL: Duration = Duration::from_secs(1);
+use crate::{Shared, model_call::ModelSupply, observe, streaming::Reporter, supplies::Supplies};
 
 /// Dropping it stops the model call and any reads. Writes run on.
 pub struct Effects {
     shared: Arc<Shared>,
     tasks: JoinSet<Input>,
-    stream: Arc<Stream>,
-    reported_at: Instant,
-    /// How many times the current call's text has been committed.
-    text_commits: u32,
-}
-
-/// A model call's output on its way to the worker.
-#[derive(Default)]
-struct Stream {
-    unreported: Mutex<Option<Progress>>,
-    grew: Notify,
+    reporter: Reporter,
 }
 
 impl Effects {
-    pub fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, tasks: JoinSet::new(), stream: Arc::default(), reported_at: Instant::now(), text_commits: 0 }
+    pub fn new(shared: Arc<Shared>, tenant: String) -> Self {
+        Self { reporter: Reporter::new(shared.text_turns.clone(), tenant), shared, tasks: JoinSet::new() }
     }
 
     pub fn start(&mut self, effect: Effect, run: &Run, supplies: &mut Supplies) {
@@ -57,55 +39,24 @@ impl Effects {
         }
     }
 
-    /// What has come of the effects since it was last asked. Safe to cancel.
+    /// What has come of the effects since it was last asked. Commit that before asking again. Safe to cancel.
     pub async fn next(&mut self) -> Vec<Input> {
-        loop {
-            let (due, now) = (self.report_due(), Instant::now());
-            tokio::select! {
-                biased;
-                Some(ended) = self.tasks.join_next() => {
-                    let all_ended = std::iter::once(ended).chain(std::iter::from_fn(|| self.tasks.try_join_next()));
-                    // After a panic the worker must go, so that its successor treats the call as lost.
-                    let ended: Vec<_> = all_ended.map(|joined| joined.expect("a call does not panic")).collect();
-                    return self.report().into_iter().chain(ended).collect();
-                }
-                () = sleep_until(due.unwrap_or(now)), if due > Some(now) => {}
-                () = std::future::ready(()), if due.is_some_and(|due| due <= now) => {
-                    return self.report().into_iter().collect();
-                }
-                () = self.stream.grew.notified() => {}
-            }
-        }
-    }
-
-    /// The first text is committed at once. Later text waits longer as the reply grows and as the replica gets busier,
-    /// since appends are what runs compete for.
-    fn report_due(&self) -> Option<Instant> {
-        let unreported = self.stream.unreported.lock();
-        let progress = unreported.as_ref()?;
-        let pause = if progress.began_reasoning || !progress.text.is_empty() && self.text_commits == 0 {
-            Duration::ZERO
-        } else if progress.text.is_empty() {
-            LONGEST_TEXT_INTERVAL
-        } else {
-            let extra_ms = u64::from(self.text_commits.min(160)) + self.shared.streaming_calls() as u64 / 2;
-            LONGEST_TEXT_INTERVAL.min(SHORTEST_TEXT_INTERVAL + Duration::from_millis(extra_ms))
+        self.reporter.end_turn();
+        let ended = tokio::select! {
+            biased;
+            Some(ended) = self.tasks.join_next() => Some(ended),
+            () = self.reporter.due(|| self.shared.streaming_calls()) => None,
         };
-        Some(self.reported_at + pause)
-    }
-
-    fn report(&mut self) -> Option<Input> {
-        let progress = self.stream.unreported.lock().take()?;
-        self.reported_at = Instant::now();
-        self.text_commits += u32::from(!progress.text.is_empty());
-        Some(Input::ModelStreamed(progress))
+        let all_ended = std::iter::successors(ended, |_| self.tasks.try_join_next());
+        // After a panic the worker must go, so that its successor treats the call as lost.
+        let ended: Vec<_> = all_ended.map(|joined| joined.expect("a call does not panic")).collect();
+        self.reporter.report().into_iter().chain(ended).collect()
     }
 
     fn call_model(&mut self, run: &Run, supply: ModelSupply) {
-        (self.reported_at, self.text_commits) = (Instant::now(), 0);
         let (span, model) = (observe::model_span(run), run.model().id.clone());
-        let (run, shared, stream) = (run.clone(), self.shared.clone(), self.stream.clone());
-        let calling = async move { supply.call(&shared, &run, |progress| stream.add(progress)).await };
+        let (run, shared, output) = (run.clone(), self.shared.clone(), self.reporter.begin_call());
+        let calling = async move { supply.call(&shared, &run, |progress| output.add(progress)).await };
         self.tasks.spawn(observe::model_call(span, model, calling));
     }
 
@@ -164,16 +115,6 @@ impl Effects {
                 Input::CallEnded { call_id, outcome }
             });
         }
-    }
-}
-
-impl Stream {
-    fn add(&self, newer: Progress) {
-        let mut unreported = self.unreported.lock();
-        let Progress { mut text, began_reasoning, .. } = unreported.take().unwrap_or_default();
-        text.push_str(&newer.text);
-        *unreported = Some(Progress { text, began_reasoning: began_reasoning || newer.began_reasoning, ..newer });
-        self.grew.notify_one();
     }
 }
 

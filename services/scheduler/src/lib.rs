@@ -10,6 +10,7 @@ mod memory;
 mod model_call;
 mod observe;
 mod rules;
+mod streaming;
 mod supplies;
 mod toolbox;
 mod transcript;
@@ -41,6 +42,7 @@ pub const SCHEMA: Schema = Schema {
 struct Shared {
     context: Context,
     providers: HashMap<String, (Provider, FairGate)>,
+    text_turns: FairGate,
     emitter: Arc<baton::Emitter>,
     toolbox: Toolbox,
     memories: Memories,
@@ -63,6 +65,7 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
     let emitter = Arc::new(baton::Emitter::new(&context));
     let shared = Arc::new(Shared {
         providers,
+        text_turns: streaming::turns(),
         toolbox: Toolbox::new(&context, vault.clone(), emitter.clone())?,
         emitter,
         memories: Memories(database.clone()),

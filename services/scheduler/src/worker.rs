@@ -98,7 +98,7 @@ impl<'a> Worker<'a> {
             token: rand::random::<u64>() | 1,
             earlier_claim: log.run().map_or(0, |run| run.claim),
             inbox: Vec::new(),
-            effects: Effects::new(shared.clone()),
+            effects: Effects::new(shared.clone(), log.log.key.tenant.clone()),
             supplies: Supplies::default(),
             fetching: None,
             told: News::default(),
