@@ -1,4 +1,4 @@
-//! Readers of the log, when the stream's leader is behind or the archive is slow.
+//! When a stream's leader is behind or cut off, or the archive is slow.
 
 use std::{
     sync::{
@@ -8,7 +8,9 @@ use std::{
     time::Duration,
 };
 
-use praxa_testkit::eventually;
+use praxa_baton::{Envelope, buffer};
+use praxa_testkit::{TENANT, eventually};
+use rustix::process::Signal;
 use serde_json::json;
 use sqlx::Row;
 use tokio::{
@@ -18,6 +20,7 @@ use tokio::{
 
 use crate::{
     archive::{BRIEF, approved_run, refund_task},
+    chaos::start_cluster,
     fabric::{Fabric, address_in},
 };
 
@@ -54,6 +57,40 @@ async fn a_wake_that_the_leader_does_not_have_yet_is_not_dropped() {
     fabric.add_replica("scheduler", &[("PRAXA_NATS_URL", &nats_url)]).await;
     fabric.api.until(&run, "completed").await;
     assert_eq!(stale_reads.load(Ordering::Relaxed), 0);
+}
+
+#[tokio::test]
+async fn a_retried_event_is_not_called_stored_by_a_leader_that_could_not_replicate_the_first() {
+    let directory = tempfile::TempDir::new().unwrap();
+    let nodes = start_cluster(&directory).await;
+    let connect = async |node: usize| {
+        let environment = praxa_service::Environment([("PRAXA_NATS_URL".to_owned(), nodes[node].url())].into());
+        praxa_service::connect_nats(&environment, async_nats::ConnectOptions::new()).await.unwrap()
+    };
+    let any = connect(0).await;
+    let leader: usize = eventually("the stream's leader", async || {
+        buffer::provision(&any, 3, 1 << 20).await.ok()?;
+        let stream = async_nats::jetstream::new(any.clone()).get_stream(buffer::STREAM).await.ok()?;
+        stream.cached_info().cluster.as_ref()?.leader.as_ref()?.strip_prefix("node")?.parse().ok()
+    })
+    .await;
+    let buffer = buffer::Buffer::new(&connect(leader).await);
+    let event = |id: &str| {
+        let event = json!({
+            "event_id": id, "event_type": "annotation", "tenant_id": "local", "vendor_id": "shop", "session_id": "one",
+            "sequence_number": 1, "captured_at": chrono::Utc::now(), "consent_token": "yes", "payload": {},
+        });
+        [Envelope::accept(event, TENANT).unwrap()]
+    };
+    eventually("a stored event", async || buffer.add(TENANT, &event("before")).await.ok()).await;
+
+    [1, 2].iter().for_each(|offset| nodes[(leader + offset) % 3].signal(Signal::STOP));
+    // The followers' threads run on for a moment.
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    let during = event("during");
+    let (first, retry) = tokio::join!(buffer.add(TENANT, &during), buffer.add(TENANT, &during));
+    nodes.iter().for_each(|node| node.signal(Signal::CONT));
+    assert!(first.is_err() && retry.is_err(), "{first:?} {retry:?}");
 }
 
 #[tokio::test]

@@ -16,6 +16,7 @@ use futures::{StreamExt, stream};
 use rand::{SeedableRng, rngs::StdRng};
 use serde_json::json;
 use system::System;
+pub use system::start_cluster;
 use work::{Kind, Record};
 
 const CLIENTS: usize = 48;

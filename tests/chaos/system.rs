@@ -83,7 +83,9 @@ impl System {
         eventually("the cluster", async || {
             let mut migrate = praxa();
             migrate.arg("migrate").envs(&system.variables);
-            output(migrate).await.status.success().then_some(())
+            let migrated = output(migrate).await;
+            eprint!("{}", String::from_utf8_lossy(&migrated.stderr));
+            migrated.status.success().then_some(())
         })
         .await;
         (0..system.replicas.len()).for_each(|replica| system.launch(replica));
@@ -154,7 +156,7 @@ impl Drop for System {
     }
 }
 
-async fn start_cluster(directory: &TempDir) -> Vec<Nats> {
+pub async fn start_cluster(directory: &TempDir) -> Vec<Nats> {
     let (ports, mut nodes) = ([(); 3].map(|()| free_port().unwrap()), Vec::new());
     let routes = ports.map(|port| format!("nats://127.0.0.1:{port}")).join(", ");
     for (node, port) in ports.into_iter().enumerate() {

@@ -45,8 +45,14 @@ impl Buffer {
                 lines.extend([&event.json, "\n"]);
                 ids.extend(["\n", &event.id]);
             }
-            let message = PublishMessage::build().payload(lines.into()).message_id(praxa_json::sha256_hex(ids));
-            any_new |= !self.1.send_publish(format!("telemetry.{tenant}"), message).await?.await?.duplicate;
+            let (subject, message) = (format!("telemetry.{tenant}"), PublishMessage::build().payload(lines.into()));
+            let named = message.clone().message_id(praxa_json::sha256_hex(ids));
+            let ack = self.1.send_publish(subject.clone(), named).await?.await?;
+            // A 2.10 cluster gives no position for the duplicate of a message that it has not replicated, and may yet drop.
+            if ack.sequence == 0 {
+                self.1.send_publish(subject, message).await?.await?;
+            }
+            any_new |= !ack.duplicate;
         }
         Ok(any_new)
     }
