@@ -1,16 +1,12 @@
 //! When a stream's leader is behind or cut off, or the archive is slow.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
 use praxa_baton::{Envelope, buffer};
 use praxa_testkit::{TENANT, eventually};
-use rustix::process::Signal;
 use serde_json::json;
 use sqlx::Row;
 use tokio::{
@@ -24,10 +20,18 @@ use crate::{
     fabric::{Fabric, address_in},
 };
 
-/// Fronts NATS, and sends the next `stale_reads` reads of the run log to the empty stream `LAGS`.
-async fn lagging_leader(url: &str, stale_reads: Arc<AtomicUsize>) -> String {
-    const READ: &[u8] = b"MSG.GET.RUNS";
-    let (listener, address) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), address_in(url));
+/// Replacements of equal length, each to be made once in what a service sends to NATS.
+type Swaps = Arc<Mutex<Vec<(&'static str, &'static str)>>>;
+
+/// Sends a read of the run log to an empty stream.
+const STALE_READ: (&str, &str) = ("MSG.GET.RUNS", "MSG.GET.LAGS");
+const QUIET_CONSUMER: (&str, &str) = (r#""opt_start_seq":1,"#, r#""opt_start_seq":9,"#);
+
+/// Fronts NATS, and returns the URL.
+async fn lagging_leader(fabric: &Fabric, swaps: Swaps) -> String {
+    async_nats::jetstream::new(fabric.context().await.nats).create_stream("LAGS").await.unwrap();
+    let url = fabric.backing.nats.url();
+    let (listener, address) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), address_in(&url));
     let fronted = url.replace(address, &listener.local_addr().unwrap().to_string());
     let (mut from_server, mut to_server) = TcpStream::connect(address).await.unwrap().into_split();
     tokio::spawn(async move {
@@ -35,11 +39,10 @@ async fn lagging_leader(url: &str, stale_reads: Arc<AtomicUsize>) -> String {
             (listener.accept().await.unwrap().0.into_split(), [0; 4096]);
         tokio::spawn(async move { tokio::io::copy(&mut from_server, &mut to_client).await });
         while let Ok(length @ 1..) = from_client.read(&mut chunk).await {
-            if let Some(at) = chunk[..length].windows(READ.len()).position(|bytes| bytes == READ)
-                && stale_reads.try_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1)).is_ok()
-            {
-                chunk[at..at + READ.len()].copy_from_slice(b"MSG.GET.LAGS");
-            }
+            swaps.lock().unwrap().retain(|(old, new)| {
+                let found = chunk[..length].windows(old.len()).position(|bytes| bytes == old.as_bytes());
+                found.inspect(|&at| chunk[at..at + old.len()].copy_from_slice(new.as_bytes())).is_none()
+            });
             to_server.write_all(&chunk[..length]).await.unwrap();
         }
     });
@@ -48,21 +51,33 @@ async fn lagging_leader(url: &str, stale_reads: Arc<AtomicUsize>) -> String {
 
 #[tokio::test]
 async fn a_wake_that_the_leader_does_not_have_yet_is_not_dropped() {
-    let (mut fabric, stale_reads) = (Fabric::start("").await, Arc::new(AtomicUsize::new(2)));
-    async_nats::jetstream::new(fabric.context().await.nats).create_stream("LAGS").await.unwrap();
-    let nats_url = lagging_leader(&fabric.backing.nats.url(), stale_reads.clone()).await;
+    let (mut fabric, swaps) = (Fabric::start("").await, Swaps::new(vec![STALE_READ; 2].into()));
+    let nats_url = lagging_leader(&fabric, swaps.clone()).await;
     fabric.kill("scheduler");
     // Too large to travel with its wake, so the worker must read it.
     let run = fabric.api.submit(json!({"padding": "x".repeat(10_000)}), json!({})).await;
     fabric.add_replica("scheduler", &[("PRAXA_NATS_URL", &nats_url)]).await;
     fabric.api.until(&run, "completed").await;
-    assert_eq!(stale_reads.load(Ordering::Relaxed), 0);
+    assert_eq!(*swaps.lock().unwrap(), []);
+}
+
+#[tokio::test]
+async fn a_projection_does_not_skip_what_one_stale_answer_calls_purged() {
+    let (mut fabric, swaps) = (Fabric::start("").await, Swaps::new(vec![QUIET_CONSUMER, STALE_READ].into()));
+    let nats_url = lagging_leader(&fabric, swaps.clone()).await;
+    fabric.park(json!({})).await;
+    fabric.kill("approval");
+    fabric.sql("delete from approval.inbox").await;
+    fabric.sql("update journal.cursors set position = 0 where projection = 'inbox'").await;
+    fabric.add_replica("approval", &[("PRAXA_NATS_URL", &nats_url)]).await;
+    eventually("the approval", async || fabric.sql("select from approval.inbox").await.pop()).await;
+    assert_eq!(*swaps.lock().unwrap(), []);
 }
 
 #[tokio::test]
 async fn a_retried_event_is_not_called_stored_by_a_leader_that_could_not_replicate_the_first() {
     let directory = tempfile::TempDir::new().unwrap();
-    let nodes = start_cluster(&directory).await;
+    let mut nodes = start_cluster(&directory).await;
     let connect = async |node: usize| {
         let environment = praxa_service::Environment([("PRAXA_NATS_URL".to_owned(), nodes[node].url())].into());
         praxa_service::connect_nats(&environment, async_nats::ConnectOptions::new()).await.unwrap()
@@ -84,12 +99,9 @@ async fn a_retried_event_is_not_called_stored_by_a_leader_that_could_not_replica
     };
     eventually("a stored event", async || buffer.add(TENANT, &event("before")).await.ok()).await;
 
-    [1, 2].iter().for_each(|offset| nodes[(leader + offset) % 3].signal(Signal::STOP));
-    // The followers' threads run on for a moment.
-    tokio::time::sleep(Duration::from_millis(500)).await;
+    [1, 2].iter().for_each(|offset| nodes[(leader + offset) % 3].kill());
     let during = event("during");
     let (first, retry) = tokio::join!(buffer.add(TENANT, &during), buffer.add(TENANT, &during));
-    nodes.iter().for_each(|node| node.signal(Signal::CONT));
     assert!(first.is_err() && retry.is_err(), "{first:?} {retry:?}");
 }
 

@@ -111,6 +111,12 @@ pub async fn last_position(context: &Context, stream: &str) -> Result<u64, praxa
     Ok(stream.map_err(|error| unavailable(error.to_string()))?.cached_info().state.last_sequence)
 }
 
+/// Positions after the cursor that the consumer has not delivered.
+struct Gap {
+    end: u64,
+    is_purged: bool,
+}
+
 /// The one reader of a projection. Its connection holds the lock.
 struct Reader<'a, P> {
     context: &'a Context,
@@ -154,26 +160,35 @@ impl<'a, P: Projection> Reader<'a, P> {
         last_position(self.context, P::STREAM).await?;
         let mut feed = Feed::open(&self.context.nats, P::STREAM, self.cursor).await?;
         let mut hurries = self.context.nats.subscribe(hurry_subject::<P>()).await?;
-        let mut was_behind = false;
+        let mut gap = None;
         loop {
             while hurries.next().now_or_never().flatten().is_some() {}
             let batch = feed.next(IDLE_CHECK).await?;
             let Some(last) = batch.last() else {
-                ensure!(cursor(&mut self.connection, P::NAME).await? == self.cursor, "it is being rebuilt");
-                let end = last_position(self.context, P::STREAM).await?;
-                if end > self.cursor && self.is_stream_empty_after_cursor().await? {
-                    self.apply(&[], end).await?;
-                }
-                ensure!(!(was_behind && end > self.cursor), "the consumer has gone quiet");
-                was_behind = end > self.cursor;
+                gap = self.check_while_idle(gap).await?;
                 continue;
             };
             self.apply(&batch, last.position).await?;
-            was_behind = false;
+            gap = None;
             if feed.pending < 100 {
                 _ = timeout(LINGER, hurries.next()).await;
             }
         }
+    }
+
+    /// Moves the cursor over purged messages, and notices a consumer that has stopped. `earlier` is the last check's gap.
+    async fn check_while_idle(&mut self, earlier: Option<Gap>) -> anyhow::Result<Option<Gap>> {
+        ensure!(cursor(&mut self.connection, P::NAME).await? == self.cursor, "it is being rebuilt");
+        let end = last_position(self.context, P::STREAM).await?;
+        if end <= self.cursor {
+            return Ok(None);
+        }
+        let is_purged = self.is_stream_empty_after_cursor().await?;
+        let Some(earlier) = earlier else { return Ok(Some(Gap { end, is_purged })) };
+        // Skipping takes two answers, since one can come from a deposed leader that lacks the latest messages.
+        ensure!(earlier.is_purged && is_purged, "the consumer has gone quiet");
+        self.apply(&[], earlier.end).await?;
+        Ok(None)
     }
 
     /// Whether all that followed the cursor has been purged, as the stream's leader sees it.
