@@ -64,6 +64,7 @@ impl Receiver {
     }
 
     pub async fn until_requests(&self, count: usize) -> Vec<Received> {
-        crate::eventually("requests", async || Some(self.received()).filter(|received| received.len() >= count)).await
+        crate::eventually("requests", async || (self.received.lock().len() >= count).then_some(())).await;
+        self.received()
     }
 }

@@ -23,6 +23,7 @@ use serde_json::{Value, json};
 struct Rig {
     context: Context,
     client: WebhookServiceClient<Peer>,
+    database: sqlx::PgPool,
 }
 
 fn caller() -> Option<Caller> {
@@ -42,7 +43,8 @@ impl Rig {
         let config = format!("[egress]\nallow = ['127.0.0.1/32']\n[webhooks]\n{settings}");
         let (context, url) =
             backing.run(praxa_webhook_dispatcher::SCHEMA, praxa_webhook_dispatcher::run, &config).await;
-        Self { context, client: WebhookServiceClient::new(backing.peer(&url)).max_decoding_message_size(usize::MAX) }
+        let client = WebhookServiceClient::new(backing.peer(&url)).max_decoding_message_size(usize::MAX);
+        Self { context, client, database: praxa_webhook_dispatcher::SCHEMA.pool(&backing.environment()).unwrap() }
     }
 
     async fn register(&self, url: &str, events: &[&str]) -> Value {
@@ -57,6 +59,13 @@ impl Rig {
     }
 
     async fn until_deliveries(&self, endpoint: &Value, status: &str, count: usize) -> Vec<Value> {
+        // Listing long answers over and over would leave the sender no time.
+        let counted = async || {
+            let query = sqlx::query_scalar("select count(*) from deliveries where endpoint_id = $1 and status = $2");
+            let found: i64 = query.bind(item(endpoint).id).bind(status).fetch_one(&self.database).await.unwrap();
+            (found == count as i64).then_some(())
+        };
+        eventually(status, counted).await;
         let page = Some(ListRequest { caller: caller(), limit: 1000, cursor: String::new() });
         let request = FilteredListRequest {
             page,
@@ -104,9 +113,8 @@ async fn retries_are_signed_anew_before_during_and_after_a_rotation() {
     );
     assert_ne!(requests[1].headers["webhook-timestamp"], requests[2].headers["webhook-timestamp"]);
     assert_eq!((receiver.distinct(), body(rig.client.get_endpoint(item(&old)).await).get("secret")), (1, None));
-    let database = praxa_webhook_dispatcher::SCHEMA.pool(&backing.environment()).unwrap();
     let stored: Vec<u8> =
-        sqlx::query_scalar("select secret || old_secret from endpoints").fetch_one(&database).await.unwrap();
+        sqlx::query_scalar("select secret || old_secret from endpoints").fetch_one(&rig.database).await.unwrap();
     assert!(!String::from_utf8_lossy(&stored).contains("whsec_"));
 }
 
@@ -128,8 +136,6 @@ async fn failing_endpoints_do_not_hold_up_a_healthy_one_across_a_restart() {
     // The hanging endpoint has not answered once, and holds only its own places on each of the two replicas.
     rig.until_deliveries(&endpoints[4], "succeeded", 500).await;
     assert_eq!((receivers[4].distinct(), receivers[0].received().len()), (500, 16));
-    // Listing their long answers over and over would leave the sender no time.
-    receivers[1].until_requests(1000).await;
     let dead = rig.until_deliveries(&endpoints[1], "dead", 500).await;
     assert_eq!((receivers[1].distinct(), &dead[0]["attempts"][1]["status"]), (500, &json!(500)));
     assert_eq!(dead[0]["attempts"][0]["response"], "a\0".repeat(1024));
