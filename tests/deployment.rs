@@ -8,15 +8,13 @@ use std::{
 };
 
 use praxa_servers::{Nats, free_port};
-use praxa_testkit::{Api, Backing, installed, model::Model, receiver::Receiver, tools::Tools};
+use praxa_testkit::{Api, Backing, address_in, installed, model::Model, receiver::Receiver, tools::Tools};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{
     archive::{approved_run, refund_task},
-    fabric::{
-        EGRESS, Fabric, Process, ROOT, SERVICES, address_in, id_of, output, praxa, settled, succeed, until_ready,
-    },
+    fabric::{EGRESS, Fabric, Process, ROOT, SERVICES, id_of, output, praxa, settled, succeed, until_ready},
 };
 
 type Variables = BTreeMap<String, String>;

@@ -11,12 +11,12 @@ use std::{
     process::{Command, Stdio},
 };
 
-use praxa_testkit::{Api, eventually, installed, model::Model};
+use praxa_testkit::{Api, address_in, eventually, installed, model::Model};
 use rustix::process::{Signal, geteuid};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::fabric::{Process, ROOT, address_in, calls, first, output, praxa};
+use crate::fabric::{Process, ROOT, calls, first, output, praxa};
 
 pub async fn start(mut command: Command, data: &Path) -> (Process, Api, Value) {
     _ = fs::remove_file(data.join("dev.json"));

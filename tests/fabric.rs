@@ -243,11 +243,6 @@ pub fn url_variable(service: &str) -> String {
     format!("PRAXA_{}_URL", service.to_uppercase().replace('-', "_"))
 }
 
-/// The host and port.
-pub fn address_in(url: &str) -> &str {
-    url.split(['@', '/']).find(|part| part.starts_with("127.0.0.1:")).unwrap()
-}
-
 pub fn id_of(run: &str) -> &str {
     run.rsplit('/').next().unwrap()
 }

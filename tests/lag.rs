@@ -6,7 +6,7 @@ use std::{
 };
 
 use praxa_baton::{Envelope, buffer};
-use praxa_testkit::{TENANT, eventually};
+use praxa_testkit::{TENANT, address_in, eventually};
 use serde_json::json;
 use sqlx::Row;
 use tokio::{
@@ -17,7 +17,7 @@ use tokio::{
 use crate::{
     archive::{BRIEF, approved_run, refund_task},
     chaos::start_cluster,
-    fabric::{Fabric, address_in},
+    fabric::Fabric,
 };
 
 /// Replacements of equal length, each to be made once in what a service sends to NATS.

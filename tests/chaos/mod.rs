@@ -5,7 +5,6 @@
 mod checker;
 mod client;
 mod faults;
-mod proxy;
 mod system;
 mod work;
 

@@ -7,11 +7,11 @@ use std::{
 };
 
 use praxa_servers::{Nats, Postgres, free_port};
-use praxa_testkit::{Api, eventually, installed, model::Model, receiver::Receiver, tools::Tools};
+use praxa_testkit::{Api, eventually, installed, model::Model, proxy::Proxy, receiver::Receiver, tools::Tools};
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::{client::Client, proxy::Proxy};
+use super::client::Client;
 use crate::fabric::{EGRESS, Process, SERVICES, output, praxa, until_ready, url_variable};
 
 /// The last has enough for only a few runs at once, and runs out.

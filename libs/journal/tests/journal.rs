@@ -6,8 +6,7 @@ use praxa_run::{
     Decision, Draft, Input,
     events::{Admitted, Parent},
 };
-use praxa_testkit::{Backing, eventually, runs};
-use rustix::process::Signal;
+use praxa_testkit::{Backing, eventually, proxy::Proxy, runs};
 
 fn warn(message: &str) -> Input {
     Input::Warn { code: "test".into(), message: message.into() }
@@ -197,8 +196,10 @@ async fn an_admission_whose_answer_is_lost_is_still_known_as_its_makers_own() {
 }
 
 #[tokio::test]
-async fn a_scheduler_keeps_a_run_whose_admission_was_stored_after_it_gave_up_waiting() {
-    let backing = Backing::start().await;
+async fn a_scheduler_keeps_a_run_whose_admission_was_acknowledged_after_it_gave_up_waiting() {
+    let mut backing = Backing::start().await;
+    let (proxy, url) = Proxy::before(&backing.nats.url()).await;
+    backing.set("PRAXA_NATS_URL", &url);
     let journal = backing.context("").await.journal;
     let (inbox, mut log) = (journal.holder_inbox(), RunLog::new(runs::new_key()));
     let (mut offers, admission) = (pin!(journal.offers(&inbox).await.unwrap()), admission(&log));
@@ -206,13 +207,8 @@ async fn a_scheduler_keeps_a_run_whose_admission_was_stored_after_it_gave_up_wai
         offer = offers.next() => offer.unwrap(),
         _ = journal.admit(&mut log, admission) => panic!("it was not offered"),
     };
-    backing.nats.signal(Signal::STOP);
-    let resume = async {
-        // Longer than the client waits for an acknowledgement.
-        tokio::time::sleep(Duration::from_secs(7)).await;
-        backing.nats.signal(Signal::CONT);
-    };
-    let (accepted, ()) = tokio::join!(start(offer), resume);
+    // Longer than the client waits for an acknowledgement.
+    let ((), accepted) = tokio::join!(proxy.hold_answers(Duration::from_secs(7)), start(offer));
     assert_eq!(accepted.unwrap().run().unwrap().claim, 1);
 }
 

@@ -5,6 +5,7 @@ mod backing;
 pub mod issuer;
 pub mod model;
 pub mod peers;
+pub mod proxy;
 pub mod receiver;
 pub mod runs;
 pub mod tools;
@@ -41,6 +42,11 @@ pub async fn serve(router: axum::Router) -> String {
     let listener = axum::serve::ListenerExt::tap_io(listener, |stream| _ = stream.set_nodelay(true));
     tokio::spawn(async { axum::serve(listener, router).await });
     origin
+}
+
+/// The host and port of a URL on loopback.
+pub fn address_in(url: &str) -> &str {
+    url.split(['@', '/']).find(|part| part.starts_with("127.0.0.1:")).unwrap()
 }
 
 /// The path of a program that `scripts/test` installs.
