@@ -4,6 +4,7 @@
 
 mod checker;
 mod client;
+mod cluster;
 mod faults;
 mod system;
 mod work;
@@ -11,11 +12,11 @@ mod work;
 use std::{sync::atomic::AtomicUsize, time::Instant};
 
 use checker::{Evidence, Promise};
+pub use cluster::start_cluster;
 use futures::{StreamExt, stream};
 use rand::{SeedableRng, rngs::StdRng};
 use serde_json::json;
 use system::System;
-pub use system::start_cluster;
 use work::{Kind, Record};
 
 const CLIENTS: usize = 48;

@@ -6,12 +6,16 @@ use std::{
     sync::atomic::AtomicUsize,
 };
 
+use async_nats::jetstream;
 use praxa_servers::{Nats, Postgres, free_port};
-use praxa_testkit::{Api, eventually, installed, model::Model, proxy::Proxy, receiver::Receiver, tools::Tools};
+use praxa_testkit::{Api, eventually, model::Model, proxy::Proxy, receiver::Receiver, tools::Tools};
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::client::Client;
+use super::{
+    client::Client,
+    cluster::{connect, start_cluster},
+};
 use crate::fabric::{EGRESS, Process, SERVICES, output, praxa, until_ready, url_variable};
 
 /// The last has enough for only a few runs at once, and runs out.
@@ -124,9 +128,7 @@ impl System {
 
     /// The node that leads the run log, and how many messages that has.
     pub async fn log_state(&self) -> Option<(usize, u64)> {
-        let options = async_nats::ConnectOptions::with_user_and_password("praxa".to_owned(), "test".to_owned());
-        let nats = options.connect(self.nats.iter().map(Nats::url).collect::<Vec<_>>()).await.ok()?;
-        let stream = async_nats::jetstream::new(nats).get_stream("RUNS").await.ok()?;
+        let stream = jetstream::new(connect(&self.nats).await?).get_stream("RUNS").await.ok()?;
         let info = stream.cached_info();
         Some((info.cluster.as_ref()?.leader.as_ref()?.strip_prefix("node")?.parse().ok()?, info.state.messages))
     }
@@ -154,20 +156,4 @@ impl Drop for System {
             eprintln!("The logs and data are in {}.", self.directory.path().display());
         }
     }
-}
-
-pub async fn start_cluster(directory: &TempDir) -> Vec<Nats> {
-    let (ports, mut nodes) = ([(); 3].map(|()| free_port().unwrap()), Vec::new());
-    let routes = ports.map(|port| format!("nats://127.0.0.1:{port}")).join(", ");
-    for (node, port) in ports.into_iter().enumerate() {
-        let folder = directory.path().join(format!("node{node}"));
-        fs::create_dir(&folder).unwrap();
-        // Clients that learned the nodes' own addresses would go around the proxies.
-        let settings = format!(
-            "server_name: node{node}\ncluster {{ name: chaos, listen: \"127.0.0.1:{port}\", routes: [{routes}], no_advertise: true }}"
-        );
-        let program = installed("cluster-nats-server").into();
-        nodes.push(Nats::start_with(&folder, "test", Some(program), &settings).await.unwrap());
-    }
-    nodes
 }
