@@ -16,7 +16,7 @@ use tokio::{
 
 use crate::{
     archive::{BRIEF, approved_run, refund_task},
-    chaos::start_cluster,
+    chaos::{connect, start_cluster},
     fabric::Fabric,
 };
 
@@ -78,18 +78,14 @@ async fn a_projection_does_not_skip_what_one_stale_answer_calls_purged() {
 async fn a_retried_event_is_not_called_stored_by_a_leader_that_could_not_replicate_the_first() {
     let directory = tempfile::TempDir::new().unwrap();
     let mut nodes = start_cluster(&directory).await;
-    let connect = async |node: usize| {
-        let environment = praxa_service::Environment([("PRAXA_NATS_URL".to_owned(), nodes[node].url())].into());
-        praxa_service::connect_nats(&environment, async_nats::ConnectOptions::new()).await.unwrap()
-    };
-    let any = connect(0).await;
+    let any = connect(&nodes).await.unwrap();
     let leader: usize = eventually("the stream's leader", async || {
         buffer::provision(&any, 3, 1 << 20).await.ok()?;
         let stream = async_nats::jetstream::new(any.clone()).get_stream(buffer::STREAM).await.ok()?;
         stream.cached_info().cluster.as_ref()?.leader.as_ref()?.strip_prefix("node")?.parse().ok()
     })
     .await;
-    let buffer = buffer::Buffer::new(&connect(leader).await);
+    let buffer = buffer::Buffer::new(&connect(&nodes[leader..=leader]).await.unwrap());
     let event = |id: &str| {
         let event = json!({
             "event_id": id, "event_type": "annotation", "tenant_id": "local", "vendor_id": "shop", "session_id": "one",

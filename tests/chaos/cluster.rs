@@ -1,9 +1,10 @@
 //! Three NATS nodes as one cluster.
 
-use std::{fs, slice, time::Duration};
+use std::{fs, time::Duration};
 
 use async_nats::jetstream::{self, stream};
 use praxa_servers::{Nats, free_port};
+use praxa_service::{Environment, connect_nats};
 use praxa_testkit::{eventually, installed};
 use tempfile::TempDir;
 use tokio::time::timeout;
@@ -26,7 +27,7 @@ pub async fn start_cluster(directory: &TempDir) -> Vec<Nats> {
     }
     // Now and then a node of 2.10.27 starts up hearing the leader but unheard by it, and stays so until it restarts.
     for _ in 0..3 {
-        if timeout(JOINING, until_all_joined(&nodes[0])).await.is_ok() {
+        if timeout(JOINING, until_all_joined(&nodes)).await.is_ok() {
             return nodes;
         }
         eprintln!("A NATS node has not joined its cluster. Restarting them.");
@@ -37,8 +38,8 @@ pub async fn start_cluster(directory: &TempDir) -> Vec<Nats> {
     panic!("the NATS nodes did not form a cluster of three");
 }
 
-async fn until_all_joined(node: &Nats) {
-    let mut jetstream = jetstream::new(connect(slice::from_ref(node)).await.unwrap());
+async fn until_all_joined(nodes: &[Nats]) {
+    let mut jetstream = jetstream::new(connect(nodes).await.unwrap());
     // A request made before the election is never answered.
     jetstream.set_timeout(Duration::from_secs(1));
     let on_every_node = stream::Config { name: "JOINED".to_owned(), num_replicas: 3, ..Default::default() };
@@ -46,6 +47,7 @@ async fn until_all_joined(node: &Nats) {
 }
 
 pub async fn connect(nodes: &[Nats]) -> Option<async_nats::Client> {
-    let options = async_nats::ConnectOptions::with_user_and_password("praxa".to_owned(), "test".to_owned());
-    options.connect(nodes.iter().map(Nats::url).collect::<Vec<_>>()).await.ok()
+    let urls = Vec::from_iter(nodes.iter().map(Nats::url)).join(",");
+    let environment = Environment([("PRAXA_NATS_URL".to_owned(), urls)].into());
+    connect_nats(&environment, async_nats::ConnectOptions::new()).await.ok()
 }

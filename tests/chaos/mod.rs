@@ -12,7 +12,7 @@ mod work;
 use std::{sync::atomic::AtomicUsize, time::Instant};
 
 use checker::{Evidence, Promise};
-pub use cluster::start_cluster;
+pub use cluster::{connect, start_cluster};
 use futures::{StreamExt, stream};
 use rand::{SeedableRng, rngs::StdRng};
 use serde_json::json;
