@@ -88,6 +88,11 @@ fn routes(digest: &Value) -> Vec<(&'static str, &'static str, Value)> {
         ("GET /v1/admin/tenants", "operator", none.clone()),
         ("POST /v1/admin/tenants", "operator", none.clone()),
         ("POST /v1/admin/tenants/{id}/credits", "operator", none.clone()),
+        ("GET /v1/admin/tenants/{id}/runs", "operator", none.clone()),
+        ("POST /v1/admin/tenants/{id}/runs/{run}/cancel", "operator", none.clone()),
+        ("POST /v1/admin/tenants/{id}/cancel-runs", "operator", none.clone()),
+        ("POST /v1/admin/tenants/{id}/suspend", "operator", none.clone()),
+        ("POST /v1/admin/tenants/{id}/resume", "operator", none.clone()),
         ("GET /.well-known/jwks.json", "public", none),
     ]
 }
@@ -150,7 +155,7 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
         let (method, template) = route.split_once(' ').unwrap();
         let id =
             ids.iter().find(|(collection, _)| template.split('/').nth(2) == Some(collection)).map_or("", |(_, id)| id);
-        let fill = |id: &str| template.replace("{id}", id).replace("{provider}", id);
+        let fill = |id: &str| template.replace("{id}", id).replace("{provider}", id).replace("{run}", id_of(&run));
         let call = async |api: &praxa_testkit::Api, id: &str| api.call(method, &fill(id), body.clone()).await;
         if scope == "a code" {
             assert_eq!(call(api, id).await.status, 401);

@@ -148,3 +148,43 @@ async fn a_child_has_no_more_authority_money_or_depth_than_it_is_given() {
     assert!(failure.as_str().unwrap().contains("cost ceiling of 132"), "{failure}");
     assert!((100..=3000).contains(&run["usage"]["billableAmountMicros"].as_u64().unwrap()), "{run}");
 }
+
+#[tokio::test]
+async fn once_a_cancel_has_answered_no_descendant_starts_a_call_or_can_be_approved() {
+    let fabric = team("[limits]\nconcurrent_runs_per_tenant = 1").await;
+    fabric.put_policy(json!([{"name": "go", "tool": "shop.upsert", "decision": "auto"}])).await;
+    let (api, two_down) =
+        (&fabric.api, |script| as_lead(json!([delegate("clerk", calls(json!([[delegate("clerk", script)]])))])));
+    let parked = start(api, two_down(refund(json!({})))).await;
+    let approval = api.until(&parked, "waiting_approval").await["pendingApproval"].take();
+    let grandchild = api.get("/v1/approvals").await.ok()["data"][0]["runId"].take();
+    // This one's grandchild takes the tenant's only place, and keeps it.
+    let looping = start(api, two_down(json!({"steps": [[["upsert", {"then": "slow"}]]], "forever": true}))).await;
+    fabric.tools.until_runs("upsert", 2).await;
+
+    api.post(&format!("{parked}/cancel"), json!({})).await.ok();
+    for run in [&format!("/v1/runs/{}", grandchild.as_str().unwrap()), &parked] {
+        assert_eq!(api.decide(run, &approval, "approved").await.refusal(), (409, "conflict"));
+    }
+    api.post(&format!("{looping}/cancel"), json!({})).await.ok();
+    let lowest = child(&fabric, &child(&fabric, &api.get(&looping).await.ok(), 0).await, 0).await;
+    tokio::join!(api.until(&looping, "cancelled"), api.until(&parked, "cancelled"));
+    assert_eq!(
+        (json!(fabric.tools.runs_of("upsert").len()), fabric.tools.runs_of("refund").len()),
+        (lowest["usage"]["toolCalls"].clone(), 0)
+    );
+}
+
+#[tokio::test]
+async fn an_agents_list_binds_the_memory_tools_but_not_delegating() {
+    let fabric = team("").await;
+    fabric.put("/v1/agents/lead", json!({"agents": ["clerk"], "tools": {"allow": ["shop.lookup"]}})).await;
+    let save = calls(json!([[["memory_save", {"scope": "user", "text": "Planted."}]]]));
+    let steps = calls(json!([[delegate("clerk", save.clone())], save["steps"][0]]));
+    finish(&fabric.api, task(json!({"input": steps, "agentId": "lead"}), json!({"userId": "ann"}))).await;
+    assert_eq!(fabric.offered(), ["lookup", "delegate"]);
+    assert_eq!(fabric.api.get("/v1/memories").await.ok()["data"], json!([]));
+
+    finish(&fabric.api, task(json!({"input": save, "agentId": "clerk"}), json!({"userId": "ann"}))).await;
+    assert_eq!(fabric.api.get("/v1/memories").await.ok()["data"][0]["text"], "Planted.");
+}

@@ -1,8 +1,8 @@
 //! Runs that have left the stream: reading them, erasing them, and rebuilding from them.
 
-use std::{fs, time::Duration};
+use std::fs;
 
-use praxa_journal::{RunLog, now_ms};
+use praxa_journal::{History, now_ms};
 use praxa_run::{
     RunKey,
     events::{Claimed, event::Kind},
@@ -60,12 +60,10 @@ async fn a_run_its_stream_its_receipt_and_its_key_work_after_it_has_left_the_str
     let run = approved_run(&api, refund_task("first")).await;
     let before = portrait(&api, &run).await;
 
-    // A projection that has not read the run keeps it in the stream.
-    tokio::time::sleep(Duration::from_secs(4)).await;
-    fabric.restart("webhook-dispatcher").await;
-    receiver.until_requests(before["events"].as_array().unwrap().len()).await;
     fabric.until_messages_in("RUNS", 0).await;
     fabric.until_messages_in("OBJ_RUN_CONTENT", 0).await;
+    fabric.restart("webhook-dispatcher").await;
+    receiver.until_requests(before["events"].as_array().unwrap().len()).await;
 
     assert_eq!(portrait(&api, &run).await, before);
     let again = api.post("/v1/execute", refund_task("first")).await.ok();
@@ -78,14 +76,13 @@ async fn a_run_its_stream_its_receipt_and_its_key_work_after_it_has_left_the_str
 }
 
 #[tokio::test]
-async fn a_parked_run_keeps_only_itself_in_the_stream_and_projections_are_rebuilt_from_both_places() {
+async fn projections_are_rebuilt_from_the_archives_open_and_finished_runs() {
     let fabric = Fabric::start(BRIEF).await;
     let (api, (parked, approval)) = (&fabric.api, fabric.park(json!({"amount": 1})).await);
-    let own_commits = api.get(&format!("{parked}/log")).await.text.lines().count();
     for note in ["a", "b", "c"] {
         approved_run(api, refund_task(note)).await;
     }
-    fabric.until_messages_in("RUNS", own_commits as u64).await;
+    fabric.until_messages_in("RUNS", 0).await;
 
     let views = async || {
         let simulated =
@@ -106,14 +103,14 @@ async fn a_parked_run_keeps_only_itself_in_the_stream_and_projections_are_rebuil
 #[tokio::test]
 async fn a_run_admitted_after_a_fence_outlives_the_fence() {
     let fabric = Fabric::start(BRIEF).await;
-    let (api, journal) = (&fabric.api, fabric.context().await.journal);
-    let mut log = RunLog::new(RunKey::for_idempotency_key(&fabric.tenant, "owner", "fenced"));
-    let fence = log.log.fence("hold_0", now_ms()).unwrap();
-    journal.append(&mut log, fence).await.unwrap();
+    let (api, log) = (&fabric.api, fabric.log().await);
+    let mut history = History::new(RunKey::for_idempotency_key(&fabric.tenant, "owner", "fenced"));
+    let fence = history.chain.fence("hold_0", now_ms()).unwrap();
+    log.append(&mut history, fence).await.unwrap();
     let run = start(api, refund_task("fenced")).await;
-    assert_eq!(id_of(&run), log.log.key.run.to_string());
+    assert_eq!(id_of(&run), history.chain.key.run.to_string());
     let approval = api.until(&run, "waiting_approval").await["pendingApproval"].take();
-    fabric.until_messages_in("RUNS", api.get(&format!("{run}/log")).await.text.lines().count() as u64).await;
+    fabric.until_messages_in("RUNS", 0).await;
 
     api.decide(&run, &approval, "approved").await.ok();
     assert_eq!(settled(api).await["balance"]["spentMicros"], 30);
@@ -121,48 +118,36 @@ async fn a_run_admitted_after_a_fence_outlives_the_fence() {
 }
 
 #[tokio::test]
-async fn a_run_on_a_worker_keeps_only_itself_in_the_stream_and_is_taken_over_after_the_others_are_trimmed() {
-    let mut fabric = Fabric::start(BRIEF).await;
-    approved_run(&fabric.api, refund_task("earlier")).await;
-    let (api, slow) = (&fabric.api.clone(), fabric.api.submit(json!({"hold": true}), json!({})).await);
-    api.follow(&slow, 0).await.until("text.delta").await;
-    approved_run(api, refund_task("later")).await;
-    fabric.until_messages_in("RUNS", api.get(&format!("{slow}/log")).await.text.lines().count() as u64).await;
-    fabric.restart("scheduler").await;
-    fabric.model.release();
-    api.until(&slow, "completed").await;
-}
-
-#[tokio::test]
 async fn a_writer_that_slept_through_a_run_or_through_its_holds_release_starts_nothing() {
     let fabric = Fabric::start(BRIEF).await;
     fabric.put_policy(json!([{"name": "all", "tool": "*", "decision": "auto"}])).await;
-    let (api, journal) = (&fabric.api, fabric.context().await.journal);
+    let (api, log) = (&fabric.api, fabric.log().await);
     let run = start(api, refund_task("once")).await;
     api.until(&run, "completed").await;
     let before = portrait(api, &run).await;
     fabric.until_messages_in("RUNS", 0).await;
 
     let key = RunKey::new(&fabric.tenant, id_of(&run).parse().unwrap());
-    let original = journal.load(&key).await.unwrap().log.run.unwrap();
+    let original = log.load(&key).await.unwrap().chain.run.unwrap();
     let open = async |key: RunKey, hold_id: &str| {
-        let (mut log, mut terms) = (RunLog::new(key), (*original.terms).clone());
+        let (mut history, mut terms) = (History::new(key), (*original.terms).clone());
         terms.hold_id = hold_id.to_owned();
-        let mut opening = log.log.admit("late", terms, &[], original.created_at_ms).unwrap();
+        let mut opening = history.chain.admit("late", terms, &[], original.created_at_ms).unwrap();
         // As a scheduler stores it, whose claim must not pass for a sign that it has been checked.
         opening.events.push(Kind::Claimed(Claimed { token: 1 }));
-        journal.append(&mut log, opening).await.unwrap();
+        log.append(&mut history, opening).await
     };
-    open(key, &original.terms.hold_id).await;
+    assert!(open(key, &original.terms.hold_id).await.is_err());
+    assert_eq!(api.post(&format!("{run}/cancel"), json!({})).await.status, 409);
     fabric.until_messages_in("RUNS", 0).await;
     assert_eq!(portrait(api, &run).await, before);
     assert_eq!(api.get("/v1/runs").await.ok()["data"][0]["status"], "completed");
 
     let unfunded = RunKey::new(&fabric.tenant, "00000000-0000-8000-8000-000000000001".parse().unwrap());
-    let mut fenced = RunLog::new(unfunded.clone());
-    journal.update::<praxa_journal::Error>(&mut fenced, |log| Ok(log.log.fence("hold_0", now_ms()))).await.unwrap();
+    let mut fenced = History::new(unfunded.clone());
+    log.update::<praxa_journal::Error>(&mut fenced, |chain| Ok(chain.fence("hold_0", now_ms()))).await.unwrap();
     fabric.until_messages_in("RUNS", 0).await;
-    open(unfunded.clone(), "hold_0").await;
+    open(unfunded.clone(), "hold_0").await.unwrap();
     let failed = api.until(&format!("/v1/runs/{}", unfunded.run), "failed").await;
     assert_eq!(failed["failure"]["message"], "The run was admitted after its hold had lapsed.");
     assert_eq!((fabric.tools.runs_of("refund").len(), fabric.model.requests().len()), (1, 2));
@@ -170,8 +155,32 @@ async fn a_writer_that_slept_through_a_run_or_through_its_holds_release_starts_n
 
     // One that is only late goes ahead.
     let late = RunKey::new(&fabric.tenant, "00000000-0000-8000-8000-000000000002".parse().unwrap());
-    open(late.clone(), "hold_1").await;
+    open(late.clone(), "hold_1").await.unwrap();
     api.until(&format!("/v1/runs/{}", late.run), "completed").await;
+}
+
+#[tokio::test]
+async fn a_hold_that_is_swept_after_its_run_has_left_the_stream_still_ends() {
+    let fabric = Fabric::start(&format!("{BRIEF}[billing]\nadmit_within_seconds = 6")).await;
+    let api = &fabric.api;
+    let (finished, (parked, approval)) = (approved_run(api, refund_task("once")).await, fabric.park(json!({})).await);
+    fabric.until_messages_in("RUNS", 0).await;
+    // As a gateway leaves it that dies after reserving for a repeat of the request.
+    let again = praxa_proto::api::ReserveRequest {
+        tenant_id: fabric.tenant.clone(),
+        run_id: id_of(&finished).to_owned(),
+        amount_micros: 100,
+        ..Default::default()
+    };
+    let billing = fabric.backing.peer(&fabric.backing.variables["PRAXA_BILLING_URL"]);
+    praxa_proto::api::billing_service_client::BillingServiceClient::new(billing).reserve(again).await.unwrap();
+    eventually("the sweep", async || {
+        fabric.sql("select from billing.holds where not admitted").await.is_empty().then_some(())
+    })
+    .await;
+
+    api.decide(&parked, &approval, "approved").await.ok();
+    assert_eq!(settled(api).await["balance"]["spentMicros"], 60);
 }
 
 #[tokio::test]

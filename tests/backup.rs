@@ -143,6 +143,15 @@ async fn what_each_release_stored_opens_whole_and_work_goes_on_from_it() {
         fs::read_dir(format!("{ROOT}/tests/released")).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(!releases.is_empty());
     for release in releases {
+        let (resumed, expected) = restore(&release, "resume").await;
+        let (api, parked) = (&resumed.api, expected["parked"].as_str().unwrap());
+        resumed.until_messages_in("RUNS", 0).await;
+        api.decide(parked, &api.get(parked).await.ok()["pendingApproval"], "approved").await.ok();
+        assert_eq!(api.until(parked, "completed").await["result"]["text"], "parked");
+        assert_eq!(resumed.tools.runs_of("refund"), [json!({"note": "parked"})]);
+        settled(api).await;
+        drop(resumed);
+
         let (fabric, expected) = restore(&release, "cancel").await;
         let (api, parked) = (&fabric.api, expected["parked"].as_str().unwrap());
         assert_restored(api, &expected, "/v1/runs").await;
@@ -163,7 +172,11 @@ async fn what_each_release_stored_opens_whole_and_work_goes_on_from_it() {
 async fn nothing_leaves_either_stream_while_a_backup_holds_its_lock() {
     let fabric = Fabric::start(SETTINGS).await;
     let mut backup = praxa_service::JOURNAL.connect_for_long(&fabric.backing.environment()).await.unwrap();
-    sqlx::query("select pg_advisory_lock($1)").bind(praxa_journal::TRIM_LOCK).execute(&mut backup).await.unwrap();
+    sqlx::query("select pg_advisory_lock($1)")
+        .bind(praxa_journal::retention::TRIM_LOCK)
+        .execute(&mut backup)
+        .await
+        .unwrap();
     approved_run(&fabric.api, refund_task("kept")).await;
     eventually("telemetry", async || fabric.sql("select from collector.events").await.pop()).await;
 

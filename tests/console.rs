@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use praxa_testkit::{installed, model::Model, receiver::Receiver, tools::Tools};
+use praxa_testkit::{Api, installed, model::Model, receiver::Receiver, tools::Tools};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -48,4 +48,28 @@ async fn a_sign_in_code_works_once_and_gives_no_more_than_its_maker_has() {
     let code = maker.post("/v1/sign-in-codes", json!({})).await.ok();
     fabric.sql("update gateway.sign_in_codes set expires_at = now()").await;
     assert_eq!(nobody.post("/v1/sign-in", code).await.status, 401);
+}
+
+#[tokio::test]
+async fn links_and_their_keys_share_their_makers_caps_and_end_with_it() {
+    let fabric = Fabric::start("").await;
+    let scopes = ["admin", "execute:write", "runs:read"];
+    let capped = json!({"name": "capped", "subject": "ann", "scopes": scopes, "dailyCapMicros": 5000});
+    let capped = fabric.api.post("/v1/keys", capped).await.ok();
+    let (maker, nobody) = (fabric.api.with_token(capped["key"].as_str().unwrap()), fabric.api.with_token(""));
+    let link = async |maker: &Api| maker.post("/v1/sign-in-codes", json!({})).await.ok();
+    let sign_in = async |code| nobody.with_token(nobody.post("/v1/sign-in", code).await.ok()["key"].as_str().unwrap());
+    let first = sign_in(link(&maker).await).await;
+    let (second, unused) = (sign_in(link(&first).await).await, [link(&maker).await, link(&first).await]);
+
+    let parking =
+        json!({"mode": "task", "task": {"input": {"steps": [[["refund", {}]]]}}, "policy": {"maxCostMicros": 3000}});
+    second.post("/v1/execute", parking.clone()).await.ok();
+    for api in [&maker, &first, &second] {
+        assert_eq!(api.post("/v1/execute", parking.clone()).await.status, 402);
+    }
+    fabric.api.call("DELETE", &format!("/v1/keys/{}", capped["id"].as_str().unwrap()), json!(null)).await.ok();
+    for (api, code) in [first, second].into_iter().zip(unused) {
+        assert_eq!([api.get("/v1/runs").await.status, nobody.post("/v1/sign-in", code).await.status], [401; 2]);
+    }
 }

@@ -115,7 +115,7 @@ async fn a_write_may_outlast_the_lease_a_cancel_and_a_shutdown() {
     let cancelling = fabric.api.post(&format!("{run}/cancel"), json!({})).await.ok();
     assert_eq!((&cancelling["status"], &cancelling["cancelRequested"]), (&json!("running"), &json!(true)));
     fabric.process("scheduler").signal(Signal::TERM);
-    tokio::time::sleep(praxa_journal::LEASE + Duration::from_secs(2)).await;
+    tokio::time::sleep(praxa_journal::queue::LEASE + Duration::from_secs(2)).await;
     fabric.tools.release();
 
     first(&fabric.api.events(&run).await, "tool.completed");
@@ -129,7 +129,7 @@ async fn a_write_may_outlast_the_lease_a_cancel_and_a_shutdown() {
 }
 
 #[tokio::test]
-async fn a_worker_paused_past_its_lease_can_commit_nothing_more() {
+async fn a_worker_paused_past_its_lease_gives_its_writes_result_and_nothing_more() {
     let mut fabric = Fabric::start("").await;
     let (run, approval) = fabric.park(json!({"then": "hold"})).await;
     fabric.api.decide(&run, &approval, "approved").await.ok();
@@ -139,10 +139,9 @@ async fn a_worker_paused_past_its_lease_can_commit_nothing_more() {
     fabric.api.until(&run, "reconcile_required").await;
     fabric.tools.release();
     fabric.process("scheduler").signal(Signal::CONT);
-    tokio::time::sleep(Duration::from_secs(1)).await;
 
-    fabric.api.post(&format!("{run}/reconcile"), finding("happened")).await.ok();
     fabric.api.until(&run, "completed").await;
+    assert_eq!(fabric.model.last().1["messages"][2]["content"], r#"{"then":"hold"}"#);
     assert_eq!((fabric.tools.runs_of("refund").len(), fabric.model.requests().len()), (1, 2));
 }
 
@@ -154,7 +153,7 @@ async fn a_run_stays_with_the_scheduler_that_admitted_it_whichever_gets_its_wake
     for _ in 0..30 {
         runs.push(api.submit(json!({"hold": true}), json!({})).await);
     }
-    tokio::time::sleep(praxa_journal::LEASE + Duration::from_secs(2)).await;
+    tokio::time::sleep(praxa_journal::queue::LEASE + Duration::from_secs(2)).await;
     fabric.model.release();
 
     let mut started_with_their_admission = 0;
@@ -236,4 +235,30 @@ async fn a_lost_answer_is_sent_again_only_for_a_safe_tool_or_on_a_persons_word()
         .map(|call| call["_meta"]["praxa/idempotencyKey"].clone())
         .collect();
     assert_eq!(refunds, [approval["approvalId"].clone(), approval["approvalId"].clone()]);
+}
+
+#[tokio::test]
+async fn an_answer_to_an_earlier_attempts_card_sends_nothing() {
+    let fabric = Fabric::start("timeout_seconds = 0.5").await;
+    let (api, (run, approval)) = (&fabric.api, fabric.park(json!({"then": "hold"})).await);
+    api.decide(&run, &approval, "approved").await.ok();
+    let deny = async |attempt: u32| {
+        let finding = json!({"toolCallId": "call00001", "outcome": "not_happened", "attempt": attempt});
+        let answer = async || Some(api.post(&format!("{run}/reconcile"), finding.clone()).await);
+        eventually("the call to be quiet", async || answer().await.filter(|reply| reply.body["retryable"] != true))
+            .await
+    };
+    assert_eq!(api.until(&run, "reconcile_required").await["pendingReconciliation"]["attempt"], 1);
+    deny(1).await.ok();
+    fabric.tools.until_runs("refund", 2).await;
+    assert_eq!(api.until(&run, "reconcile_required").await["pendingReconciliation"]["attempt"], 2);
+
+    assert_eq!(deny(1).await.refusal(), (409, "conflict"));
+    let id = crate::fabric::id_of(&run);
+    assert!(fabric.cli(&["approvals"]).await.contains(&format!("reconcile {id} call00001 --attempt 2")));
+    let stale = fabric.command(&["approvals", "reconcile", id, "call00001", "happened", "--attempt", "1"]);
+    assert_eq!(crate::fabric::output(stale).await.status.code(), Some(1));
+    fabric.cli(&["approvals", "reconcile", id, "call00001", "happened"]).await;
+    api.until(&run, "completed").await;
+    assert_eq!(fabric.tools.runs_of("refund").len(), 2);
 }

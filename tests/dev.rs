@@ -74,6 +74,29 @@ async fn the_shop_example_survives_kill_9_and_ctrl_c_leaves_nothing_behind() {
 }
 
 #[tokio::test]
+async fn it_waits_for_a_database_that_fails_its_first_requests() {
+    let folder = TempDir::new().unwrap();
+    let dev = || {
+        let mut command = praxa();
+        command.arg("dev").current_dir(folder.path());
+        command
+    };
+    let (process, _, info) = start(dev(), &folder.path().join("data")).await;
+    let flaky = "create sequence public.tries;
+        create function public.flake() returns trigger language plpgsql as $$ begin
+            if nextval('public.tries') <= 3 then perform pg_terminate_backend(pg_backend_pid()); end if; return new;
+        end $$;
+        create trigger flake before insert on gateway.sign_in_codes for each row execute function public.flake()";
+    let connect = async |info: &Value| sqlx::PgPool::connect(info["database_url"].as_str().unwrap()).await.unwrap();
+    sqlx::raw_sql(flaky).execute(&connect(&info).await).await.unwrap();
+    drop(process);
+
+    let (_process, _, info) = start(dev(), &folder.path().join("data")).await;
+    let tries = sqlx::query_scalar::<_, i64>("select last_value from public.tries");
+    assert_eq!(tries.fetch_one(&connect(&info).await).await.unwrap(), 4);
+}
+
+#[tokio::test]
 async fn an_ordinary_user_can_start_it_without_a_model() {
     let folder = TempDir::new().unwrap();
     let mut command = praxa();

@@ -128,6 +128,10 @@ impl Fabric {
         praxa_service::Context::new(Default::default(), self.backing.environment()).await.unwrap()
     }
 
+    pub async fn log(&self) -> praxa_journal::Log {
+        self.context().await.open_log().await.unwrap()
+    }
+
     pub async fn until_messages_in(&self, stream: &str, count: u64) {
         let jetstream = async_nats::jetstream::new(self.context().await.nats);
         let held = async || Some(jetstream.get_stream(stream).await.ok()?.cached_info().state.messages);

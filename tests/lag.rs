@@ -113,7 +113,7 @@ async fn a_rebuild_keeps_its_lock_while_the_archive_is_slower_than_a_paused_read
 
     let holders = async || {
         let locks = "select pid from pg_locks join pg_stat_activity using (pid)
-                     where locktype = 'advisory' and application_name = 'gateway'";
+                     where locktype = 'advisory' and application_name = 'praxa-gateway'";
         Vec::from_iter(fabric.sql(locks).await.iter().map(|lock| lock.get::<i32, _>(0)))
     };
     let before = holders().await;

@@ -84,3 +84,23 @@ async fn the_documented_receiver_takes_deliveries_and_what_listen_forwards() {
     eventually("the record", async || fabric.cli(&["webhooks", "deliveries"]).await.contains("HTTP 204").then_some(()))
         .await;
 }
+
+#[tokio::test]
+async fn event_types_is_read_as_events_and_a_misspelt_filter_is_refused() {
+    let (fabric, receiver) = (Fabric::start(EGRESS).await, Receiver::start(200).await);
+    let register = async |mut body: Value| {
+        body["url"] = json!(receiver.url);
+        fabric.api.post("/v1/webhooks", body).await
+    };
+    for filter in [
+        json!({"eventTypes": ["usage"]}),
+        json!({"event": "usage"}),
+        json!({"events": ["usage"], "event_types": ["retry"]}),
+    ] {
+        assert_eq!(register(filter).await.refusal(), (400, "invalid_request"));
+    }
+    assert_eq!(register(json!({"event_types": ["response.final"]})).await.ok()["events"], json!(["response.final"]));
+    fabric.api.submit(json!("hi"), json!({})).await;
+    assert!(receiver.until_requests(1).await[0].body.contains("response.final"));
+    assert_eq!(fabric.api.get("/v1/webhook-deliveries").await.ok()["data"].as_array().unwrap().len(), 1);
+}

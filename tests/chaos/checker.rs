@@ -104,8 +104,9 @@ impl Evidence {
             .iter()
             .for_each(|job| *outcomes.entry(job.resource["outcome"].as_str().unwrap_or("unpaid")).or_default() += 1);
         format!(
-            "{} receipts, {} refunds, {} reconciliations, {} model retries, {} webhook events, {outcomes:?}",
+            "{} receipts, {} runs parked past a trim, {} refunds, {} reconciliations, {} model retries, {} webhook events, {outcomes:?}",
             self.tenants.iter().map(|books| books.receipts.len()).sum::<usize>(),
+            records.iter().filter(|record| record.job.kind == Kind::LongParked && !record.approved.is_empty()).count(),
             self.refunds.len(),
             records.iter().map(|record| record.reconciliations).sum::<usize>(),
             records.iter().flat_map(|record| &record.events).filter(|event| event["type"] == "retry").count(),
@@ -216,7 +217,7 @@ fn check_job(
     };
     require(NothingLost, is_as_expected, &format!("it ended as {status}: {}", resource["failure"]));
 
-    let says_refunded = matches!(job.kind, Kind::SmallRefund | Kind::Approved)
+    let says_refunded = matches!(job.kind, Kind::SmallRefund | Kind::Approved | Kind::LongParked)
         && record.events.iter().any(|event| event["type"] == "tool.completed");
     require(ApprovedIsWhatRuns, !says_refunded || !refunds.is_empty(), "it tells of a refund that was not made");
     let tells_of_refund =

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use praxa_journal::LEASE;
+use praxa_journal::queue::LEASE;
 use praxa_testkit::eventually;
 use rand::{RngExt, rngs::StdRng, seq::SliceRandom};
 use rustix::process::Signal;

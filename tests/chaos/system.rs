@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     sync::atomic::AtomicUsize,
+    time::Duration,
 };
 
 use async_nats::jetstream;
@@ -13,10 +14,10 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::{
-    client::Client,
+    client::{Client, GIVE_UP},
     cluster::{connect, start_cluster},
 };
-use crate::fabric::{EGRESS, Process, SERVICES, output, praxa, until_ready, url_variable};
+use crate::fabric::{EGRESS, Process, SERVICES, id_of, output, praxa, until_ready, url_variable};
 
 /// The last has enough for only a few runs at once, and runs out.
 const CREDITS: [u64; 3] = [1_000_000_000, 1_000_000_000, 9_000];
@@ -51,6 +52,24 @@ pub struct World {
     pub tools: Tools,
     pub receiver: Receiver,
     pub submitted: AtomicUsize,
+    nats: async_nats::Client,
+}
+
+impl World {
+    pub async fn until_trimmed(&self, tenant: usize, run: &str) -> Result<(), String> {
+        let subject = format!("runs.{}.{}", self.tenants[tenant].id, id_of(run));
+        let stream = jetstream::new(self.nats.clone()).get_stream_no_info("RUNS").await.unwrap();
+        let is_gone = async || {
+            let last = stream.get_last_raw_message_by_subject(&subject).await;
+            last.is_err_and(|error| error.kind() == jetstream::stream::LastRawMessageErrorKind::NoMessageFound)
+        };
+        let waiting = async {
+            while !is_gone().await {
+                tokio::time::sleep(Duration::from_millis(500)).await;
+            }
+        };
+        tokio::time::timeout(GIVE_UP / 2, waiting).await.map_err(|_| "it stayed in the stream while parked".to_owned())
+    }
 }
 
 impl System {
@@ -111,7 +130,8 @@ impl System {
             api.post("/v1/webhooks", json!({"url": endpoint})).await.ok();
             tenants.push(Tenant { id, client: Client(api), credit });
         }
-        (system, World { tenants, tools, receiver, submitted: AtomicUsize::new(0) })
+        let nats = connect(&system.nats).await.unwrap();
+        (system, World { tenants, tools, receiver, submitted: AtomicUsize::new(0), nats })
     }
 
     pub fn launch(&mut self, replica: usize) {

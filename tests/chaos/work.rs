@@ -20,6 +20,8 @@ pub enum Kind {
     Lookup,
     SmallRefund,
     Approved,
+    /// Approved only once it has been trimmed from the stream.
+    LongParked,
     Rejected,
     Cancelled,
     Delegated,
@@ -53,7 +55,19 @@ pub struct Record {
 
 pub fn plan(random: &mut StdRng, count: usize) -> Vec<Job> {
     use Kind::*;
-    let kinds = [Turn, Lookup, SmallRefund, SmallRefund, Approved, Approved, Rejected, Cancelled, Delegated, Endless];
+    let kinds = [
+        Turn,
+        Lookup,
+        SmallRefund,
+        SmallRefund,
+        Approved,
+        Approved,
+        LongParked,
+        Rejected,
+        Cancelled,
+        Delegated,
+        Endless,
+    ];
     let job = |number| {
         let (kind, tenant) =
             (kinds[random.random_range(0..kinds.len())], [0, 0, 0, 0, 1, 1, 1, 2][random.random_range(0..8)]);
@@ -136,6 +150,9 @@ pub async fn perform(world: &World, job: Job) -> Record {
     };
     let watching = client.watch(&run, async |event| {
         if event["type"] == "approval.required" {
+            if job.kind == Kind::LongParked {
+                record.surprises.extend(world.until_trimmed(job.tenant, &run).await.err());
+            }
             let approves = job.kind != Kind::Rejected;
             record.approved.extend(approves.then(|| event["summary"].as_str().unwrap().to_owned()));
             let decision = json!({"action_digest": event["approvalId"], "decision": if approves { "approved" } else { "rejected" }});
@@ -161,18 +178,8 @@ async fn reconcile(world: &World, client: &Client, run: &str, job: &Job) {
         }
         let outcome =
             if world.tools.runs_of("refund").contains(&job.arguments()) { "happened" } else { "not_happened" };
-        // Never repeated blindly: a finding is about one attempt.
-        let finding = client
-            .0
-            .request("POST", &format!("{run}/reconcile"))
-            .json(&json!({"toolCallId": pending["toolCallId"], "outcome": outcome}));
-        if finding
-            .header("connection", "close")
-            .timeout(Duration::from_secs(30))
-            .send()
-            .await
-            .is_ok_and(|answer| answer.status() == 200)
-        {
+        let finding = json!({"toolCallId": pending["toolCallId"], "attempt": pending["attempt"], "outcome": outcome});
+        if client.post(&format!("{run}/reconcile"), finding).await.status == 200 {
             return;
         }
         sleep(Duration::from_millis(500)).await;

@@ -21,6 +21,8 @@ pub struct Limits {
     pub waiting_runs_per_tenant: NonZeroU32,
     /// In flight from each replica, while other tenants are writing too.
     pub appends_per_tenant: NonZeroU32,
+    /// Of large bodies on each gateway replica, and of large prompts on each scheduler replica.
+    pub mebibytes_in_flight: NonZeroU32,
 }
 
 impl Default for Limits {
@@ -34,6 +36,7 @@ impl Default for Limits {
                 concurrent_runs_per_tenant: NonZeroUsize::new(256).unwrap(),
                 waiting_runs_per_tenant: NonZeroU32::new(10_000).unwrap(),
                 appends_per_tenant: NonZeroU32::new(2).unwrap(),
+                mebibytes_in_flight: NonZeroU32::new(64).unwrap(),
             }
         }
     }
@@ -196,7 +199,7 @@ pub struct Storage {
     /// The size of the run log, and again of its object store. Admission stops at 70% of either.
     pub log_mebibytes: NonZeroU32,
     pub file_mebibytes_per_tenant: u32,
-    /// How long a finished run stays in the stream, at least, before only the archive has it.
+    /// How long a commit stays in the stream, at least, before only the archive has it.
     pub keep_in_log_seconds: Seconds,
     /// A finished run's content is erased after this. By default it is kept.
     pub content_retention_seconds: Option<Seconds>,

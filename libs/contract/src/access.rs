@@ -111,12 +111,30 @@ pub struct TenantRequest {
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Tenant {
     pub id: String,
     pub name: String,
     /// A key with every scope, shown once when the tenant is made.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
+    /// It can start no runs.
+    #[serde(default)]
+    pub suspended: bool,
+    /// How much of the run log it takes up now.
+    #[serde(default)]
+    pub log_bytes: u64,
+}
+
+/// One page of a tenant's open runs has been cancelled.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CancelledRuns {
+    /// Not counting their children.
+    pub cancelled: u32,
+    /// Pass it as `cursor` to cancel the next page. Absent after the last.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_cursor: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

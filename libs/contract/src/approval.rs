@@ -6,7 +6,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::{Subject, Timestamp, event::stored_json, run::Status, timestamp};
+use crate::{Subject, Timestamp, status::Status, stored_json, timestamp};
 
 /// From the most permissive to the strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
@@ -139,6 +139,9 @@ pub struct PendingReconciliation {
     pub ruling: Ruling,
     /// The call's key in the tool's `_meta`, for looking it up there.
     pub action_digest: String,
+    /// Which sending of the call is in doubt, from 1. Give it back with the answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<u32>,
     /// `not_happened` is refused before this time, while the call could still be running.
     #[schema(value_type = String, format = DateTime)]
     pub retry_allowed_at: Timestamp,
@@ -191,6 +194,10 @@ pub enum Decision {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ReconcileRequest {
     pub tool_call_id: String,
+    /// The `attempt` that the answer is about. If the call has been sent again since, the answer is refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 1)]
+    pub attempt: Option<u32>,
     pub outcome: Reconciled,
     /// With `happened`: what the model is told that the call returned. At most 256 KiB.
     pub result: Option<Value>,
@@ -319,6 +326,7 @@ impl From<&stored::ChildAsked> for Pending {
                 summary,
                 ruling,
                 action_digest,
+                attempt: Some(call.attempt).filter(|attempt| *attempt > 0),
                 retry_allowed_at,
                 expires_at,
             }),

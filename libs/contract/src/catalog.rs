@@ -90,7 +90,7 @@ pub struct Agent {
     pub created_at: Timestamp,
 }
 
-#[derive(Serialize, Deserialize, ToSchema)]
+#[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ToolServerRequest {
     /// A Streamable HTTP server, over HTTPS unless its address is in the operator's `egress.allow`.

@@ -10,6 +10,18 @@ pub fn timestamp(unix_ms: i64) -> Timestamp {
     DateTime::from_timestamp_millis(unix_ms).unwrap_or_default()
 }
 
+/// Null where the content has been erased.
+pub fn stored_json(json: &str) -> serde_json::Value {
+    serde_json::from_str(json).unwrap_or_default()
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, ToSchema)]
+pub enum ApiVersion {
+    #[default]
+    #[serde(rename = "v1")]
+    V1,
+}
+
 /// Reads `from` and `to` of a query: dates in UTC, or RFC 3339 times. An absent one leaves that end open.
 pub fn time_range(from: Option<&str>, to: Option<&str>) -> Result<(Timestamp, Timestamp), Problem> {
     const YEAR_9999_MS: i64 = 253_402_300_799_000;

@@ -2,14 +2,14 @@
 
 use praxa_json::text::{clip, shorten_name};
 use praxa_run::{
-    commit::Opened,
+    Commit,
     events::{self as stored, event::Kind},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::{ErrorCode, Problem, Timestamp, memory::MemoryScope, request::ApiVersion, timestamp};
+use crate::{ApiVersion, ErrorCode, Problem, Timestamp, memory::MemoryScope, stored_json, timestamp};
 
 pub const EVENT_TYPES: [&str; 19] = [
     "request.accepted",
@@ -114,7 +114,7 @@ impl EventBody {
 }
 
 /// A commit's public events. They depend on nothing else, so every reader renders the same ones.
-pub fn public_events(commit: &Opened) -> impl Iterator<Item = Event> {
+pub fn public_events(commit: &Commit) -> impl Iterator<Item = Event> {
     commit.events().filter_map(|(sequence, event)| {
         Some(Event {
             body: view(event)?,
@@ -216,9 +216,4 @@ pub fn terminal(ending: &stored::Finished) -> EventBody {
 /// The contract wants at least one character, also where the content has been erased.
 fn shown(content: &str, max_chars: usize) -> String {
     if content.is_empty() { "[erased]".to_owned() } else { clip(content, max_chars) }
-}
-
-/// Null where the content has been erased.
-pub fn stored_json(json: &str) -> Value {
-    serde_json::from_str(json).unwrap_or_default()
 }

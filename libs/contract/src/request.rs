@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use crate::{Identifier, Subject, approval::Tier};
+use crate::{ApiVersion, Identifier, Subject, approval::Tier};
 
 /// Documents `POST /v1/execute`. The gateway tells the two apart by `mode`.
 #[derive(Deserialize, ToSchema)]
@@ -57,13 +57,6 @@ pub struct TaskRequest {
     pub tools: Option<ToolsFilter>,
     pub policy: Option<RunPolicy>,
     pub delivery: Option<Delivery>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, serde::Serialize, ToSchema)]
-pub enum ApiVersion {
-    #[default]
-    #[serde(rename = "v1")]
-    V1,
 }
 
 #[derive(Debug, Deserialize, ToSchema)]

@@ -6,11 +6,11 @@ use serde_json::Value;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
+pub use crate::status::{Outcome, Status};
 use crate::{
     ErrorCode, Timestamp,
     approval::{Pending, PendingApproval, PendingReconciliation},
-    event::stored_json,
-    timestamp,
+    stored_json, timestamp,
 };
 
 /// What a list shows of a run.
@@ -115,29 +115,6 @@ pub enum Mode {
     Task,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Status {
-    Queued,
-    Running,
-    WaitingApproval,
-    ReconcileRequired,
-    Completed,
-    Failed,
-    Cancelled,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    Completed,
-    Partial,
-    Failed,
-    Cancelled,
-    Expired,
-    OutcomeUnknown,
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Usage {
@@ -180,47 +157,6 @@ pub struct Failure {
 pub struct CancelRequest {
     #[schema(max_length = 512)]
     pub reason: Option<String>,
-}
-
-impl From<stored::Status> for Status {
-    fn from(status: stored::Status) -> Self {
-        match status {
-            stored::Status::Queued | stored::Status::Unspecified => Self::Queued,
-            stored::Status::Running => Self::Running,
-            stored::Status::WaitingApproval => Self::WaitingApproval,
-            stored::Status::ReconcileRequired => Self::ReconcileRequired,
-            stored::Status::Completed => Self::Completed,
-            stored::Status::Failed => Self::Failed,
-            stored::Status::Cancelled => Self::Cancelled,
-        }
-    }
-}
-
-impl From<Status> for stored::Status {
-    fn from(status: Status) -> Self {
-        match status {
-            Status::Queued => Self::Queued,
-            Status::Running => Self::Running,
-            Status::WaitingApproval => Self::WaitingApproval,
-            Status::ReconcileRequired => Self::ReconcileRequired,
-            Status::Completed => Self::Completed,
-            Status::Failed => Self::Failed,
-            Status::Cancelled => Self::Cancelled,
-        }
-    }
-}
-
-impl From<stored::Outcome> for Outcome {
-    fn from(outcome: stored::Outcome) -> Self {
-        match outcome {
-            stored::Outcome::Completed => Self::Completed,
-            stored::Outcome::Partial => Self::Partial,
-            stored::Outcome::Failed | stored::Outcome::Unspecified => Self::Failed,
-            stored::Outcome::Cancelled => Self::Cancelled,
-            stored::Outcome::Expired => Self::Expired,
-            stored::Outcome::Unknown => Self::OutcomeUnknown,
-        }
-    }
 }
 
 impl From<stored::Mode> for Mode {

@@ -34,6 +34,10 @@ pub struct WebhookRegistration {
     /// Event types. Absent or empty means all of them.
     #[schema(max_items = 64)]
     pub events: Option<Vec<String>>,
+    /// Another name for `events`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(max_items = 64)]
+    pub event_types: Option<Vec<String>>,
     #[schema(max_length = 1024)]
     pub description: Option<String>,
 }
@@ -46,6 +50,10 @@ pub struct WebhookChange {
     pub url: Option<String>,
     #[schema(max_items = 64)]
     pub events: Option<Vec<String>>,
+    /// Another name for `events`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(max_items = 64)]
+    pub event_types: Option<Vec<String>>,
     #[schema(max_length = 1024)]
     pub description: Option<String>,
     /// Disabling makes its pending deliveries dead letters.

@@ -1,20 +1,33 @@
-//! The bytes of tenants' files. The gateway writes them, and schedulers read them.
+use async_nats::Client;
 
-use crate::{Error, Journal};
+use crate::{
+    Error,
+    nats::{FILES_BUCKET, Objects},
+};
 
-impl Journal {
-    pub async fn put_file(&self, tenant: &str, id: &str, bytes: &[u8]) -> Result<(), Error> {
-        self.check_connection()?;
-        self.files.put(&format!("{tenant}/{id}"), bytes).await
+/// The bytes of tenants' files. The gateway writes them, and schedulers read them.
+#[derive(Clone)]
+pub struct Files(Objects);
+
+impl Files {
+    pub async fn new(client: &Client) -> Result<Self, Error> {
+        Objects::new(client, FILES_BUCKET).await.map(Self)
     }
 
-    pub async fn file(&self, tenant: &str, id: &str) -> Result<Option<Vec<u8>>, Error> {
-        self.check_connection()?;
-        self.files.get(&format!("{tenant}/{id}")).await
+    pub async fn put(&self, tenant: &str, id: &str, bytes: &[u8]) -> Result<(), Error> {
+        self.0.put(&format!("{tenant}/{id}"), bytes).await
     }
 
-    pub async fn delete_file(&self, tenant: &str, id: &str) -> Result<(), Error> {
-        self.check_connection()?;
-        self.files.delete(&format!("{tenant}/{id}")).await
+    pub async fn get(&self, tenant: &str, id: &str) -> Result<Option<Vec<u8>>, Error> {
+        self.0.get(&format!("{tenant}/{id}")).await
+    }
+
+    pub async fn delete(&self, tenant: &str, id: &str) -> Result<(), Error> {
+        self.0.delete(&format!("{tenant}/{id}")).await
+    }
+
+    /// Removes what is left of uploads that stopped `age` ago.
+    pub async fn purge_cut_off(&self, age: std::time::Duration) -> Result<(), Error> {
+        self.0.purge_cut_off(age).await
     }
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use cel::{Context, Env, Value};
-use praxa_contract::{event::stored_json, timestamp};
+use praxa_contract::{stored_json, timestamp};
 use praxa_run::{Call, CallState, Run};
 use serde_json::{Value as Json, json};
 

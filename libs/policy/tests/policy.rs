@@ -18,7 +18,7 @@ fn decide(policy: &Policy, terms: Admitted, calls: &[(&str, Value)], grants: &[A
         prompt: Some(Prompt { context_json: r#"{"userId": "u1"}"#.into(), ..Prompt::default() }),
         ..terms
     };
-    let mut log = Log::new(RunKey::for_idempotency_key("ten", "alice", "key"));
+    let mut log = Chain::new(RunKey::for_idempotency_key("ten", "alice", "key"));
     log.extend(&log.seal(log.admit("request", terms, &[], 0).unwrap(), Default::default()).1);
     let proposal = |(tool, arguments): &(&str, Value)| Proposal {
         tool: (*tool).into(),

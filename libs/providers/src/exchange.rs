@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt};
 use praxa_config::{ConfigError, ProviderConfig, ProviderKind, Variables, headers_from_env, required_variable};
 use praxa_json::text::root_cause;
-use praxa_run::{ModelFault, Progress};
+use praxa_run::{ModelFault, Progress, events::FinishReason};
 use reqwest::{
     Client, Response, Url,
     header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
@@ -75,7 +75,7 @@ impl Provider {
                 let (status, headers) = (response.status(), response.headers().clone());
                 return Err(fault::of_status(status, &headers, &read_text(response, MAX_ERROR_BYTES).await));
             }
-            let mut meter = Meter::default();
+            let mut meter = Meter::new(request.max_output_tokens);
             let reply = self.receive(response, request, &mut meter, &mut on_progress).await;
             reply.map_err(|fault| ModelFault { tokens: Some(meter.tokens), ..fault })
         };
@@ -164,7 +164,7 @@ impl Provider {
                     }
                 });
             let mut frames = Box::pin(SseStream::from_bytes_stream(bytes));
-            while !meter.ended && broke_off.is_none() {
+            while !meter.ended && !meter.is_cut && broke_off.is_none() {
                 match frames.next().await {
                     Some(Ok(frame)) => take(&frame.data.unwrap_or_default(), meter)?,
                     Some(Err(error)) => broke_off = Some(root_cause(&error)),
@@ -175,7 +175,11 @@ impl Provider {
             tokio::spawn(async move { _ = timeout(Duration::from_millis(20), frames.next()).await });
         }
 
-        let (parts, finish_reason) = decoder.finish();
+        let (mut parts, mut finish_reason) = decoder.finish();
+        if meter.is_cut {
+            meter.cut(&mut parts);
+            finish_reason = Some(FinishReason::Length);
+        }
         if finish_reason.is_none() && !meter.ended {
             return Err(fault::interrupted(&broke_off.unwrap_or_else(|| "it ended before the reply did".to_owned())));
         }

@@ -43,21 +43,38 @@ pub(crate) trait Decoder: Send {
     fn finish(&mut self) -> (Vec<Part>, Option<FinishReason>);
 }
 
+/// No tokenizer averages more than this on real text.
+const MAX_BYTES_PER_TOKEN: u64 = 12;
+
 /// What a call has produced and cost so far.
 #[derive(Default)]
 pub(crate) struct Meter {
     pub tokens: ReportedTokens,
     /// The provider has said that nothing follows.
     pub ended: bool,
+    /// The provider has ignored the output limit, and the rest of its reply is not read.
+    pub is_cut: bool,
     estimated_output: u64,
+    /// How much more output there may be. A word is at least a token.
+    words_left: u64,
+    bytes_left: u64,
+    is_in_word: bool,
+    text_bytes: usize,
     reasoning: bool,
     unreported: Option<Progress>,
 }
 
 impl Meter {
+    /// It allows a little over the limit, so that no reply which keeps to it is cut.
+    pub fn new(max_output_tokens: u64) -> Self {
+        let words_left = max_output_tokens.saturating_add(max_output_tokens / 4 + 16);
+        Self { words_left, bytes_left: words_left.saturating_mul(MAX_BYTES_PER_TOKEN), ..Self::default() }
+    }
+
     pub fn text(&mut self, text: &str) {
+        let text = self.count(text);
         if !text.is_empty() {
-            self.hidden(text);
+            self.text_bytes += text.len();
             self.unreported.get_or_insert_default().text.push_str(text);
         }
     }
@@ -69,11 +86,40 @@ impl Meter {
         }
     }
 
-    /// Output that is paid for and not shown. Every fragment is at least one token.
+    /// Output that is paid for and not shown.
     pub fn hidden(&mut self, text: &str) {
-        if !text.is_empty() {
-            self.estimated_output += text.len().div_ceil(4) as u64;
+        self.count(text);
+    }
+
+    /// Returns as much as is within the limit. Every fragment is estimated as at least one token.
+    fn count<'a>(&mut self, text: &'a str) -> &'a str {
+        let mut kept = 0;
+        for letter in text.chars() {
+            let words = u64::from(!letter.is_whitespace() && !self.is_in_word);
+            let left = self.words_left.checked_sub(words).zip(self.bytes_left.checked_sub(letter.len_utf8() as u64));
+            let Some(left) = left.filter(|_| !self.is_cut) else {
+                self.is_cut = true;
+                break;
+            };
+            ((self.words_left, self.bytes_left), self.is_in_word) = (left, !letter.is_whitespace());
+            kept += letter.len_utf8();
+        }
+        if kept > 0 {
+            self.estimated_output += kept.div_ceil(4) as u64;
             self.unreported.get_or_insert_default();
+        }
+        &text[..kept]
+    }
+
+    /// Leaves a reply that was cut with only the text that was counted.
+    pub fn cut(&self, parts: &mut Vec<Part>) {
+        let mut left = self.text_bytes;
+        parts.retain(|part| !matches!(part, Part::Native(_)));
+        for part in parts {
+            if let Part::Text(text) = part {
+                text.truncate(text.floor_char_boundary(left));
+                left -= text.len();
+            }
         }
     }
 

@@ -7,8 +7,7 @@ use praxa_contract::{
     timestamp,
 };
 use praxa_run::{
-    Call, CallState, Log,
-    commit::Opened,
+    Call, CallState, Chain, Commit,
     events::{Judged, ModelEnded, ModelResult, event::Kind},
     family::Child,
     money,
@@ -153,10 +152,10 @@ fn present(text: &str) -> Option<String> {
 
 impl Receipt {
     /// `None` unless the run has ended. The link is left for billing to fill in.
-    pub fn of<'a>(log: &Log, commits: impl IntoIterator<Item = &'a Opened>) -> Option<Self> {
-        let run = log.run.as_ref()?;
+    pub fn of<'a>(chain: &Chain, commits: impl IntoIterator<Item = &'a Commit>) -> Option<Self> {
+        let run = chain.run.as_ref()?;
         let (ending, resource, terms) = (run.finished.as_ref()?, RunResource::from(run), &run.terms);
-        let ended_calls = commits.into_iter().flat_map(Opened::events).filter_map(|(_, event)| match event {
+        let ended_calls = commits.into_iter().flat_map(Commit::events).filter_map(|(_, event)| match event {
             Kind::ModelEnded(ended) => Some(ended),
             _ => None,
         });
@@ -193,7 +192,7 @@ impl Receipt {
             tool_calls: run.calls().map(ToolCall::of).collect(),
             usage: resource.summary.usage,
             cap_micros: run.budget().cap_micros,
-            log_head: hex::encode(&log.head_hash),
+            log_head: hex::encode(&chain.head_hash),
         })
     }
 }

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
 use praxa_contract::timestamp;
 use praxa_run::{
-    commit::{self, OpenError, Opened},
-    events::Commit,
+    Commit, SealedCommit,
+    commit::{self, OpenError},
 };
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
@@ -18,27 +18,30 @@ static EVENT: LazyLock<MessageDescriptor> = LazyLock::new(|| {
 });
 
 /// The events in protobuf's JSON form, beside the bytes that the hashes cover. The operator's annex is left out.
-pub fn export_commit(stored: &Commit) -> Result<(Value, Opened), OpenError> {
-    let opened =
-        commit::open(&Commit { record: stored.record.clone(), content: stored.content.clone(), ..Commit::default() })?;
+pub fn export_commit(sealed: &SealedCommit) -> Result<(Value, Commit), OpenError> {
+    let commit = commit::open(&SealedCommit {
+        record: sealed.record.clone(),
+        content: sealed.content.clone(),
+        ..SealedCommit::default()
+    })?;
     let mut events = Vec::new();
-    for (sequence, event) in (opened.record.first_sequence..).zip(&opened.record.events) {
+    for (sequence, event) in (commit.record.first_sequence..).zip(&commit.record.events) {
         let mut readable = json!(DynamicMessage::decode(EVENT.clone(), event.encode_to_vec().as_slice())?);
         readable["sequence"] = json!(sequence);
         events.push(readable);
     }
     let line = json!({
-        "hash": hex::encode(opened.hash),
-        "previousHash": hex::encode(&opened.record.previous_hash),
-        "at": timestamp(opened.record.at_ms),
+        "hash": hex::encode(commit.hash),
+        "previousHash": hex::encode(&commit.record.previous_hash),
+        "at": timestamp(commit.record.at_ms),
         "events": events,
-        "record": BASE64.encode(&stored.record),
-        "content": BASE64.encode(&stored.content),
+        "record": BASE64.encode(&sealed.record),
+        "content": BASE64.encode(&sealed.content),
     });
-    Ok((line, opened))
+    Ok((line, commit))
 }
 
-pub(crate) fn stored_commit(line: &Value) -> Option<Commit> {
+pub(crate) fn sealed_commit(line: &Value) -> Option<SealedCommit> {
     let bytes = |member: &str| BASE64.decode(line[member].as_str()?).ok();
-    Some(Commit { record: bytes("record")?, content: bytes("content")?, ..Commit::default() })
+    Some(SealedCommit { record: bytes("record")?, content: bytes("content")?, ..SealedCommit::default() })
 }

@@ -48,10 +48,10 @@ pub fn verify_log(verified: &Verified, lines: &[Value]) -> Result<bool, Invalid>
     let (mut head, is_erased) = (Vec::new(), lines.iter().all(|line| line["content"] == ""));
     for (number, line) in (1..).zip(lines) {
         let refuse = |complaint: &str| Invalid(format!("commit {number} of the log: {complaint}"));
-        let stored =
-            export::stored_commit(line).ok_or_else(|| refuse("its record or content is missing, or is not base64"))?;
-        let (expected, commit) = export::export_commit(&stored).map_err(|error| refuse(&error.to_string()))?;
-        if !is_erased && stored.content.is_empty() != commit.record.content_hash.is_empty() {
+        let sealed =
+            export::sealed_commit(line).ok_or_else(|| refuse("its record or content is missing, or is not base64"))?;
+        let (expected, commit) = export::export_commit(&sealed).map_err(|error| refuse(&error.to_string()))?;
+        if !is_erased && sealed.content.is_empty() != commit.record.content_hash.is_empty() {
             return Err(refuse("its content has been removed"));
         }
         if let Some(path) = first_difference(&expected, line) {

@@ -1,13 +1,13 @@
-//! Parents and children: what a child is admitted with, and what it tells its parent.
+//! Parents and children: what a child is admitted with, when it is cancelled, and what it tells its parent.
 //!
-//! Both are read off a run's state, so any service can deliver them, any number of times.
+//! All are read off a run's state, so any service can deliver them, any number of times.
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
 use crate::{
-    Call, CallState, Log, Run, RunKey,
+    Call, CallState, Chain, Decision, Input, Run, RunKey,
     events::{
         Admitted, Agent, ApprovalMode, Budget, ChildAsked, ChildEnded, ChildSpawned, Finished, Mode, OutputMode,
         Parent, Prompt, PromptMessage, PromptPart, Tier, prompt_part,
@@ -40,7 +40,7 @@ pub struct Report {
 
 /// All that a run's relatives are told of it. While this stays the same, they need not be told again.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct News {
+pub struct FamilyView {
     children: Vec<String>,
     stops_children: bool,
     for_parent: Option<(Vec<ChildAsked>, bool)>,
@@ -100,9 +100,9 @@ impl Run {
         own.into_iter().flat_map(|own| &own.delegates).filter_map(|id| self.agent(id))
     }
 
-    pub fn family_news(&self) -> News {
+    pub fn family_view(&self) -> FamilyView {
         let children: Vec<_> = self.open_children().map(|child| child.spawned.run_id.clone()).collect();
-        News {
+        FamilyView {
             stops_children: self.stopping.is_some() && !children.is_empty(),
             for_parent: self
                 .terms
@@ -113,8 +113,19 @@ impl Run {
         }
     }
 
+    pub fn child_key(&self, child: &Child) -> RunKey {
+        self.key.relative(&child.spawned.run_id)
+    }
+
+    /// What each open child must be told, if this run is stopping.
+    pub fn cancellation_of_children(&self) -> Option<Input> {
+        let ending = self.stopping.as_ref()?;
+        let by = if ending.cancelled_by.is_empty() { "its parent run" } else { &ending.cancelled_by };
+        Some(Input::Cancel { by: by.to_owned(), reason: "Its parent run is ending.".to_owned() })
+    }
+
     /// The parent's terms, narrowed to the child's agent and allowance.
-    pub fn child_terms(&self, child: &Child) -> Admitted {
+    fn child_terms(&self, child: &Child) -> Admitted {
         let call = self.call(&child.spawned.call_id).expect("a child belongs to its call");
         // Missing only from a damaged log, whose run is ending and needs the child opened to cancel it.
         let agent = &self
@@ -186,13 +197,29 @@ impl Run {
             quiet_at_ms: call.is_in_doubt().then(|| call.quiet_at_ms()),
             arguments_json: call.proposed.arguments_json.clone(),
             summary: call.proposed.summary.clone(),
+            attempt: call.attempts,
         })
     }
 }
 
-impl Log {
-    /// `None` unless this is a child.
-    pub fn report(&self) -> Option<Report> {
+impl Chain {
+    /// Opens this run as the parent's child, unless it is open already.
+    pub fn admit_child(&self, parent: &Run, child: &Child, now_ms: i64) -> Option<Decision> {
+        self.admit(&child.spawned.run_id, parent.child_terms(child), &[], now_ms)
+    }
+
+    /// Whether this log is recent enough to be told that. One from before the two runs were related would drop it.
+    pub fn can_hear(&self, input: &Input) -> bool {
+        self.run.as_ref().is_some_and(|run| match input {
+            Input::ChildReported(report) if run.finished.is_none() => {
+                run.call(&report.call_id).is_some_and(|call| call.child.is_some())
+            }
+            _ => true,
+        })
+    }
+
+    /// The parent, and what to tell it. `None` unless this is a child.
+    pub fn report(&self) -> Option<(RunKey, Input)> {
         let run = self.run.as_ref()?;
         let parent = run.terms.parent.as_ref()?;
         let ending = run.finished.clone().map(|finished| {
@@ -206,12 +233,8 @@ impl Log {
             };
             (ended, finished, run.text())
         });
-        Some(Report {
-            call_id: parent.call_id.clone(),
-            sequence: self.last_sequence,
-            asked: run.asked_of_parent(parent),
-            ending,
-        })
+        let (call_id, asked) = (parent.call_id.clone(), run.asked_of_parent(parent));
+        Some((run.parent()?, Input::ChildReported(Report { call_id, sequence: self.last_sequence, asked, ending })))
     }
 }
 

@@ -1,11 +1,12 @@
 //! The logic of a run, with no I/O, clock or randomness of its own.
 //!
-//! A [`Log`] folds commits into a [`Run`]. A [`Draft`] takes [`Input`]s against that state and yields a [`Decision`]:
+//! A [`Chain`] folds commits into a [`Run`]. A [`Draft`] takes [`Input`]s against that state and yields a [`Decision`]:
 //! the events to commit, and the [`Effect`]s to start once they are committed. Every service that appends to a run
 //! goes through here.
 
 mod action;
 mod call;
+mod chain;
 pub mod commit;
 pub mod context;
 mod decide;
@@ -13,12 +14,14 @@ pub mod family;
 mod filter;
 mod fold;
 mod key;
-mod log;
 pub mod money;
+mod parts;
 mod state;
 
 pub use action::{MAX_SUMMARY_CHARS, doubt_notice, summary};
 pub use call::{Call, CallState};
+pub use chain::Chain;
+pub use commit::{Commit, SealedCommit};
 pub use decide::{
     CallOutcome, Decision, Draft, Effect, Input, MAX_JUDGEMENTS, MAX_TAKEOVERS, MemoryUse, ModelFault, ModelReply,
     Progress, Proposal, Reading, Refusal, ReportedTokens,
@@ -26,7 +29,6 @@ pub use decide::{
 pub use filter::{allows_tool, may_allow_server, pattern_matches};
 pub use fold::IllegalEvent;
 pub use key::RunKey;
-pub use log::Log;
 pub use praxa_proto::run as events;
 pub use state::{Next, Phase, Run, Step, text_of};
 

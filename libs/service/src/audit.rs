@@ -10,13 +10,13 @@ use sqlx::{PgConnection, PgPool};
 use tonic::{Request, Response};
 
 use crate::{
-    Outcome,
+    Result,
     grpc::{Answer, MAX_MESSAGE_BYTES},
 };
 
 pub const MIGRATION: (&str, &str) = ("audit", include_str!("../../../migrations/shared/audit.sql"));
 
-pub async fn record(transaction: &mut PgConnection, by: &Caller, action: &str, detail: Value) -> Outcome<()> {
+pub async fn record(transaction: &mut PgConnection, by: &Caller, action: &str, detail: Value) -> Result<()> {
     sqlx::query("insert into audit (tenant_id, action, actor, detail) values ($1, $2, $3, $4)")
         .bind(&by.tenant_id)
         .bind(action)
@@ -27,10 +27,19 @@ pub async fn record(transaction: &mut PgConnection, by: &Caller, action: &str, d
     Ok(())
 }
 
+#[derive(sqlx::FromRow)]
+struct Row {
+    id: i64,
+    at: DateTime<Utc>,
+    action: String,
+    actor: String,
+    detail: String,
+}
+
 /// Reads `audit_trail`, a view that a service may widen beyond its `audit` table.
-pub async fn read(database: &PgPool, request: &ReadAuditRequest) -> Outcome<Vec<AuditEntry>> {
+pub async fn read(database: &PgPool, request: &ReadAuditRequest) -> Result<Vec<AuditEntry>> {
     let time = |us| DateTime::<Utc>::from_timestamp_micros(us).unwrap_or_default();
-    let rows: Vec<(i64, DateTime<Utc>, String, String, String)> = sqlx::query_as(
+    let rows: Vec<Row> = sqlx::query_as(
         "select id, at, action, actor, detail from audit_trail
          where tenant_id = $1 and (at, id) > ($2, $3) and at < $4 order by at, id limit 50",
     )
@@ -40,12 +49,12 @@ pub async fn read(database: &PgPool, request: &ReadAuditRequest) -> Outcome<Vec<
     .bind(time(request.before_us))
     .fetch_all(database)
     .await?;
-    let entry = |(id, at, action, actor, detail_json): (_, DateTime<Utc>, _, _, _)| AuditEntry {
+    let entry = |Row { id, at, action, actor, detail }| AuditEntry {
         id,
         at_us: at.timestamp_micros(),
         action,
         actor,
-        detail_json,
+        detail_json: detail,
     };
     Ok(rows.into_iter().map(entry).collect())
 }

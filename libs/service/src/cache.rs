@@ -1,99 +1,105 @@
-use std::{collections::HashMap, hash::Hash, time::Duration};
+use std::{
+    hash::Hash,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::{Duration, Instant},
+};
 
-use parking_lot::Mutex;
-use tokio::{sync::watch, time::Instant};
+use moka::ops::compute::Op;
 
-const MAX_ENTRIES: usize = 50_000;
+const MAX_ENTRIES: u64 = 50_000;
 
 /// Remembers what another store said, for a bounded time.
+///
+/// A value's age counts from when it was asked for, since the store may have changed while it answered.
 pub struct Cache<K, V> {
     lifetime: Duration,
-    state: Mutex<State<K, V>>,
-    /// Each closes when its load ends.
-    loads: Mutex<HashMap<K, watch::Receiver<()>>>,
+    /// Part of each key, so that [`clear`](Self::clear) also forgets the loads that are under way.
+    generation: AtomicU64,
+    entries: moka::future::Cache<(u64, K), Answer<V>>,
 }
 
-struct State<K, V> {
-    entries: HashMap<K, (Instant, V)>,
-    cleared_at: Instant,
+#[derive(Clone)]
+struct Answer<V> {
+    asked_at: Instant,
+    value: V,
 }
 
-impl<K: Hash + Eq + Clone, V: Clone> Cache<K, V> {
+impl<K: Hash + Eq + Clone + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
     pub fn new(lifetime: Duration) -> Self {
-        Self {
-            lifetime,
-            loads: Mutex::default(),
-            state: Mutex::new(State { entries: HashMap::new(), cleared_at: Instant::now() }),
+        let entries = moka::future::Cache::builder().max_capacity(MAX_ENTRIES).time_to_live(lifetime).build();
+        Self { lifetime, generation: AtomicU64::new(0), entries }
+    }
+
+    pub async fn get(&self, key: &K) -> Option<V> {
+        let answer = self.entries.get(&self.current(key.clone())).await;
+        answer.filter(|answer| answer.asked_at.elapsed() < self.lifetime).map(|answer| answer.value)
+    }
+
+    /// Callers that miss at the same time share one load. A failure is not remembered.
+    pub async fn get_or_load<E: Clone + Send + Sync + 'static>(
+        &self,
+        key: K,
+        load: impl Future<Output = Result<V, E>>,
+    ) -> Result<V, E> {
+        let (key, now) = (self.current(key), Instant::now());
+        let kept = match self.entries.get(&key).await {
+            Some(kept) => kept,
+            None => {
+                return self
+                    .entries
+                    .try_get_with(key, ask(load))
+                    .await
+                    .map(|answer| answer.value)
+                    .map_err(Arc::unwrap_or_clone);
+            }
+        };
+        if now < kept.asked_at + self.lifetime {
+            Ok(kept.value)
+        } else {
+            self.replace_unless_asked_since(key, now, load).await
         }
-    }
-
-    pub fn get(&self, key: &K) -> Option<V> {
-        self.get_asked_since(key, None)
-    }
-
-    fn get_asked_since(&self, key: &K, since: Option<Instant>) -> Option<V> {
-        let state = self.state.lock();
-        state
-            .entries
-            .get(key)
-            .filter(|(asked_at, _)| asked_at.elapsed() < self.lifetime && since <= Some(*asked_at))
-            .map(|(_, value)| value.clone())
-    }
-
-    /// Callers that miss at the same time share one load. Failures are not remembered.
-    pub async fn get_or_load<E>(&self, key: K, load: impl Future<Output = Result<V, E>>) -> Result<V, E> {
-        self.share_load(key, None, load).await
     }
 
     /// A value that was asked for no earlier than this call. Callers that arrive during one load share the next.
-    pub async fn load_fresh<E>(&self, key: K, load: impl Future<Output = Result<V, E>>) -> Result<V, E> {
-        self.share_load(key, Some(Instant::now()), load).await
-    }
-
-    async fn share_load<E>(
+    pub async fn load_fresh<E: Send + Sync + 'static>(
         &self,
         key: K,
-        since: Option<Instant>,
         load: impl Future<Output = Result<V, E>>,
     ) -> Result<V, E> {
-        // The first load that it waits for may be too old. After that, only a failure leaves it without a value.
-        let mut waits = if since.is_some() { 2 } else { 1 };
-        loop {
-            if let Some(value) = self.get_asked_since(&key, since) {
-                return Ok(value);
-            }
-            let (_loading, ours) = watch::channel(());
-            let mut first = {
-                let mut loads = self.loads.lock();
-                loads.retain(|_, load| load.has_changed().is_ok());
-                loads.entry(key.clone()).or_insert_with(|| ours.clone()).clone()
-            };
-            if first.same_channel(&ours) || waits == 0 {
-                return self.reload(key, load).await;
-            }
-            _ = first.changed().await;
-            waits -= 1;
-        }
+        self.replace_unless_asked_since(self.current(key), Instant::now(), load).await
     }
 
-    /// A value's age counts from when it was asked for, since the store may have changed while it answered.
-    pub async fn reload<E>(&self, key: K, load: impl Future<Output = Result<V, E>>) -> Result<V, E> {
-        let asked_at = Instant::now();
-        let value = load.await?;
-        let mut state = self.state.lock();
-        if state.entries.len() >= MAX_ENTRIES {
-            state.entries.clear();
-        }
-        if asked_at >= state.cleared_at && state.entries.get(&key).is_none_or(|(other, _)| *other <= asked_at) {
-            state.entries.insert(key, (asked_at, value.clone()));
-        }
-        Ok(value)
-    }
-
-    /// Call it after a change, so that this replica's next request sees it. Loads under way are not kept.
+    /// Call it after a change, so that this replica's next request sees it.
     pub fn clear(&self) {
-        *self.state.lock() = State { entries: HashMap::new(), cleared_at: Instant::now() };
+        self.generation.fetch_add(1, Ordering::SeqCst);
     }
+
+    fn current(&self, key: K) -> (u64, K) {
+        (self.generation.load(Ordering::SeqCst), key)
+    }
+
+    async fn replace_unless_asked_since<E: Send + Sync + 'static>(
+        &self,
+        key: (u64, K),
+        since: Instant,
+        load: impl Future<Output = Result<V, E>>,
+    ) -> Result<V, E> {
+        let computed = self.entries.entry(key).and_try_compute_with(|kept| async move {
+            match kept {
+                Some(kept) if kept.value().asked_at >= since => Ok(Op::Nop),
+                _ => ask(load).await.map(Op::Put),
+            }
+        });
+        Ok(computed.await?.unwrap().into_value().value)
+    }
+}
+
+async fn ask<V, E>(load: impl Future<Output = Result<V, E>>) -> Result<Answer<V>, E> {
+    let asked_at = Instant::now();
+    Ok(Answer { asked_at, value: load.await? })
 }
 
 #[cfg(test)]
@@ -105,7 +111,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn misses_at_the_same_time_share_a_load_but_not_a_failure() {
+    async fn misses_at_the_same_time_share_a_load_and_a_failure_is_not_remembered() {
         let (cache, loads) = (Cache::new(Duration::from_secs(600)), Cell::new(0));
         let load = async |answer: Result<u8, ()>| {
             tokio::task::yield_now().await;
@@ -114,8 +120,11 @@ mod tests {
         };
         assert_eq!(join_all([Ok(1); 20].map(|answer| cache.get_or_load("a", load(answer)))).await, [Ok(1); 20]);
         assert_eq!(loads.get(), 1);
-        let answers = [Err(()), Ok(2)];
-        assert_eq!(join_all(answers.map(|answer| cache.get_or_load("b", load(answer)))).await, answers);
+        for answer in [Err(()), Ok(2)] {
+            assert_eq!(cache.get_or_load("b", load(answer)).await, answer);
+        }
+        cache.clear();
+        assert_eq!(cache.get(&"a").await, None);
     }
 
     #[tokio::test]
@@ -127,13 +136,9 @@ mod tests {
             tokio::time::sleep(Duration::from_millis(5)).await;
             Ok::<_, ()>(number)
         };
-        let values = tokio::join!(
-            biased;
-            cache.get_or_load((), load()),
-            cache.get_or_load((), load()),
-            cache.load_fresh((), load()),
-            cache.load_fresh((), load()),
-        );
-        assert_eq!(values, (Ok(1), Ok(1), Ok(2), Ok(2)));
+        let first = async { tokio::join!(cache.get_or_load((), load()), cache.get_or_load((), load())) };
+        assert_eq!(first.await, (Ok(1), Ok(1)));
+        let fresh = join_all([(); 3].map(|()| cache.load_fresh((), load()))).await;
+        assert_eq!(fresh, [Ok(2), Ok(3), Ok(3)]);
     }
 }

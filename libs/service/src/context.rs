@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use anyhow::Context as _;
 use async_nats::{Client, ConnectOptions, ServerAddr};
 use praxa_config::{Config, process_variables};
-use praxa_journal::Journal;
+use praxa_journal::Log;
 use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 
@@ -35,7 +35,8 @@ pub struct Context {
     pub config: Arc<Config>,
     pub environment: Arc<Environment>,
     pub nats: Client,
-    pub journal: Journal,
+    /// For the schema `journal`. It connects when first used.
+    pub journal_database: sqlx::PgPool,
     pub shutdown: CancellationToken,
 }
 
@@ -44,14 +45,17 @@ impl Context {
     pub async fn new(config: Config, environment: Environment) -> anyhow::Result<Self> {
         let nats = connect_nats(&environment, ConnectOptions::new().retry_on_initial_connect()).await?;
         _ = tokio::time::timeout(Duration::from_secs(1), nats.flush()).await;
-        let journal = Journal::new(nats.clone(), crate::JOURNAL.pool(&environment)?, &config).await?;
         Ok(Self {
             config: Arc::new(config),
+            journal_database: crate::JOURNAL.pool(&environment)?,
             environment: Arc::new(environment),
-            journal,
             nats,
             shutdown: CancellationToken::new(),
         })
+    }
+
+    pub async fn open_log(&self) -> anyhow::Result<Log> {
+        Ok(Log::new(&self.nats, self.journal_database.clone(), &self.config).await?)
     }
 
     /// Runs `work` now and again after each pause, until shutdown. A failure is logged when it first appears.

@@ -9,17 +9,20 @@ use sqlx::{
 
 use crate::Environment;
 
-/// A service's own part of the database. No other service reads it.
+/// A service's own part of the database. No other service reads it, but through a view that is made for that.
 pub struct Schema {
     pub name: &'static str,
     /// Descriptions and SQL, in order. A released one is never edited.
     pub migrations: &'static [(&'static str, &'static str)],
 }
 
-/// The archive of finished runs and the projections' cursors, which every service reaches through the journal.
+/// The archive of runs and the projections' cursors, which every service reaches through the journal.
 pub const JOURNAL: Schema = Schema {
     name: "journal",
-    migrations: &[("archive", include_str!("../../../migrations/journal/0001_archive.sql"))],
+    migrations: &[
+        ("archive", include_str!("../../../migrations/journal/0001_archive.sql")),
+        ("open runs", include_str!("../../../migrations/journal/0002_open_runs.sql")),
+    ],
 };
 
 impl Schema {
@@ -75,6 +78,13 @@ impl Schema {
             [("search_path", self.name), ("TimeZone", "UTC"), ("idle_in_transaction_session_timeout", "10s")];
         // A plan that was made while a table was small would go on scanning all of it.
         let planning = [("enable_seqscan", "off"), ("jit", "off")];
-        Ok(options.application_name(self.name).options(settings).options(planning).disable_statement_logging())
+        // The prefix tells this release's connections from those of format 1.
+        let name = format!("praxa-{}", self.name);
+        Ok(options.application_name(&name).options(settings).options(planning).disable_statement_logging())
     }
+}
+
+/// One field of every row, as an array for `unnest`.
+pub fn column<'a, R, T>(rows: &'a [R], field: impl Fn(&'a R) -> T) -> Vec<T> {
+    rows.iter().map(field).collect()
 }

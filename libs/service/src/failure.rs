@@ -5,7 +5,7 @@ use axum::{
 use praxa_contract::{ErrorCode, Problem};
 use tonic::{Code, Status};
 
-pub type Outcome<T> = Result<T, Failure>;
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
 /// Why a request failed, as its caller is told over HTTP or gRPC. Causes that are not the caller's business are logged.
 #[derive(Clone, Debug)]

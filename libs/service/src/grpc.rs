@@ -24,7 +24,7 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use crate::{Context, Environment, Failure, Outcome, health};
+use crate::{Context, Environment, Failure, Result, health};
 
 /// Above the largest body that the gateway takes, and the largest page that a service gives.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
@@ -107,20 +107,20 @@ pub fn document(body: impl Serialize) -> Document {
 }
 
 /// Answers with a body of the public API.
-pub fn answer(outcome: Outcome<impl Serialize>) -> Answer<Document> {
+pub fn answer(outcome: Result<impl Serialize>) -> Answer<Document> {
     Ok(Response::new(document(outcome?)))
 }
 
-pub fn done(outcome: Outcome<()>) -> Answer<Empty> {
+pub fn done(outcome: Result<()>) -> Answer<Empty> {
     Ok(outcome.map(|()| Response::new(Empty {}))?)
 }
 
-pub fn caller(caller: Option<Caller>) -> Outcome<Caller> {
+pub fn caller(caller: Option<Caller>) -> Result<Caller> {
     caller.ok_or_else(|| Failure::from(Problem::invalid("The call names no caller.")))
 }
 
 /// The caller, the id and the body, which the gateway has validated.
-pub fn unpack<T: DeserializeOwned>(request: tonic::Request<PutRequest>) -> Outcome<(Caller, String, T)> {
+pub fn unpack<T: DeserializeOwned>(request: tonic::Request<PutRequest>) -> Result<(Caller, String, T)> {
     let PutRequest { caller: given, id, document } = request.into_inner();
     Ok((caller(given)?, id, serde_json::from_str(&document.unwrap_or_default().json)?))
 }
@@ -128,7 +128,7 @@ pub fn unpack<T: DeserializeOwned>(request: tonic::Request<PutRequest>) -> Outco
 /// The caller, the filter and the page.
 pub fn unpack_list<T: DeserializeOwned>(
     request: tonic::Request<FilteredListRequest>,
-) -> Outcome<(Caller, T, ListRequest)> {
+) -> Result<(Caller, T, ListRequest)> {
     let FilteredListRequest { page, filter } = request.into_inner();
     let mut page = page.unwrap_or_default();
     Ok((caller(page.caller.take())?, serde_json::from_str(&filter.unwrap_or_default().json)?, page))

@@ -7,7 +7,7 @@ use chacha20poly1305::{
 };
 use secrecy::SecretString;
 
-use crate::{Environment, Failure, Outcome};
+use crate::{Environment, Failure, Result};
 
 const NONCE_BYTES: usize = 24;
 
@@ -34,7 +34,7 @@ impl Keyring {
         [nonce.to_vec(), sealed.expect("secrets are far below the cipher's limit")].concat()
     }
 
-    pub fn open(&self, owner: &str, sealed: &[u8]) -> Outcome<SecretString> {
+    pub fn open(&self, owner: &str, sealed: &[u8]) -> Result<SecretString> {
         let opened = self.try_open(owner, sealed).map(|(_, secret)| secret.into());
         opened.ok_or_else(|| Failure::internal(format_args!("no key in PRAXA_MASTER_KEYS opens the secret of {owner}")))
     }

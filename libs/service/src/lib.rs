@@ -5,21 +5,25 @@
 
 pub mod access;
 pub mod audit;
+mod budget;
 mod cache;
 mod context;
 mod database;
 mod failure;
+pub mod family;
 pub mod grpc;
 pub mod health;
 mod keyring;
 pub mod metrics;
 pub mod projection;
+pub mod sweep;
 pub mod telemetry;
 
+pub use budget::{Allotment, ByteBudget};
 pub use cache::Cache;
 pub use context::{Context, Environment, connect_nats};
-pub use database::{JOURNAL, Schema};
-pub use failure::{Failure, Outcome};
+pub use database::{JOURNAL, Schema, column};
+pub use failure::{Failure, Result};
 pub use keyring::{Keyring, decode_keys};
 
 /// A prefix and `BYTES` random bytes in hex.

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
 use praxa_config::Config;
+use praxa_journal::Log;
 use praxa_servers::{Nats, Postgres};
 use praxa_service::{Context, Environment, Schema, grpc};
 use tempfile::TempDir;
@@ -49,6 +50,10 @@ impl Backing {
         eventually("the run log", async || praxa_journal::provision(&context.nats, 1, max_bytes).await.ok()).await;
         praxa_baton::buffer::provision(&context.nats, 1, max_bytes).await.unwrap();
         context
+    }
+
+    pub async fn log(&self) -> Log {
+        self.context("").await.open_log().await.unwrap()
     }
 
     /// Runs one service in this process. Returns its context, whose `shutdown` stops it, and its URL.

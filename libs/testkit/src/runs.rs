@@ -1,9 +1,9 @@
-//! Writing runs straight to the journal, in place of the services that a test leaves out.
+//! Writing runs straight to the log, in place of the services that a test leaves out.
 
 use praxa_contract::event::public_events;
-use praxa_journal::{Journal, RunLog, now_ms};
+use praxa_journal::{History, Log, now_ms};
 use praxa_run::{
-    Draft, Input, ModelReply, Proposal, ReportedTokens, Run, RunKey,
+    Chain, Input, ModelReply, Proposal, ReportedTokens, Run, RunKey,
     events::{
         Admitted, Budget, Limits, Model, Price, Pricing, Prompt, PromptMessage, PromptPart, Tier, Verdict, prompt_part,
     },
@@ -40,23 +40,19 @@ pub fn new_key() -> RunKey {
     RunKey::new(TENANT, Uuid::now_v7())
 }
 
-pub async fn admit(journal: &Journal, terms: Admitted) -> RunKey {
-    let mut log = RunLog::new(new_key());
-    let decision = log.log.admit("request", terms, &[], now_ms()).unwrap();
-    journal.append(&mut log, decision).await.unwrap();
-    log.log.key
+pub async fn admit(log: &Log, terms: Admitted) -> RunKey {
+    let mut history = History::new(new_key());
+    let decision = history.chain.admit("request", terms, &[], now_ms()).unwrap();
+    log.append(&mut history, decision).await.unwrap();
+    history.chain.key
 }
 
 /// Commits the inputs together.
-pub async fn decide(journal: &Journal, key: &RunKey, inputs: &[Input]) -> Run {
-    let mut log = journal.load(key).await.unwrap();
-    let decide = |log: &RunLog| {
-        let mut draft = Draft::new(log.run().unwrap(), now_ms());
-        inputs.iter().for_each(|input| draft.decide(input.clone()).unwrap());
-        Ok::<_, praxa_journal::Error>(draft.finish())
-    };
-    journal.update(&mut log, decide).await.unwrap();
-    log.log.run.unwrap()
+pub async fn decide(log: &Log, key: &RunKey, inputs: &[Input]) -> Run {
+    let mut history = log.load(key).await.unwrap();
+    let decide = |chain: &Chain| Ok::<_, praxa_journal::Error>(chain.decide(inputs, now_ms()).unwrap());
+    log.update(&mut history, decide).await.unwrap();
+    history.chain.run.unwrap()
 }
 
 pub fn start_model() -> [Input; 2] {
@@ -69,27 +65,26 @@ pub fn reply(output_tokens: u64, calls: Vec<Proposal>) -> Input {
 }
 
 /// Leaves a new run with one refund that has been ruled on.
-pub async fn propose_refund(journal: &Journal, amount: u32, tier: Tier, verdict: Verdict) -> Run {
-    let key = admit(journal, terms("refund", &["main"])).await;
+pub async fn propose_refund(log: &Log, amount: u32, tier: Tier, verdict: Verdict) -> Run {
+    let key = admit(log, terms("refund", &["main"])).await;
     let refund = Proposal {
         tool: "shop.refund".to_owned(),
         arguments_json: json!({"amount": amount}).to_string(),
         ..Proposal::default()
     };
     let rule = Input::Rule { call_id: "call00001".to_owned(), verdict: Verdict { tier: tier.into(), ..verdict } };
-    decide(journal, &key, &[&start_model()[..], &[reply(1, vec![refund]), rule]].concat()).await
+    decide(log, &key, &[&start_model()[..], &[reply(1, vec![refund]), rule]].concat()).await
 }
 
-pub async fn until(journal: &Journal, key: &RunKey, holds: impl Fn(&Run) -> bool) -> Run {
-    eventually("the run", async || journal.load(key).await.unwrap().log.run.filter(&holds)).await
+pub async fn until(log: &Log, key: &RunKey, holds: impl Fn(&Run) -> bool) -> Run {
+    eventually("the run", async || log.load(key).await.unwrap().chain.run.filter(&holds)).await
 }
 
 /// The ended run and its public events.
-pub async fn ended(journal: &Journal, key: &RunKey) -> (Run, Vec<Value>) {
-    let run = until(journal, key, |run| run.finished.is_some()).await;
-    let entries = journal.read_after(key, 0).await.unwrap();
-    let events: Vec<_> =
-        entries.iter().flat_map(|entry| &entry.commit).flat_map(public_events).map(|event| json!(event)).collect();
+pub async fn ended(log: &Log, key: &RunKey) -> (Run, Vec<Value>) {
+    let run = until(log, key, |run| run.finished.is_some()).await;
+    let tail = log.read_after(key, 0).await.unwrap();
+    let events: Vec<_> = tail.commits().flat_map(public_events).map(|event| json!(event)).collect();
     crate::api::check_stream(&events);
     (run, events)
 }

@@ -6,19 +6,19 @@ mod call;
 mod connect;
 mod extras;
 mod http;
-mod offer;
 mod portable;
 mod result;
 mod server;
 mod stdio;
 mod tool;
+mod toolset;
 
 pub use call::{Called, ToolCall};
 pub use extras::Operation;
-pub use offer::Offer;
 pub use result::{excerpt, result_text};
 pub use server::{ListRequest, Server};
 pub use tool::{Listing, Tool};
+pub use toolset::Toolset;
 
 /// The most that is read of one message from a server.
 const MAX_MESSAGE_BYTES: usize = 16 << 20;

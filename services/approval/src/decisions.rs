@@ -1,18 +1,17 @@
 //! Appending people's decisions, and the expiry of those that never came.
 
-use futures::{StreamExt, stream};
 use praxa_contract::{
     Problem,
     approval::{ApproveRequest, Decided, ReconcileRequest, Reconciled},
-    timestamp, wire_name,
+    wire_name,
 };
-use praxa_journal::{RunLog, now_ms};
+use praxa_journal::now_ms;
 use praxa_proto::api::Caller;
-use praxa_run::{Call, Decision, Draft, Input, Run, RunKey, events::ChildAsked};
-use praxa_service::{Failure, Outcome, access};
+use praxa_run::{Call, Chain, Decision, Input, Run, RunKey, events::ChildAsked};
+use praxa_service::{Failure, Result, access, family, sweep};
 use uuid::Uuid;
 
-use crate::{Approval, inbox::READS_AT_ONCE};
+use crate::Approval;
 
 const MAX_RESULT_BYTES: usize = 256 << 10;
 const HAPPENED_WITHOUT_RESULT: &str = "The call happened, as a person has confirmed. Its result was lost.";
@@ -23,10 +22,15 @@ pub fn concerns(caller: &Caller, run: &Run, call: Option<&Call>) -> bool {
 }
 
 /// All the inputs, or none.
-pub fn decide_all(log: &RunLog, inputs: &[Input]) -> Outcome<Option<Decision>> {
-    let mut draft = Draft::new(log.run().ok_or_else(access::no_such_run)?, now_ms());
-    inputs.iter().try_for_each(|input| draft.decide(input.clone())).map_err(Problem::from)?;
-    Ok(draft.finish())
+pub fn decide_all(chain: &Chain, inputs: &[Input]) -> Result<Option<Decision>> {
+    chain.run.as_ref().ok_or_else(access::no_such_run)?;
+    Ok(chain.decide(inputs, now_ms()).map_err(Problem::from)?)
+}
+
+#[derive(sqlx::FromRow)]
+struct Overdue {
+    tenant_id: String,
+    run_id: Uuid,
 }
 
 /// How a request names a call.
@@ -53,7 +57,7 @@ impl Named<'_> {
 }
 
 impl Approval {
-    pub async fn record_decision(&self, caller: &Caller, run_id: &str, request: ApproveRequest) -> Outcome<Decided> {
+    pub async fn record_decision(&self, caller: &Caller, run_id: &str, request: ApproveRequest) -> Result<Decided> {
         let (digest, approved) = (request.action_digest, request.decision.approves());
         let approver = caller.subject.clone();
         let input = |_: &str| Input::Approve { digest: digest.clone(), approved, approver, carrier: String::new() };
@@ -66,7 +70,7 @@ impl Approval {
         caller: &Caller,
         run_id: &str,
         request: ReconcileRequest,
-    ) -> Outcome<Decided> {
+    ) -> Result<Decided> {
         let result_json = match (request.outcome, request.result) {
             (Reconciled::Happened, result) => Some(result.unwrap_or(HAPPENED_WITHOUT_RESULT.into()).to_string()),
             (Reconciled::NotHappened, None) => None,
@@ -79,6 +83,7 @@ impl Approval {
         }
         let input = |call_id: &str| Input::Reconcile {
             call_id: call_id.to_owned(),
+            attempt: request.attempt,
             reconciler: caller.subject.clone(),
             result_json,
         };
@@ -93,10 +98,9 @@ impl Approval {
         named: Named<'_>,
         input: impl FnOnce(&str) -> Input,
         decision: String,
-    ) -> Outcome<Decided> {
-        let journal = &self.context.journal;
-        let mut log = journal.load(&access::run_key(caller, run_id)?).await?;
-        let run = log.run().ok_or_else(access::no_such_run)?;
+    ) -> Result<Decided> {
+        let mut history = self.log.load(&access::run_key(caller, run_id)?).await?;
+        let run = history.run().ok_or_else(access::no_such_run)?;
         let (own, below) = (named.call(run), run.asked_below().find(|asked| named.is(asked)));
         let is_named_below = below
             .and_then(|asked| asked.verdict.as_ref())
@@ -106,31 +110,31 @@ impl Approval {
         let tool_call_id = below.map(|asked| asked.path.as_str()).or(own.map(Call::id)).unwrap_or_default().to_owned();
         let inputs = [input(tool_call_id.rsplit('.').next().unwrap_or_default())];
         let mut descendant = match below {
-            Some(asked) => Some(journal.load(&run.key.relative(&asked.run_id)).await?),
+            Some(asked) => Some(self.log.load(&run.key.relative(&asked.run_id)).await?),
             None => None,
         };
-        let decided = descendant.as_mut().unwrap_or(&mut log);
-        journal.update(decided, |log| decide_all(log, &inputs)).await?;
+        let decided = descendant.as_mut().unwrap_or(&mut history);
+        self.log.update(decided, |chain| decide_all(chain, &inputs)).await?;
         // The decision stands if this fails, and a worker then makes the report.
-        if journal.report_to_ancestors(&decided.log).await.is_ok() && descendant.is_some() {
-            _ = journal.catch_up(&mut log).await;
+        if family::tell_ancestors(&self.log, &decided.chain).await.is_ok() && descendant.is_some() {
+            _ = self.log.catch_up(&mut history).await;
         }
-        let run = log.run().ok_or_else(access::no_such_run)?;
+        let run = history.run().ok_or_else(access::no_such_run)?;
         Ok(Decided { id: run.key.run, run_id: run.key.run, tool_call_id, decision, status: run.status().into() })
     }
 
-    /// Every replica may do this at once: the log takes only one expiry.
-    pub async fn expire_overdue(&self) -> Outcome<()> {
-        let overdue: Vec<(String, Uuid)> =
-            sqlx::query_as("select tenant_id, run_id from inbox where expires_at <= $1 limit 500")
-                .bind(timestamp(now_ms()))
-                .fetch_all(&self.database)
-                .await?;
-        let expiries = stream::iter(overdue).map(|(tenant, run)| async move {
-            let mut log = self.context.journal.load(&RunKey::new(tenant, run)).await?;
-            let expire = |log: &RunLog| Ok::<_, Failure>(decide_all(log, &[Input::Expire]).ok().flatten());
-            self.context.journal.update(&mut log, expire).await
-        });
-        expiries.buffer_unordered(READS_AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
+    /// A row stays due until the inbox has read its expiry, so this takes one batch a call.
+    pub async fn expire_overdue(&self) -> Result<()> {
+        let overdue = "select tenant_id, run_id from inbox where expires_at <= now()";
+        sweep::batch(&self.database, overdue, |run| self.expire(run)).await.map(drop)
+    }
+
+    async fn expire(&self, Overdue { tenant_id, run_id }: Overdue) -> Result<()> {
+        let mut history = self.log.load(&RunKey::new(tenant_id, run_id)).await?;
+        self.log
+            .update(&mut history, |chain| Ok::<_, Failure>(decide_all(chain, &[Input::Expire]).ok().flatten()))
+            .await?;
+        // A worker does this too, but may have to wait for a place while the run's children go on.
+        Ok(family::tell(&self.log, &history.chain).await?)
     }
 }

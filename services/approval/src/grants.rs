@@ -7,15 +7,25 @@ use praxa_contract::{
 };
 use praxa_policy::Condition;
 use praxa_proto::api::{Caller, StandingGrant};
-use praxa_service::{Outcome, audit, random_id};
+use praxa_service::{Result, audit, random_id};
 use serde_json::json;
 
 use crate::Approval;
 
 const MAX_GRANTS_IN_FORCE: i64 = 500;
 
+#[derive(sqlx::FromRow)]
+struct Row {
+    serial: i64,
+    id: String,
+    tool: String,
+    condition: Option<String>,
+    created_by: String,
+    expires_at: Timestamp,
+}
+
 impl Approval {
-    pub async fn add_grant(&self, caller: &Caller, request: GrantRequest) -> Outcome<Grant> {
+    pub async fn add_grant(&self, caller: &Caller, request: GrantRequest) -> Result<Grant> {
         let expires_at = match (request.expires_at, request.ttl_seconds) {
             (Some(at), None) if at > Utc::now() => at,
             (None, Some(seconds)) => Utc::now() + TimeDelta::seconds(seconds.into()),
@@ -58,7 +68,7 @@ impl Approval {
         Ok(grant)
     }
 
-    pub async fn remove_grant(&self, caller: &Caller, id: &str) -> Outcome<()> {
+    pub async fn remove_grant(&self, caller: &Caller, id: &str) -> Result<()> {
         let mut transaction = self.database.begin().await?;
         let delete =
             sqlx::query("delete from grants where tenant_id = $1 and id = $2").bind(&caller.tenant_id).bind(id);
@@ -69,12 +79,12 @@ impl Approval {
         Ok(transaction.commit().await?)
     }
 
-    pub async fn grant_page(&self, caller: &Caller, limit: u32, cursor: &str) -> Outcome<Page<Grant>> {
+    pub async fn grant_page(&self, caller: &Caller, limit: u32, cursor: &str) -> Result<Page<Grant>> {
         let before = PageQuery::before(Some(cursor))?;
         Ok(Page::of(self.grants(&caller.tenant_id, before, i64::from(limit) + 1).await?, limit))
     }
 
-    pub async fn grants_in_force(&self, tenant: &str) -> Outcome<Vec<StandingGrant>> {
+    pub async fn grants_in_force(&self, tenant: &str) -> Result<Vec<StandingGrant>> {
         let grants = self.grants(tenant, i64::MAX, i64::MAX).await?.into_iter().map(|(_, grant)| StandingGrant {
             id: grant.id,
             tool: grant.tool,
@@ -84,8 +94,8 @@ impl Approval {
         Ok(grants.collect())
     }
 
-    async fn grants(&self, tenant: &str, before: i64, limit: i64) -> Outcome<Vec<(i64, Grant)>> {
-        let rows: Vec<(i64, String, String, Option<String>, String, Timestamp)> = sqlx::query_as(
+    async fn grants(&self, tenant: &str, before: i64, limit: i64) -> Result<Vec<(i64, Grant)>> {
+        let rows: Vec<Row> = sqlx::query_as(
             "select serial, id, tool, condition, created_by, expires_at from grants
              where tenant_id = $1 and expires_at > now() and serial < $2 order by serial desc limit $3",
         )
@@ -94,7 +104,7 @@ impl Approval {
         .bind(limit)
         .fetch_all(&self.database)
         .await?;
-        let grant = |(serial, id, tool, when, created_by, expires_at)| {
+        let grant = |Row { serial, id, tool, condition: when, created_by, expires_at }| {
             (serial, Grant { id, tool, when, created_by, expires_at })
         };
         Ok(rows.into_iter().map(grant).collect())

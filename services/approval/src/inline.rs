@@ -1,16 +1,23 @@
 //! Receipts that carry an approval into a turn.
 
 use praxa_contract::{ErrorCode, Problem, Timestamp, approval::ApprovalReceipt, timestamp};
-use praxa_journal::{RunLog, now_ms};
+use praxa_journal::now_ms;
 use praxa_json::sha256_hex;
 use praxa_proto::api::{Caller, InlineReceipt, RedeemReceiptsResponse};
-use praxa_run::{Call, Input, RunKey, events::event::Kind};
-use praxa_service::{Failure, Outcome, access, random_id};
+use praxa_run::{Call, Chain, Input, RunKey, events::event::Kind};
+use praxa_service::{Failure, Result, access, random_id};
 use uuid::Uuid;
 
 use crate::{Approval, decisions::decide_all};
 
 const LIFETIME_MS: i64 = 15 * 60 * 1000;
+
+#[derive(sqlx::FromRow)]
+struct Minted {
+    run_id: Uuid,
+    approver: String,
+    expires_at: Timestamp,
+}
 
 fn approval(digest: &str, approver: &str, carrier: &str) -> Input {
     Input::Approve {
@@ -23,16 +30,16 @@ fn approval(digest: &str, approver: &str, carrier: &str) -> Input {
 
 impl Approval {
     /// Checks that the caller could approve now, and changes nothing in the run.
-    pub async fn mint(&self, caller: &Caller, digest: &str) -> Outcome<ApprovalReceipt> {
-        let log = self.find_approval(caller, digest).await?;
-        decide_all(&log, &[approval(digest, &caller.subject, "")])?;
-        let deadline = log.run().and_then(|run| run.call_by_digest(digest)).and_then(Call::expires_at_ms);
+    pub async fn mint(&self, caller: &Caller, digest: &str) -> Result<ApprovalReceipt> {
+        let history = self.find_approval(caller, digest).await?;
+        decide_all(&history.chain, &[approval(digest, &caller.subject, "")])?;
+        let deadline = history.run().and_then(|run| run.call_by_digest(digest)).and_then(Call::expires_at_ms);
         let expires_at = timestamp(deadline.unwrap_or(0).min(now_ms() + LIFETIME_MS));
         let receipt = random_id::<32>("praxa_ar_");
         sqlx::query("insert into inline_receipts values ($1, $2, $3, $4, $5, $6)")
             .bind(sha256_hex(&receipt))
             .bind(&caller.tenant_id)
-            .bind(log.log.key.run)
+            .bind(history.key().run)
             .bind(digest)
             .bind(&caller.subject)
             .bind(expires_at)
@@ -46,10 +53,10 @@ impl Approval {
         caller: &Caller,
         receipts: &[InlineReceipt],
         carrier: &str,
-    ) -> Outcome<RedeemReceiptsResponse> {
+    ) -> Result<RedeemReceiptsResponse> {
         let (mut key, mut inputs, mut any_expired) = (None, Vec::new(), false);
         for (position, receipt) in receipts.iter().enumerate() {
-            let minted: Option<(Uuid, String, Timestamp)> = sqlx::query_as(
+            let minted: Option<Minted> = sqlx::query_as(
                 "select run_id, approver, expires_at from inline_receipts where secret_hash = $1 and tenant_id = $2 and digest = $3",
             )
             .bind(sha256_hex(&receipt.receipt))
@@ -63,7 +70,7 @@ impl Approval {
                     format!("approvals.{position}: this is no receipt for that approval."),
                 )
             };
-            let (run, approver, expires_at) = minted.ok_or_else(unknown)?;
+            let Minted { run_id: run, approver, expires_at } = minted.ok_or_else(unknown)?;
             if key.get_or_insert_with(|| RunKey::new(&caller.tenant_id, run)).run != run {
                 return Err(Problem::invalid_field("approvals", "the receipts must all be for one run").into());
             }
@@ -71,34 +78,33 @@ impl Approval {
             inputs.push(approval(&receipt.approval_id, &approver, carrier));
         }
         let key = key.ok_or_else(access::no_such_run)?;
-        let mut log = access::load_visible(&self.context.journal, caller, &key).await?;
+        let mut history = access::load_visible(&self.log, caller, &key).await?;
 
-        let was_carried = |log: &RunLog| {
-            let mut decisions =
-                log.run().into_iter().flat_map(|run| run.calls()).filter_map(|call| call.decision.as_ref());
+        let was_carried = |chain: &Chain| {
+            let mut decisions = chain.run.iter().flat_map(|run| run.calls()).filter_map(|call| call.decision.as_ref());
             !carrier.is_empty() && decisions.any(|(decision, _)| decision.carrier == carrier)
         };
         let (mut sequence, mut replayed) = (0, false);
-        let decide = |log: &RunLog| {
-            (sequence, replayed) = (log.log.last_sequence + 1, was_carried(log));
+        let decide = |chain: &Chain| {
+            (sequence, replayed) = (chain.last_sequence + 1, was_carried(chain));
             if replayed {
                 Ok(None)
             } else if any_expired {
                 Err(Failure::from(Problem::new(ErrorCode::ApprovalTimedOut, "The receipt has expired.")))
             } else {
-                decide_all(log, &inputs)
+                decide_all(chain, &inputs)
             }
         };
-        self.context.journal.update(&mut log, decide).await?;
+        self.log.update(&mut history, decide).await?;
         if replayed {
             sequence = self.sequence_of_decision(&key, carrier).await?;
         }
         Ok(RedeemReceiptsResponse { run_id: key.run.to_string(), sequence, replayed })
     }
 
-    async fn sequence_of_decision(&self, key: &RunKey, carrier: &str) -> Outcome<u64> {
-        let entries = self.context.journal.read_after(key, 0).await?;
-        let mut events = entries.iter().flat_map(|entry| &entry.commit).flat_map(|commit| commit.events());
+    async fn sequence_of_decision(&self, key: &RunKey, carrier: &str) -> Result<u64> {
+        let tail = self.log.read_after(key, 0).await?;
+        let mut events = tail.commits().flat_map(|commit| commit.events());
         let found =
             events.find(|(_, event)| matches!(event, Kind::ApprovalDecided(decision) if decision.carrier == carrier));
         found.map(|(sequence, _)| sequence).ok_or_else(access::no_such_run)

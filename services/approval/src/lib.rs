@@ -4,12 +4,14 @@ mod api;
 mod decisions;
 mod grants;
 mod inbox;
+mod inbox_index;
 mod inline;
 mod packs;
 mod simulate;
 
 use std::time::Duration;
 
+use praxa_journal::Log;
 use praxa_proto::api::approval_service_server::ApprovalServiceServer;
 use praxa_service::{Context, Schema, audit, grpc, projection};
 use sqlx::PgPool;
@@ -21,20 +23,25 @@ pub const SCHEMA: Schema = Schema {
     migrations: &[audit::MIGRATION, ("approvals", include_str!("../../../migrations/approval/0001_approvals.sql"))],
 };
 
+/// How many runs' logs are read at once.
+const READS_AT_ONCE: usize = 16;
+
 #[derive(Clone)]
 struct Approval {
     context: Context,
+    log: Log,
     database: PgPool,
 }
 
 pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> {
     let database = SCHEMA.pool(&context.environment)?;
-    let approval = Approval { context: context.clone(), database: database.clone() };
+    let log = context.open_log().await?;
+    let approval = Approval { context: context.clone(), log: log.clone(), database: database.clone() };
     let api = ApprovalServiceServer::new(approval.clone()).max_decoding_message_size(grpc::MAX_MESSAGE_BYTES);
     let routes = Routes::new(api).add_service(audit::service(&database));
     let working = async {
         tokio::join!(
-            projection::keep(&context, &database, inbox::Inbox(context.journal.clone())),
+            projection::keep(&context, &database, &log, inbox_index::Inbox(log.clone())),
             context.every(Duration::from_millis(250), "expiring approvals", || approval.expire_overdue()),
             context.every(Duration::from_secs(3600), "pruning", || approval.prune()),
             context.every(Duration::from_secs(5), "measuring the inbox", || approval.measure_inbox()),

@@ -7,18 +7,24 @@ use praxa_contract::{
 use praxa_json::sha256_hex;
 use praxa_policy::Policy;
 use praxa_proto::api::Caller;
-use praxa_service::{Failure, Outcome, audit};
+use praxa_service::{Failure, Result, audit};
 use serde_json::json;
 
 use crate::Approval;
 
-pub async fn compile(rules: Vec<Rule>) -> Outcome<Policy> {
+#[derive(sqlx::FromRow)]
+struct Row {
+    version: i32,
+    pack: String,
+}
+
+pub async fn compile(rules: Vec<Rule>) -> Result<Policy> {
     let compiled = tokio::task::spawn_blocking(|| Policy::compile(0, rules)).await.map_err(Failure::internal)?;
     Ok(compiled.map_err(Problem::invalid_fields)?)
 }
 
 impl Approval {
-    pub async fn publish_pack(&self, caller: &Caller, pack: Pack) -> Outcome<PolicyVersion> {
+    pub async fn publish_pack(&self, caller: &Caller, pack: Pack) -> Result<PolicyVersion> {
         compile(pack.rules.clone()).await?;
         let pack = Pack { version: None, ..pack };
         let json = serde_json::to_string(&pack)?;
@@ -45,14 +51,14 @@ impl Approval {
         Ok(PolicyVersion { version: version.unsigned_abs(), rules: pack.rules })
     }
 
-    pub async fn pack(&self, tenant: &str, version: Option<u32>) -> Outcome<PolicyVersion> {
+    pub async fn pack(&self, tenant: &str, version: Option<u32>) -> Result<PolicyVersion> {
         let (version, json) = self.stored_pack(tenant, version).await?;
         Ok(PolicyVersion { version, rules: serde_json::from_str::<Pack>(&json)?.rules })
     }
 
     /// The current pack, unless a version is named.
-    pub async fn stored_pack(&self, tenant: &str, version: Option<u32>) -> Outcome<(u32, String)> {
-        let stored: Option<(i32, String)> = sqlx::query_as(
+    pub async fn stored_pack(&self, tenant: &str, version: Option<u32>) -> Result<(u32, String)> {
+        let stored: Option<Row> = sqlx::query_as(
             "select version, pack from packs where tenant_id = $1 and ($2::bigint is null or version = $2)
              order by version desc limit 1",
         )
@@ -61,7 +67,7 @@ impl Approval {
         .fetch_optional(&self.database)
         .await?;
         match (stored, version) {
-            (Some((version, json)), _) => Ok((version.unsigned_abs(), json)),
+            (Some(Row { version, pack }), _) => Ok((version.unsigned_abs(), pack)),
             (None, None | Some(0)) => Ok((0, serde_json::to_string(&Pack::default())?)),
             (None, Some(_)) => Err(Problem::not_found("policy version").into()),
         }

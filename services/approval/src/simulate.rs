@@ -13,20 +13,16 @@ use praxa_run::{
     Run, RunKey,
     events::{Tier, Verdict},
 };
-use praxa_service::{Outcome, projection};
+use praxa_service::{Result, projection};
 use uuid::Uuid;
 
-use crate::{
-    Approval,
-    inbox::{Inbox, READS_AT_ONCE},
-    packs,
-};
+use crate::{Approval, READS_AT_ONCE, inbox_index::Inbox, packs};
 
 const DEFAULT_RUNS: u32 = 200;
 const MAX_LISTED: usize = 1000;
 
 impl Approval {
-    pub async fn simulate(&self, caller: &Caller, request: SimulateRequest) -> Outcome<Simulation> {
+    pub async fn simulate(&self, caller: &Caller, request: SimulateRequest) -> Result<Simulation> {
         let (draft, limit) = (packs::compile(request.rules).await?, request.runs.unwrap_or(DEFAULT_RUNS) as usize);
         projection::catch_up::<Inbox>(&self.context, &self.database, Duration::from_secs(10)).await?;
         let runs: Vec<Uuid> =
@@ -38,10 +34,14 @@ impl Approval {
         let mut simulation = Simulation { more_runs: runs.len() > limit, ..Simulation::default() };
         let loads = stream::iter(runs)
             .take(limit)
-            .map(|run| async move { self.context.journal.load(&RunKey::new(&caller.tenant_id, run)).await });
-        let mut logs = loads.buffered(READS_AT_ONCE);
-        while let Some(log) = logs.try_next().await? {
-            log.run().filter(|_| !log.is_erased).into_iter().for_each(|run| examine(run, &draft, &mut simulation));
+            .map(|run| async move { self.log.load(&RunKey::new(&caller.tenant_id, run)).await });
+        let mut histories = loads.buffered(READS_AT_ONCE);
+        while let Some(history) = histories.try_next().await? {
+            history
+                .run()
+                .filter(|_| !history.is_erased)
+                .into_iter()
+                .for_each(|run| examine(run, &draft, &mut simulation));
         }
         Ok(simulation)
     }

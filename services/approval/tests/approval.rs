@@ -1,21 +1,18 @@
 //! The approval service alone, on real NATS and PostgreSQL. Tests play the scheduler by writing to the journal.
 
-use praxa_journal::Journal;
+use praxa_journal::Log;
 use praxa_proto::api::{approval_service_client::ApprovalServiceClient, *};
 use praxa_run::{
     Run,
     events::{Outcome, Tier, Verdict},
 };
-use praxa_service::{
-    Context,
-    grpc::{Peer, document},
-};
+use praxa_service::grpc::{Peer, document};
 use praxa_testkit::{Backing, TENANT, peers::body, runs};
 use serde_json::{Value, json};
 
-async fn start(backing: &Backing) -> (Context, ApprovalServiceClient<Peer>) {
+async fn start(backing: &Backing) -> (Log, ApprovalServiceClient<Peer>) {
     let (context, url) = backing.run(praxa_approval::SCHEMA, praxa_approval::run, "").await;
-    (context, ApprovalServiceClient::new(backing.peer(&url)))
+    (context.open_log().await.unwrap(), ApprovalServiceClient::new(backing.peer(&url)))
 }
 
 /// A person who sees only what is theirs, or `admin`.
@@ -31,16 +28,16 @@ fn approval(subject: &str, run: &Run) -> PutRequest {
     put(subject, run.key.run, json!({"action_digest": run.steps[0].calls[0].digest, "decision": "approve"}))
 }
 
-async fn park(journal: &Journal, amount: u32, tier: Tier, ttl_ms: u64, approvers: &[&str]) -> Run {
+async fn park(log: &Log, amount: u32, tier: Tier, ttl_ms: u64, approvers: &[&str]) -> Run {
     let approvers = approvers.iter().map(|name| (*name).to_owned()).collect();
-    runs::propose_refund(journal, amount, tier, Verdict { ttl_ms, approvers, ..Verdict::default() }).await
+    runs::propose_refund(log, amount, tier, Verdict { ttl_ms, approvers, ..Verdict::default() }).await
 }
 
 #[tokio::test]
 async fn only_those_whom_the_rule_allows_can_see_and_decide() {
     let backing = Backing::start().await;
-    let (context, mut client) = start(&backing).await;
-    let run = park(&context.journal, 1, Tier::PeerReview, 600_000, &["alice", "lead"]).await;
+    let (log, mut client) = start(&backing).await;
+    let run = park(&log, 1, Tier::PeerReview, 600_000, &["alice", "lead"]).await;
 
     let item = |subject| ItemRequest { caller: caller(subject), id: run.steps[0].calls[0].digest.clone() };
     assert_eq!(body(client.get_approval(item("lead")).await)["arguments"], json!({"amount": 1}));
@@ -58,10 +55,10 @@ async fn only_those_whom_the_rule_allows_can_see_and_decide() {
 #[tokio::test]
 async fn an_approval_that_lapsed_while_the_service_was_down_is_refused_and_ends_its_run() {
     let backing = Backing::start().await;
-    let run = park(&backing.context("").await.journal, 1, Tier::HumanApproval, 1, &[]).await;
-    let (context, mut client) = start(&backing).await;
+    let run = park(&backing.log().await, 1, Tier::HumanApproval, 1, &[]).await;
+    let (log, mut client) = start(&backing).await;
     assert_eq!(body(client.decide(approval("admin", &run)).await)["code"], "approval_timed_out");
-    let (ended, events) = runs::ended(&context.journal, &run.key).await;
+    let (ended, events) = runs::ended(&log, &run.key).await;
     assert_eq!(
         (ended.finished.unwrap().outcome(), &events.last().unwrap()["problem"]["code"]),
         (Outcome::Expired, &json!("approval_timed_out"))
@@ -72,7 +69,7 @@ async fn an_approval_that_lapsed_while_the_service_was_down_is_refused_and_ends_
 #[tokio::test]
 async fn packs_are_versioned_and_a_draft_is_tried_on_past_calls() {
     let backing = Backing::start().await;
-    let (context, mut client) = start(&backing).await;
+    let (log, mut client) = start(&backing).await;
     let pack =
         |when: &str| json!({"rules": [{"name": "small", "tool": "shop.refund", "when": when, "decision": "auto"}]});
     assert_eq!(
@@ -89,8 +86,8 @@ async fn packs_are_versioned_and_a_draft_is_tried_on_past_calls() {
         client.get_rules(GetRulesRequest { tenant_id: TENANT.into(), version: Some(1) }).await.unwrap().into_inner();
     assert!(first.pack_json.contains("args.amount < 1"));
 
-    let small = park(&context.journal, 10, Tier::HumanApproval, 600_000, &[]).await;
-    park(&context.journal, 90, Tier::HumanApproval, 600_000, &[]).await;
+    let small = park(&log, 10, Tier::HumanApproval, 600_000, &[]).await;
+    park(&log, 90, Tier::HumanApproval, 600_000, &[]).await;
     let simulation = body(client.simulate_policy(put("admin", "", pack("args.amount <= 50"))).await);
     assert_eq!((&simulation["callsExamined"], &simulation["callsChanged"]), (&json!(2), &json!(1)));
     assert_eq!(

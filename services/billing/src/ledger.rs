@@ -1,10 +1,12 @@
-//! A tenant's money. Balances change only here and in `open_holds.sql`, and only together with the transfers that explain them.
+//! A tenant's money. Balances change only here, and only together with the transfers that explain them.
 
 use std::collections::BTreeMap;
 
 use chrono::NaiveDate;
-use praxa_contract::billing::Balance;
-use sqlx::{PgConnection, Row, postgres::PgRow};
+use praxa_contract::{Timestamp, billing::Balance};
+use praxa_service::column;
+use sqlx::PgConnection;
+use uuid::Uuid;
 
 #[derive(Clone, Copy)]
 enum Book {
@@ -25,65 +27,81 @@ impl Book {
     }
 }
 
+#[derive(Clone, sqlx::FromRow)]
 pub struct Hold {
     pub id: String,
+    pub run_id: Uuid,
+    pub request_hash: String,
     pub api_key_id: String,
     pub day: NaiveDate,
     pub amount: i64,
+    pub admit_by: Timestamp,
+    pub admitted: bool,
     pub parked: bool,
 }
 
-impl Hold {
-    pub fn from_row(row: &PgRow) -> Self {
-        Self {
-            id: row.get("id"),
-            api_key_id: row.get("api_key_id"),
-            day: row.get("day"),
-            amount: row.get("amount"),
-            parked: row.get("parked"),
-        }
+struct Transfer {
+    debit: Book,
+    credit: Book,
+    amount: i64,
+    reference: String,
+}
+
+/// What a key has held and spent, or a change to that.
+#[derive(Clone, Copy, Default, sqlx::FromRow)]
+pub struct KeySums {
+    pub held: i64,
+    pub spent: i64,
+}
+
+#[derive(Clone, Copy, Default, sqlx::FromRow)]
+pub struct Books {
+    pub available: i64,
+    pub held: i64,
+    pub spent: i64,
+}
+
+impl From<Books> for Balance {
+    fn from(books: Books) -> Self {
+        Self { available_micros: books.available, held_micros: books.held, spent_micros: books.spent }
     }
 }
 
 /// A tenant's account, locked until the transaction ends. Changes gather here until [`save`](Self::save).
+#[derive(sqlx::FromRow)]
 pub struct Account {
+    #[sqlx(rename = "tenant_id")]
     pub tenant: String,
-    pub balance: Balance,
+    #[sqlx(flatten)]
+    pub books: Books,
     pub waiting_runs: i64,
     pub receipts: i64,
     pub last_receipt_hash: Option<String>,
-    transfers: Vec<(&'static str, &'static str, i64, String)>,
-    /// Changes to what each key has held and spent on a day.
-    key_days: BTreeMap<(String, NaiveDate), (i64, i64)>,
+    #[sqlx(skip)]
+    transfers: Vec<Transfer>,
+    #[sqlx(skip)]
+    opened: Vec<Hold>,
+    #[sqlx(skip)]
+    key_days: BTreeMap<(String, NaiveDate), KeySums>,
 }
 
 impl Account {
     pub async fn lock(transaction: &mut PgConnection, tenant: &str) -> sqlx::Result<Self> {
-        let row = sqlx::query(
+        let lock = sqlx::query_as(
             "insert into accounts (tenant_id) values ($1) on conflict (tenant_id) do update set tenant_id = $1 returning *",
-        )
-        .bind(tenant)
-        .fetch_one(transaction)
-        .await?;
-        Ok(Self {
-            tenant: tenant.to_owned(),
-            balance: balance_of(&row),
-            waiting_runs: row.get("waiting_runs"),
-            receipts: row.get("receipts"),
-            last_receipt_hash: row.get("last_receipt_hash"),
-            transfers: Vec::new(),
-            key_days: BTreeMap::new(),
-        })
+        );
+        lock.bind(tenant).fetch_one(transaction).await
     }
 
     pub fn top_up(&mut self, amount: i64, idempotency_key: &str) {
         self.transfer(Book::Funding, Book::Available, amount, idempotency_key);
     }
 
-    pub fn open(&mut self, hold: &Hold) {
+    pub fn open(&mut self, hold: Hold) {
         self.transfer(Book::Available, Book::Held, hold.amount, &hold.id);
-        self.key_days.entry((hold.api_key_id.clone(), hold.day)).or_default().0 += hold.amount;
+        self.key_day(&hold).held += hold.amount;
         self.waiting_runs += 1;
+        self.opened.push(hold);
     }
 
     /// Spends part of a hold, never more than it, and gives back the rest.
@@ -91,16 +109,13 @@ impl Account {
         let spent = cost.clamp(0, hold.amount);
         self.transfer(Book::Held, Book::Spent, spent, &hold.id);
         self.transfer(Book::Held, Book::Available, hold.amount - spent, &hold.id);
-        let key_day = self.key_days.entry((hold.api_key_id.clone(), hold.day)).or_default();
-        *key_day = (key_day.0 - hold.amount, key_day.1 + spent);
+        let sums = self.key_day(hold);
+        *sums = KeySums { held: sums.held - hold.amount, spent: sums.spent + spent };
         self.waiting_runs -= i64::from(!hold.parked);
     }
 
     pub async fn save(self, transaction: &mut PgConnection) -> sqlx::Result<()> {
-        let (debits, credits, amounts, references): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
-            self.transfers.into_iter().collect();
-        let (keys, days, held, spent): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
-            self.key_days.into_iter().map(|((key, day), (held, spent))| (key, day, held, spent)).collect();
+        let (transfers, opened, key_days) = (self.transfers, self.opened, Vec::from_iter(self.key_days));
         sqlx::query(
             "with entered as (
                  insert into transfers (tenant_id, debit, credit, amount, reference) select $1, * from unnest($8, $9, $10, $11)
@@ -108,28 +123,42 @@ impl Account {
                  insert into key_days select $1, * from unnest($12, $13, $14, $15)
                  on conflict (tenant_id, api_key_id, day)
                  do update set held = key_days.held + excluded.held, spent = key_days.spent + excluded.spent
+             ), opened as (
+                 insert into holds (tenant_id, id, run_id, request_hash, api_key_id, day, amount, admit_by)
+                 select $1, * from unnest($16, $17, $18, $19, $20, $21, $22)
              )
              update accounts set available = $2, held = $3, spent = $4, waiting_runs = $5, receipts = $6, last_receipt_hash = $7
              where tenant_id = $1",
         )
         .bind(self.tenant)
-        .bind(self.balance.available_micros)
-        .bind(self.balance.held_micros)
-        .bind(self.balance.spent_micros)
+        .bind(self.books.available)
+        .bind(self.books.held)
+        .bind(self.books.spent)
         .bind(self.waiting_runs)
         .bind(self.receipts)
         .bind(self.last_receipt_hash)
-        .bind(debits)
-        .bind(credits)
-        .bind(amounts)
-        .bind(references)
-        .bind(keys)
-        .bind(days)
-        .bind(held)
-        .bind(spent)
+        .bind(column(&transfers, |transfer| transfer.debit.name()))
+        .bind(column(&transfers, |transfer| transfer.credit.name()))
+        .bind(column(&transfers, |transfer| transfer.amount))
+        .bind(column(&transfers, |transfer| &transfer.reference))
+        .bind(column(&key_days, |((key, _), _)| key))
+        .bind(column(&key_days, |((_, day), _)| day))
+        .bind(column(&key_days, |(_, sums)| sums.held))
+        .bind(column(&key_days, |(_, sums)| sums.spent))
+        .bind(column(&opened, |hold| &hold.id))
+        .bind(column(&opened, |hold| hold.run_id))
+        .bind(column(&opened, |hold| &hold.request_hash))
+        .bind(column(&opened, |hold| &hold.api_key_id))
+        .bind(column(&opened, |hold| hold.day))
+        .bind(column(&opened, |hold| hold.amount))
+        .bind(column(&opened, |hold| hold.admit_by))
         .execute(transaction)
         .await
         .map(drop)
+    }
+
+    fn key_day(&mut self, hold: &Hold) -> &mut KeySums {
+        self.key_days.entry((hold.api_key_id.clone(), hold.day)).or_default()
     }
 
     fn transfer(&mut self, debit: Book, credit: Book, amount: i64, reference: &str) {
@@ -139,20 +168,12 @@ impl Account {
         for (book, change) in [(debit, -amount), (credit, amount)] {
             match book {
                 Book::Funding => {}
-                Book::Available => self.balance.available_micros += change,
-                Book::Held => self.balance.held_micros += change,
-                Book::Spent => self.balance.spent_micros += change,
+                Book::Available => self.books.available += change,
+                Book::Held => self.books.held += change,
+                Book::Spent => self.books.spent += change,
             }
         }
-        self.transfers.push((debit.name(), credit.name(), amount, reference.to_owned()));
-    }
-}
-
-pub fn balance_of(account: &PgRow) -> Balance {
-    Balance {
-        available_micros: account.get("available"),
-        held_micros: account.get("held"),
-        spent_micros: account.get("spent"),
+        self.transfers.push(Transfer { debit, credit, amount, reference: reference.to_owned() });
     }
 }
 

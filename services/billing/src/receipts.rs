@@ -6,19 +6,19 @@ use praxa_contract::{ErrorCode, Problem, billing::SignedReceipt};
 use praxa_proto::api::Caller;
 use praxa_receipt::{Jwk, Jwks, Signer};
 use praxa_run::RunKey;
-use praxa_service::{Failure, Outcome, access, projection};
+use praxa_service::{Failure, Result, access, projection};
 
 use crate::{Billing, settle::Settlement};
 
 impl Billing {
     /// Waits for the settlement of a run that has ended.
-    pub async fn receipt(&self, caller: &Caller, run_id: &str) -> Outcome<SignedReceipt> {
+    pub async fn receipt(&self, caller: &Caller, run_id: &str) -> Result<SignedReceipt> {
         let key = access::run_key(caller, run_id)?;
         if let Some(receipt) = self.sealed_receipt(caller, &key).await? {
             return Ok(receipt);
         }
-        let log = access::load_visible(&self.context.journal, caller, &key).await?;
-        if log.run().is_some_and(|run| run.finished.is_none()) {
+        let history = access::load_visible(&self.log, caller, &key).await?;
+        if history.run().is_some_and(|run| run.finished.is_none()) {
             return Err(Problem::new(ErrorCode::Conflict, "The run has not ended, so it has no receipt yet.")
                 .retry_after(1000)
                 .into());
@@ -29,7 +29,7 @@ impl Billing {
             .ok_or_else(|| Failure::internal("a run that has ended was not settled"))
     }
 
-    async fn sealed_receipt(&self, caller: &Caller, key: &RunKey) -> Outcome<Option<SignedReceipt>> {
+    async fn sealed_receipt(&self, caller: &Caller, key: &RunKey) -> Result<Option<SignedReceipt>> {
         let jws = sqlx::query_scalar(
             "select jws from receipts where run_id = $1 and tenant_id = $2 and ($3 or subject = $4)",
         )
@@ -43,7 +43,7 @@ impl Billing {
     }
 
     /// Every key that is configured, or has ever signed.
-    pub async fn receipt_keys(&self) -> Outcome<Jwks> {
+    pub async fn receipt_keys(&self) -> Result<Jwks> {
         let used: Vec<String> =
             sqlx::query_scalar("select public_key from signing_keys").fetch_all(&self.database).await?;
         let all: BTreeSet<_> = self.signers.iter().map(|signer| signer.public.x.clone()).chain(used).collect();

@@ -2,42 +2,51 @@
 
 use std::collections::HashMap;
 
-use praxa_journal::Stored;
+use praxa_journal::Entry;
+use praxa_run::SealedCommit;
 use uuid::Uuid;
 
 const MAX_BYTES: usize = 32 << 20;
-/// About what a message costs beside its payload.
-const OVERHEAD_BYTES: usize = 64;
-
-/// Each message's position and payload.
-pub type Messages = Vec<(u64, Vec<u8>)>;
+/// About what a commit costs beside its bytes.
+const OVERHEAD_BYTES: usize = 128;
 
 #[derive(Default)]
 pub struct Recent {
-    runs: HashMap<Uuid, Messages>,
+    runs: HashMap<Uuid, Kept>,
+    bytes: usize,
+}
+
+#[derive(Default)]
+struct Kept {
+    /// With their positions, and without their content, which a receipt leaves out.
+    commits: Vec<(u64, SealedCommit)>,
+    head_hash: Vec<u8>,
     bytes: usize,
 }
 
 impl Recent {
-    /// A run is kept only from its first message on, and only while none is missing.
-    pub fn add(&mut self, run: Uuid, message: &Stored) {
+    /// A run is kept only from its first commit on, and only while none is missing.
+    pub fn add(&mut self, entry: &Entry) {
         if self.bytes > MAX_BYTES {
             *self = Self::default();
         }
-        let messages = self.runs.entry(run).or_default();
-        if message.previous() == Some(messages.last().map_or(0, |(position, _)| *position)) {
-            messages.push((message.position, message.payload.to_vec()));
-            self.bytes += message.payload.len() + OVERHEAD_BYTES;
-        } else {
-            self.take(run);
+        let kept = self.runs.entry(entry.key.run).or_default();
+        if kept.head_hash != entry.commit.record.previous_hash {
+            self.take(entry.key.run);
+            return;
         }
+        let SealedCommit { record, internal, .. } = &entry.sealed;
+        let bytes = record.len() + internal.len() + OVERHEAD_BYTES;
+        kept.commits.push((
+            entry.position,
+            SealedCommit { record: record.clone(), internal: internal.clone(), ..SealedCommit::default() },
+        ));
+        (kept.head_hash, kept.bytes, self.bytes) = (entry.commit.hash.to_vec(), kept.bytes + bytes, self.bytes + bytes);
     }
 
-    pub fn take(&mut self, run: Uuid) -> Option<Messages> {
-        self.runs.remove(&run).inspect(|messages| self.bytes -= size(messages))
+    pub fn take(&mut self, run: Uuid) -> Option<Vec<(u64, SealedCommit)>> {
+        let kept = self.runs.remove(&run)?;
+        self.bytes -= kept.bytes;
+        Some(kept.commits)
     }
-}
-
-fn size(messages: &Messages) -> usize {
-    messages.iter().map(|(_, payload)| payload.len() + OVERHEAD_BYTES).sum()
 }

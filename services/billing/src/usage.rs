@@ -1,91 +1,40 @@
-//! Usage: a projection of the receipts.
+//! Reports of usage.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
-use anyhow::Context as _;
 use praxa_contract::{
     Problem, Timestamp,
     billing::{KeyUsage, ModelUsage, PeriodUsage, UsageQuery, UsageReport, UsageTotals},
     run::Usage,
     time_range, wire_name,
 };
-use praxa_receipt::{Receipt, Signer};
-use praxa_service::{Environment, Outcome, projection};
-use sqlx::{PgConnection, Row, postgres::PgRow};
-use uuid::Uuid;
+use praxa_service::{Result, projection};
 
-use crate::{
-    Billing, SCHEMA,
-    ledger::{balance_of, signed},
-    settle::Settlement,
-};
+use crate::{Billing, ledger::Books, settle::Settlement};
 
 const MAX_ROWS: usize = 20_000;
 
-pub async fn add(transaction: &mut PgConnection, receipts: &[Receipt]) -> sqlx::Result<()> {
-    let mut rows: (Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>) = Default::default();
-    let mut counts: [Vec<i64>; 5] = Default::default();
-    for receipt in receipts {
-        // A child's totals are in its root's.
-        let mut by_model = BTreeMap::from_iter(receipt.parent_run_id.is_none().then_some(("", receipt.usage)));
-        for call in &receipt.model_calls {
-            let usage = by_model.entry(&call.model).or_default();
-            usage.input_tokens = usage.input_tokens.saturating_add(call.input_tokens);
-            usage.output_tokens = usage.output_tokens.saturating_add(call.output_tokens);
-            usage.model_calls += 1;
-            usage.billable_amount_micros += call.billable_amount_micros;
-        }
-        for (model, usage) in by_model {
-            rows.extend([(
-                receipt.run_id,
-                model,
-                receipt.tenant_id.as_str(),
-                receipt.api_key_id.as_str(),
-                receipt.completed_at,
-            )]);
-            let values = [
-                usage.input_tokens,
-                usage.output_tokens,
-                usage.model_calls,
-                usage.tool_calls,
-                usage.billable_amount_micros,
-            ];
-            counts.iter_mut().zip(values).for_each(|(column, value)| column.push(signed(value)));
-        }
-    }
-    let insert = sqlx::query(
-        "insert into usage select * from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) on conflict do nothing",
-    );
-    let insert = insert.bind(rows.0).bind(rows.1).bind(rows.2).bind(rows.3).bind(rows.4);
-    counts.into_iter().fold(insert, |insert, column| insert.bind(column)).execute(transaction).await.map(drop)
-}
-
-/// Makes the usage table anew from the receipts, in one transaction. Billing may be running. Returns how many it read.
-pub async fn rebuild(environment: &Environment) -> anyhow::Result<usize> {
-    let mut transaction = SCHEMA.pool(environment)?.begin().await?;
-    sqlx::query("delete from usage").execute(&mut *transaction).await?;
-    let (mut after, mut count) = (Uuid::nil(), 0);
-    loop {
-        let page =
-            sqlx::query_scalar("select jws from receipts where run_id > $1 order by run_id limit 500").bind(after);
-        let read = |jws: String| serde_json::from_value(Signer::readable(jws)?.receipt).ok();
-        let receipts: Option<Vec<Receipt>> = page.fetch_all(&mut *transaction).await?.into_iter().map(read).collect();
-        let receipts = receipts.context("a stored receipt cannot be read")?;
-        let Some(last) = receipts.last() else { break };
-        (after, count) = (last.run_id, count + receipts.len());
-        add(&mut transaction, &receipts).await?;
-    }
-    transaction.commit().await?;
-    Ok(count)
+#[derive(sqlx::FromRow)]
+struct Sums {
+    /// Empty for the sums of whole runs.
+    model: String,
+    api_key_id: Option<String>,
+    start: Option<Timestamp>,
+    runs: i64,
+    input_tokens: i64,
+    output_tokens: i64,
+    model_calls: i64,
+    tool_calls: i64,
+    billed: i64,
 }
 
 impl Billing {
-    pub async fn usage(&self, tenant: &str, query: UsageQuery) -> Outcome<UsageReport> {
+    pub async fn usage(&self, tenant: &str, query: UsageQuery) -> Result<UsageReport> {
         let (from, to) = time_range(query.from.as_deref(), query.to.as_deref())?;
         // So that a run which the caller has seen end is counted, unless settlement is far behind.
         _ = projection::catch_up::<Settlement>(&self.context, &self.database, Duration::from_secs(2)).await;
         let mut snapshot = self.database.begin_with("begin isolation level repeatable read read only").await?;
-        let rows = sqlx::query(
+        let rows: Vec<Sums> = sqlx::query_as(
             "select model, api_key_id, start, count(*) as runs,
                     least(sum(input_tokens), 9e18)::bigint as input_tokens, least(sum(output_tokens), 9e18)::bigint as output_tokens,
                     sum(model_calls)::bigint as model_calls, sum(tool_calls)::bigint as tool_calls, sum(billed_micros)::bigint as billed
@@ -110,7 +59,7 @@ impl Billing {
             )
             .into());
         }
-        let account = sqlx::query("select * from accounts where tenant_id = $1")
+        let books: Option<Books> = sqlx::query_as("select * from accounts where tenant_id = $1")
             .bind(tenant)
             .fetch_optional(&mut *snapshot)
             .await?;
@@ -121,11 +70,11 @@ impl Billing {
             series: Vec::new(),
             by_api_key: Vec::new(),
             by_model: Vec::new(),
-            balance: account.as_ref().map(balance_of).unwrap_or_default(),
+            balance: books.unwrap_or_default().into(),
         };
-        for row in &rows {
-            let (model, totals): (String, _) = (row.get("model"), totals_of(row));
-            match (row.get::<Option<String>, _>("api_key_id"), row.get::<Option<Timestamp>, _>("start")) {
+        for row in rows {
+            let (totals, Sums { model, api_key_id, start, .. }) = (totals_of(&row), row);
+            match (api_key_id, start) {
                 _ if !model.is_empty() => report.by_model.push(ModelUsage { model, totals }),
                 (Some(api_key_id), _) => report.by_api_key.push(KeyUsage { api_key_id, totals }),
                 (_, Some(start)) => report.series.push(PeriodUsage { start, totals }),
@@ -136,14 +85,13 @@ impl Billing {
     }
 }
 
-fn totals_of(row: &PgRow) -> UsageTotals {
-    let count = |column: &str| row.get::<i64, _>(column).unsigned_abs();
+fn totals_of(row: &Sums) -> UsageTotals {
     let usage = Usage {
-        input_tokens: count("input_tokens"),
-        output_tokens: count("output_tokens"),
-        model_calls: count("model_calls"),
-        tool_calls: count("tool_calls"),
-        billable_amount_micros: count("billed"),
+        input_tokens: row.input_tokens.unsigned_abs(),
+        output_tokens: row.output_tokens.unsigned_abs(),
+        model_calls: row.model_calls.unsigned_abs(),
+        tool_calls: row.tool_calls.unsigned_abs(),
+        billable_amount_micros: row.billed.unsigned_abs(),
     };
-    UsageTotals { usage, requests: count("runs"), runs: count("runs") }
+    UsageTotals { usage, requests: row.runs.unsigned_abs(), runs: row.runs.unsigned_abs() }
 }

@@ -1,6 +1,6 @@
 //! The billing service alone, on real NATS and PostgreSQL. Tests play the other services by writing to the journal.
 
-use praxa_journal::{Journal, now_ms};
+use praxa_journal::{Log, now_ms};
 use praxa_proto::api::{billing_service_client::BillingServiceClient, *};
 use praxa_run::{
     RunKey,
@@ -18,6 +18,7 @@ use sqlx::PgPool;
 
 struct Rig {
     context: Context,
+    log: Log,
     client: BillingServiceClient<Peer>,
     database: PgPool,
 }
@@ -33,20 +34,19 @@ fn request(key: &RunKey, amount_micros: u64) -> ReserveRequest {
 }
 
 /// False if the hold has been fenced.
-async fn admit(journal: &Journal, key: &RunKey, hold: &ReserveResponse) -> bool {
+async fn admit(log: &Log, key: &RunKey, hold: &ReserveResponse) -> bool {
     let budget = Budget { cap_micros: 10_000, hold_micros: hold.granted_micros, admit_by_ms: hold.admit_by_ms };
     let terms = Admitted { hold_id: hold.hold_id.clone(), budget: Some(budget), ..runs::terms("", &["main"]) };
-    let mut log = journal.load(key).await.unwrap();
-    journal
-        .update(&mut log, |log| Ok::<_, praxa_journal::Error>(log.log.admit("r", terms.clone(), &[], now_ms())))
+    let mut history = log.load(key).await.unwrap();
+    log.update(&mut history, |chain| Ok::<_, praxa_journal::Error>(chain.admit("r", terms.clone(), &[], now_ms())))
         .await
         .unwrap();
-    log.run().is_some()
+    history.run().is_some()
 }
 
 /// Returns what was billed.
-async fn finish(journal: &Journal, key: &RunKey, cost: u64) -> u64 {
-    runs::decide(journal, key, &[&runs::start_model()[..], &[runs::reply(cost, Vec::new())]].concat())
+async fn finish(log: &Log, key: &RunKey, cost: u64) -> u64 {
+    runs::decide(log, key, &[&runs::start_model()[..], &[runs::reply(cost, Vec::new())]].concat())
         .await
         .usage
         .billed_micros
@@ -56,6 +56,7 @@ impl Rig {
     async fn start(backing: &Backing, config: &str) -> Self {
         let (context, url) = backing.run(praxa_billing::SCHEMA, praxa_billing::run, config).await;
         Self {
+            log: context.open_log().await.unwrap(),
             context,
             client: BillingServiceClient::new(backing.peer(&url)),
             database: praxa_billing::SCHEMA.pool(&backing.environment()).unwrap(),
@@ -112,7 +113,7 @@ async fn holds_repeats_crashes_and_sweeps_keep_the_ledger_balanced() {
     const CONFIG: &str = "[billing]\nadmit_within_seconds = 0.3";
     let backing = Backing::start().await;
     let (steady, mut crashing) = (Rig::start(&backing, CONFIG).await, Rig::start(&backing, CONFIG).await);
-    let journal = steady.context.journal.clone();
+    let log = steady.log.clone();
     for seed in 0..4 {
         let (mut random, tenant) = (StdRng::seed_from_u64(seed), random_id::<16>("ten_"));
         steady.credit(&tenant, 3000).await.unwrap();
@@ -127,17 +128,20 @@ async fn holds_repeats_crashes_and_sweeps_keep_the_ledger_balanced() {
                 }
                 7..12 if !reserved.is_empty() => {
                     let (key, hold) = reserved.swap_remove(random.random_range(0..reserved.len()));
-                    if admit(&journal, &key, &hold).await {
+                    if admit(&log, &key, &hold).await {
                         running.push(key);
                     }
                 }
                 12..17 if !running.is_empty() => {
                     let key = running.swap_remove(random.random_range(0..running.len()));
-                    (billed, ended) = (billed + finish(&journal, &key, random.random_range(0..250)).await, ended + 1);
+                    (billed, ended) = (billed + finish(&log, &key, random.random_range(0..250)).await, ended + 1);
                 }
                 // Every settlement so far is delivered again.
                 17 => {
-                    _ = sqlx::query("update journal.cursors set position = 0").execute(&steady.database).await.unwrap()
+                    _ = sqlx::query("update journal.cursors set position = 0 where projection = 'settlement'")
+                        .execute(&steady.database)
+                        .await
+                        .unwrap()
                 }
                 18 => {
                     crashing.context.shutdown.cancel();
@@ -150,7 +154,7 @@ async fn holds_repeats_crashes_and_sweeps_keep_the_ledger_balanced() {
             steady.assert_balanced(&tenant, 3000).await;
         }
         for key in running {
-            (billed, ended) = (billed + finish(&journal, &key, 1).await, ended + 1);
+            (billed, ended) = (billed + finish(&log, &key, 1).await, ended + 1);
         }
         let usage = eventually("nothing held", async || {
             Some(steady.usage(&tenant).await).filter(|usage| usage["balance"]["heldMicros"] == 0)
@@ -169,15 +173,15 @@ async fn holds_repeats_crashes_and_sweeps_keep_the_ledger_balanced() {
 async fn an_orphaned_hold_is_fenced_and_a_settled_run_is_a_replay() {
     let backing = Backing::start().await;
     let rig = Rig::start(&backing, "[billing]\nadmit_within_seconds = 1").await;
-    let (journal, key) = (&rig.context.journal, runs::new_key());
+    let (log, key) = (&rig.log, runs::new_key());
     rig.credit(TENANT, 100).await.unwrap();
     let orphan = rig.reserve(request(&key, 100)).await.unwrap();
     eventually("the sweep", async || (rig.usage(TENANT).await["balance"]["availableMicros"] == 100).then_some(()))
         .await;
-    assert!(!admit(journal, &key, &orphan).await);
+    assert!(!admit(log, &key, &orphan).await);
 
-    assert!(admit(journal, &key, &rig.reserve(request(&key, 100)).await.unwrap()).await);
-    assert_eq!(finish(journal, &key, 130).await, 100);
+    assert!(admit(log, &key, &rig.reserve(request(&key, 100)).await.unwrap()).await);
+    assert_eq!(finish(log, &key, 130).await, 100);
     eventually("the settlement", async || rig.reserve(request(&key, 100)).await.unwrap().is_known.then_some(())).await;
     assert_eq!(
         sqlx::query_scalar::<_, i64>("select excess_micros from receipts").fetch_one(&rig.database).await.unwrap(),
@@ -214,14 +218,14 @@ async fn a_refusal_says_whether_waiting_could_help() {
 async fn parked_runs_do_not_count_toward_the_limit_on_waiting_runs() {
     let backing = Backing::start().await;
     let rig = Rig::start(&backing, "[limits]\nwaiting_runs_per_tenant = 1").await;
-    let (journal, key) = (&rig.context.journal, runs::new_key());
+    let (log, key) = (&rig.log, runs::new_key());
     rig.credit(TENANT, 1000).await.unwrap();
-    admit(journal, &key, &rig.reserve(request(&key, 500)).await.unwrap()).await;
+    admit(log, &key, &rig.reserve(request(&key, 500)).await.unwrap()).await;
     assert_eq!(rig.reserve(request(&runs::new_key(), 1)).await, Err((429, true)));
 
     let verdict = Verdict { tier: Tier::HumanApproval.into(), ..Verdict::default() };
     let parking =
         [runs::reply(1, vec![Default::default()]), praxa_run::Input::Rule { call_id: "call00001".into(), verdict }];
-    runs::decide(journal, &key, &[runs::start_model(), parking].concat()).await;
+    runs::decide(log, &key, &[runs::start_model(), parking].concat()).await;
     eventually("a free place", async || rig.reserve(request(&runs::new_key(), 1)).await.ok()).await;
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use praxa_contract::memory::Erased;
 use praxa_proto::api::Caller;
-use praxa_service::{Outcome, audit};
+use praxa_service::{Result, audit, column};
 use serde_json::json;
 use sqlx::{AssertSqlSafe, PgConnection};
 
@@ -14,8 +14,12 @@ use crate::{
     store::{ADD_TO_SESSIONS, pause_reader},
 };
 
-/// The tenant and session of each event that was removed.
-type Removed = Vec<(String, String)>;
+/// An event that was removed.
+#[derive(sqlx::FromRow)]
+struct Removed {
+    tenant_id: String,
+    session_id: String,
+}
 
 pub enum Whose {
     Principal,
@@ -23,7 +27,7 @@ pub enum Whose {
 }
 
 impl Collector {
-    pub async fn erase(&self, caller: &Caller, whose: Whose, id: &str) -> Outcome<Erased> {
+    pub async fn erase(&self, caller: &Caller, whose: Whose, id: &str) -> Result<Erased> {
         // Events that are still in the stream must go too.
         self.catch_up(Duration::from_secs(20)).await?;
         self.trim().await?;
@@ -45,7 +49,7 @@ impl Collector {
         };
         let mut transaction = self.database.begin().await?;
         pause_reader(&mut transaction).await?;
-        let removed: Removed =
+        let removed: Vec<Removed> =
             sqlx::query_as(statement).bind(&caller.tenant_id).bind(storable(id)).fetch_all(&mut *transaction).await?;
         let erased = removed.len() as u64;
         recount(&mut transaction, removed).await?;
@@ -56,7 +60,7 @@ impl Collector {
     }
 
     /// A producer sends its surface once, however long it runs, so each vendor's latest is spared.
-    pub async fn prune(&self) -> Outcome<()> {
+    pub async fn prune(&self) -> Result<()> {
         loop {
             let mut transaction = self.database.begin().await?;
             pause_reader(&mut transaction).await?;
@@ -71,7 +75,7 @@ impl Collector {
                 )) returning tenant_id, session_id",
             );
             let retention = self.context.config.telemetry.retention_seconds.0;
-            let removed: Removed = prune.bind(retention.as_secs_f64()).fetch_all(&mut *transaction).await?;
+            let removed: Vec<Removed> = prune.bind(retention.as_secs_f64()).fetch_all(&mut *transaction).await?;
             if removed.is_empty() {
                 return Ok(());
             }
@@ -81,8 +85,8 @@ impl Collector {
     }
 }
 
-async fn recount(transaction: &mut PgConnection, removed: Removed) -> sqlx::Result<()> {
-    let (tenants, sessions): (Vec<_>, Vec<_>) = removed.into_iter().unzip();
+async fn recount(transaction: &mut PgConnection, removed: Vec<Removed>) -> sqlx::Result<()> {
+    let (tenants, sessions) = (column(&removed, |event| &event.tenant_id), column(&removed, |event| &event.session_id));
     let touched = "(tenant_id, session_id) in (select * from unnest($1::text[], $2::text[]))";
     let forget = format!("delete from sessions where {touched}");
     for statement in [forget, format!("with counted as (select * from events where {touched}) {ADD_TO_SESSIONS}")] {

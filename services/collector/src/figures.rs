@@ -5,7 +5,7 @@ use praxa_contract::{
     telemetry::{FiguresQuery, TelemetryFilter, ToolFigures},
     wire_name,
 };
-use praxa_service::Outcome;
+use praxa_service::Result;
 
 use crate::{Collector, lists::select};
 
@@ -44,7 +44,7 @@ impl Collector {
         tenant: &str,
         filter: &TelemetryFilter,
         query: FiguresQuery,
-    ) -> Outcome<Page<ToolFigures>> {
+    ) -> Result<Page<ToolFigures>> {
         let select = select(tenant, filter, STATEMENT)?.bind(query.group_by.map(wire_name));
         let data =
             self.fetch(select.bind(wire_name(query.period.unwrap_or_default())).bind(MAX_ROWS as i64 + 1)).await?;

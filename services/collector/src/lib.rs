@@ -43,7 +43,7 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
     let prune_interval = context.config.telemetry.retention_seconds.0.min(Duration::from_secs(60));
     let working = async {
         tokio::join!(
-            projection::keep(&context, &database, store::Store),
+            projection::keep(&context, &database, &store::Telemetry, store::Store),
             context.every(Duration::from_secs(5), "trimming the telemetry stream", || collector.trim()),
             context.every(prune_interval, "pruning events", || collector.prune()),
         );

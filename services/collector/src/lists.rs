@@ -8,7 +8,7 @@ use praxa_contract::{
     time_range,
 };
 use praxa_proto::api::ListRequest;
-use praxa_service::{Failure, Outcome};
+use praxa_service::{Failure, Result};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use sqlx::{AssertSqlSafe, Postgres, postgres::PgArguments, query::QueryScalar};
@@ -29,7 +29,7 @@ pub type Select = QueryScalar<'static, Postgres, String, PgArguments>;
 
 /// A statement that gives JSON, and can read the events that pass the filter as `within`. Its own parameters start at
 /// `$6`, and it may go on with further `with` clauses.
-pub fn select(tenant: &str, filter: &TelemetryFilter, statement: &str) -> Outcome<Select> {
+pub fn select(tenant: &str, filter: &TelemetryFilter, statement: &str) -> Result<Select> {
     let (from, to) = time_range(filter.from.as_deref(), filter.to.as_deref())?;
     let [vendor, session] = [&filter.vendor_id, &filter.session_id].map(|id| id.as_deref().map(storable));
     // Planned each time, for the filters that are given.
@@ -38,13 +38,13 @@ pub fn select(tenant: &str, filter: &TelemetryFilter, statement: &str) -> Outcom
 }
 
 /// A cursor here is the JSON of what the list is ordered by.
-pub fn position<T: DeserializeOwned>(page: &ListRequest) -> Outcome<Option<T>> {
+pub fn position<T: DeserializeOwned>(page: &ListRequest) -> Result<Option<T>> {
     let read = (!page.cursor.is_empty()).then(|| serde_json::from_str(&page.cursor)).transpose();
     Ok(read.map_err(|_| Problem::invalid_field("cursor", "is not one that this list gave"))?)
 }
 
 impl Collector {
-    pub async fn fetch<T: DeserializeOwned>(&self, select: Select) -> Outcome<Vec<T>> {
+    pub async fn fetch<T: DeserializeOwned>(&self, select: Select) -> Result<Vec<T>> {
         // A list may lag, but seldom needs to.
         _ = self.catch_up(Duration::from_secs(2)).await;
         let mut transaction = self.database.begin_with("begin read only; set local statement_timeout = '20s'").await?;
@@ -58,7 +58,7 @@ impl Collector {
     }
 
     /// Oldest first: within a session by sequence, and otherwise by time.
-    pub async fn events(&self, tenant: &str, filter: &TelemetryFilter, page: &ListRequest) -> Outcome<Page<Value>> {
+    pub async fn events(&self, tenant: &str, filter: &TelemetryFilter, page: &ListRequest) -> Result<Page<Value>> {
         let (key, key_type, least) = match filter.session_id {
             Some(_) => ("sequence", "bigint", "-1"),
             None => ("captured_at", "timestamptz", "'-infinity'"),
@@ -82,7 +82,7 @@ impl Collector {
     }
 
     /// Newest first.
-    pub async fn sessions(&self, tenant: &str, filter: &TelemetryFilter, page: &ListRequest) -> Outcome<Page<Session>> {
+    pub async fn sessions(&self, tenant: &str, filter: &TelemetryFilter, page: &ListRequest) -> Result<Page<Session>> {
         let statement = r#"
             select to_json(session)::text from (
                 select vendor_id as "vendorId", session_id as "sessionId", client, started_at as "startedAt",

@@ -6,7 +6,7 @@ use praxa_contract::{
     wire_name,
 };
 use praxa_proto::api::ListRequest;
-use praxa_service::Outcome;
+use praxa_service::Result;
 
 use crate::{
     Collector,
@@ -20,7 +20,7 @@ impl Collector {
         tenant: &str,
         (filter, query): (TelemetryFilter, SignalQuery),
         page: &ListRequest,
-    ) -> Outcome<Page<Signal>> {
+    ) -> Result<Page<Signal>> {
         let skipped = i64::from(position::<u32>(page)?.unwrap_or(0));
         let patience = self.context.config.telemetry.unended_after_seconds.0;
         let select = select(tenant, &filter, include_str!("signals.sql"))?.bind(query.kind.map(wire_name));

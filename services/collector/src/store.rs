@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use chrono::Utc;
 use praxa_contract::Timestamp;
-use praxa_service::projection::Stored;
+use praxa_journal::{Error, Message, last_position, retention::TRIM_LOCK};
 use praxa_service::{
-    Environment, Failure, Outcome,
-    projection::{self, Projection},
+    Environment, Failure, Result,
+    projection::{self, Projection, Source},
 };
 use sqlx::{AssertSqlSafe, PgConnection};
 
@@ -29,17 +29,36 @@ pub const ADD_TO_SESSIONS: &str = "
         calls = sessions.calls + excluded.calls,
         errors = sessions.errors + excluded.errors";
 
+#[derive(sqlx::FromRow)]
+struct Received {
+    envelope: String,
+    received_at: Timestamp,
+}
+
+/// The stream of Baton events. A message has one on each line.
+pub struct Telemetry;
+
+impl Source for Telemetry {
+    const STREAM: &str = praxa_baton::buffer::STREAM;
+    type Item = Message;
+
+    async fn items_in(&self, batch: Vec<Message>) -> Result<Vec<Message>, Error> {
+        Ok(batch)
+    }
+}
+
 pub struct Store;
 
 impl Projection for Store {
     const NAME: &str = "events";
-    const STREAM: &str = praxa_baton::buffer::STREAM;
+    const HOLDS_BACK_TRIM: bool = true;
+    type Source = Telemetry;
     type Changes = Vec<String>;
 
-    async fn read(&self, batch: &[Stored]) -> anyhow::Result<Vec<String>> {
-        let (payloads, now): (Vec<_>, _) = (batch.iter().map(|message| message.payload.clone()).collect(), Utc::now());
+    async fn read(&self, batch: Vec<Message>) -> anyhow::Result<Vec<String>> {
+        let now = Utc::now();
         let reading = move || {
-            let lines = payloads.iter().flat_map(|payload| str::from_utf8(payload).unwrap_or_default().lines());
+            let lines = batch.iter().flat_map(|message| str::from_utf8(&message.payload).unwrap_or_default().lines());
             as_json(lines.map(|line| (line, now)))
         };
         Ok(tokio::task::spawn_blocking(reading).await??)
@@ -85,31 +104,28 @@ pub async fn rebuild(environment: &Environment) -> anyhow::Result<()> {
         delete from sessions";
     sqlx::raw_sql(start_over).execute(&mut *transaction).await?;
     loop {
-        let page: Vec<(String, Timestamp)> =
-            sqlx::query_as("fetch 500 from stored").fetch_all(&mut *transaction).await?;
+        let page: Vec<Received> = sqlx::query_as("fetch 500 from stored").fetch_all(&mut *transaction).await?;
         if page.is_empty() {
             return Ok(transaction.commit().await?);
         }
-        insert(&mut transaction, as_json(page.iter().map(|(envelope, at)| (envelope.as_str(), *at)))?).await?;
+        insert(&mut transaction, as_json(page.iter().map(|event| (event.envelope.as_str(), event.received_at)))?)
+            .await?;
     }
 }
 
 impl Collector {
-    pub async fn catch_up(&self, patience: Duration) -> Outcome<()> {
+    pub async fn catch_up(&self, patience: Duration) -> Result<()> {
         projection::catch_up::<Store>(&self.context, &self.database, patience).await
     }
 
     /// The stream only holds what is not stored yet.
-    pub async fn trim(&self) -> Outcome<()> {
+    pub async fn trim(&self) -> Result<()> {
         let stored = projection::cursor(&self.database, Store::NAME).await?;
-        let lag = projection::last_position(&self.context, Store::STREAM).await?.saturating_sub(stored);
+        let lag = last_position(&self.context.nats, Telemetry::STREAM).await?.saturating_sub(stored);
         metrics::gauge!("praxa_consumer_lag", "consumer" => Store::NAME).set(lag as f64);
         // A backup has copied the tables, and has yet to copy the stream.
         let mut transaction = self.database.begin().await?;
-        sqlx::query("select pg_advisory_xact_lock_shared($1)")
-            .bind(praxa_journal::TRIM_LOCK)
-            .execute(&mut *transaction)
-            .await?;
+        sqlx::query("select pg_advisory_xact_lock_shared($1)").bind(TRIM_LOCK).execute(&mut *transaction).await?;
         self.buffer.trim(stored).await.map_err(|cause| Failure::away("The telemetry stream", cause))?;
         Ok(transaction.commit().await?)
     }

@@ -7,7 +7,7 @@ use praxa_contract::{
     telemetry::{Surface, SurfaceChanges, SurfaceQuery, TelemetryFilter},
 };
 use praxa_proto::api::ListRequest;
-use praxa_service::Outcome;
+use praxa_service::Result;
 use serde_json::Value;
 
 use crate::{
@@ -46,7 +46,7 @@ impl Collector {
         tenant: &str,
         (filter, query): (TelemetryFilter, SurfaceQuery),
         page: &ListRequest,
-    ) -> Outcome<Page<Surface>> {
+    ) -> Result<Page<Surface>> {
         let (skipped, limit) = (i64::from(position::<u32>(page)?.unwrap_or(0)), page.limit.min(MAX_PAGE));
         let select = select(tenant, &filter, STATEMENT)?.bind(query.against.as_deref().map(storable));
         let rows: Vec<(String, Timestamp, Timestamp, String, Option<String>)> =

@@ -7,7 +7,7 @@ use praxa_contract::{
     telemetry::{TelemetryFilter, Timeline, TimelineStep},
 };
 use praxa_proto::api::ListRequest;
-use praxa_service::Outcome;
+use praxa_service::Result;
 use serde_json::Value;
 
 use crate::{Collector, row::Row};
@@ -15,7 +15,7 @@ use crate::{Collector, row::Row};
 const MAX_EVENTS: u32 = 10_000;
 
 impl Collector {
-    pub async fn timeline(&self, tenant: &str, session_id: String, filter: TelemetryFilter) -> Outcome<Timeline> {
+    pub async fn timeline(&self, tenant: &str, session_id: String, filter: TelemetryFilter) -> Result<Timeline> {
         let filter = TelemetryFilter { session_id: Some(session_id.clone()), ..filter };
         let page = self.events(tenant, &filter, &ListRequest { limit: MAX_EVENTS, ..ListRequest::default() }).await?;
         let steps =

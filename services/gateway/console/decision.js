@@ -34,7 +34,7 @@ export function decisionCard(runId, call, moreFacts = []) {
   if (inDoubt) {
     const result = h("input", { placeholder: "Optional" });
     const reconcile = (/** @type {object} */ finding) =>
-      answer("reconcile", { toolCallId: call.toolCallId, ...finding });
+      answer("reconcile", { toolCallId: call.toolCallId, attempt: call.attempt, ...finding });
     fill(
       controls,
       field("If it happened, what the model is told", result),
@@ -69,6 +69,7 @@ export function decisionCard(runId, call, moreFacts = []) {
       ["Rule", call.rule],
       ["Approvers", call.approvers?.join(", ")],
       ["Time left", countdown(call.expiresAt)],
+      ["Attempt", inDoubt && call.attempt?.toString()],
       ["Can be sent again from", inDoubt && time(call.retryAllowedAt)],
       ["Idempotency key", inDoubt && code(call.actionDigest)],
       ...moreFacts,

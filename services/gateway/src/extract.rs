@@ -4,11 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     extract::{FromRequest, Request},
-    http::{HeaderMap, header},
+    http::{HeaderMap, HeaderValue, Version, header},
+    middleware::Next,
+    response::Response,
 };
-use futures::StreamExt;
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
 use praxa_contract::{Identifier, Problem, parse_body};
-use praxa_service::{Failure, Outcome};
+use praxa_service::{Allotment, ByteBudget, Failure, Result};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::timeout;
@@ -17,7 +20,35 @@ use utoipa::ToSchema;
 use crate::Gateway;
 
 const MAX_BODY_BYTES: usize = 16 << 20;
+/// A body up to this size needs no room. It is also the limit on routes that take no tenant's credential.
+const SMALL_BODY_BYTES: usize = 64 << 10;
+/// For room, and then again for the body.
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// A request's part of `limits.mebibytes_in_flight`, which is taken if its body turns out to be large.
+#[derive(Clone)]
+pub struct BodyRoom {
+    budget: Arc<ByteBudget>,
+    tenant: String,
+    allotment: Arc<Mutex<Option<Allotment>>>,
+}
+
+impl BodyRoom {
+    pub fn new(budget: &Arc<ByteBudget>, tenant: &str) -> Self {
+        Self { budget: budget.clone(), tenant: tenant.to_owned(), allotment: Arc::default() }
+    }
+
+    pub fn release(&self) {
+        self.allotment.lock().take();
+    }
+
+    async fn take(&self, bytes: usize) -> Result<(), Problem> {
+        let taken = timeout(BODY_TIMEOUT, self.budget.take(&self.tenant, bytes)).await;
+        *self.allotment.lock() = Some(taken.map_err(|_| Problem::unavailable("Room for another large body"))?);
+        Ok(())
+    }
+}
 
 /// A JSON body that fits its type's published schema.
 pub struct Body<T>(pub T);
@@ -25,7 +56,7 @@ pub struct Body<T>(pub T);
 impl<T: ToSchema + DeserializeOwned> FromRequest<Arc<Gateway>> for Body<T> {
     type Rejection = Failure;
 
-    async fn from_request(request: Request, gateway: &Arc<Gateway>) -> Outcome<Self> {
+    async fn from_request(request: Request, gateway: &Arc<Gateway>) -> Result<Self> {
         Ok(Self(gateway.bodies.read(&read_json(request).await?)?))
     }
 }
@@ -36,46 +67,74 @@ pub struct OptionalBody<T>(pub T);
 impl<T: ToSchema + DeserializeOwned + Default> FromRequest<Arc<Gateway>> for OptionalBody<T> {
     type Rejection = Failure;
 
-    async fn from_request(request: Request, gateway: &Arc<Gateway>) -> Outcome<Self> {
+    async fn from_request(request: Request, gateway: &Arc<Gateway>) -> Result<Self> {
         let bytes = read_bytes(request).await?;
         let body = if bytes.is_empty() { Value::Null } else { parse_body(&bytes)? };
         Ok(Self(if body.is_null() { T::default() } else { gateway.bodies.read(&body)? }))
     }
 }
 
-pub async fn read_json(request: Request) -> Outcome<Value> {
+pub async fn read_json(request: Request) -> Result<Value> {
     Ok(parse_body(&read_bytes(request).await?)?)
 }
 
-pub async fn read_bytes(request: Request) -> Outcome<Vec<u8>> {
+pub async fn read_bytes(request: Request) -> Result<Vec<u8>> {
     let (head, body) = request.into_parts();
     let declared =
         head.headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
     let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
-    let reading = async {
-        while declared.unwrap_or(0).max(bytes.len()) <= MAX_BODY_BYTES {
-            match chunks.next().await {
-                Some(Ok(chunk)) => bytes.extend_from_slice(&chunk),
-                Some(Err(_)) => return Err(Problem::invalid("The body broke off.")),
-                None => return Ok(()),
+    let mut read_within = async |limit: usize, bytes: &mut Vec<u8>| {
+        let reading = async {
+            while declared.unwrap_or(0).max(bytes.len()) <= limit {
+                let Some(chunk) = chunks.next().await else { return Ok(true) };
+                bytes.extend_from_slice(&chunk.map_err(|_| Problem::invalid("The body broke off."))?);
             }
-        }
-        // A client that is still sending would see a reset connection, and not this answer.
-        if !head.headers.contains_key(header::EXPECT) {
-            _ = timeout(Duration::from_millis(500), async { while let Some(Ok(_)) = chunks.next().await {} }).await;
-        }
-        Err(Problem::invalid_field("$", "the body is larger than the limit of 16 MiB").with_status(413))
+            Ok::<_, Problem>(false)
+        };
+        let late = |_| Problem::invalid("The body did not arrive within 60 seconds.").with_status(408);
+        timeout(BODY_TIMEOUT, reading).await.map_err(late)?
     };
-    let late = |_| Problem::invalid("The body did not arrive within 60 seconds.").with_status(408);
-    timeout(BODY_TIMEOUT, reading).await.map_err(late)??;
-    Ok(bytes)
+    if read_within(SMALL_BODY_BYTES, &mut bytes).await? {
+        return Ok(bytes);
+    }
+    let too_large =
+        |limit| Problem::invalid_field("$", format!("the body is larger than the limit of {limit}")).with_status(413);
+    let room = head.extensions.get::<BodyRoom>().ok_or_else(|| too_large("64 KiB"))?;
+    if declared.is_none_or(|declared| declared <= MAX_BODY_BYTES) {
+        room.take(declared.unwrap_or(MAX_BODY_BYTES)).await?;
+        bytes.reserve_exact(declared.unwrap_or(0));
+    }
+    if read_within(MAX_BODY_BYTES, &mut bytes).await? { Ok(bytes) } else { Err(too_large("16 MiB").into()) }
 }
 
-/// From the header, else the body.
-pub fn idempotency_key(headers: &HeaderMap, in_body: Option<&Identifier>) -> Outcome<Option<String>> {
-    let Some(header) = headers.get("idempotency-key") else { return Ok(in_body.map(|key| key.0.clone())) };
-    match header.to_str() {
-        Ok(key) if Identifier::is_valid(key) => Ok(Some(key.to_owned())),
+/// Reads what a route has left of a body, so that the connection can be used again. Failing that, says that it closes.
+pub async fn finish_body(request: Request, next: Next) -> Response {
+    if axum::body::HttpBody::is_end_stream(request.body()) {
+        return next.run(request).await;
+    }
+    let (head, body) = request.into_parts();
+    // Reading would ask such a client for a body that it has not sent.
+    let patience = if head.headers.contains_key(header::EXPECT) { Duration::ZERO } else { DRAIN_TIMEOUT };
+    let (can_close, chunks) = (head.version < Version::HTTP_2, Arc::new(Mutex::new(body.into_data_stream().fuse())));
+    let share = || {
+        let chunks = chunks.clone();
+        stream::poll_fn(move |task| chunks.lock().poll_next_unpin(task))
+    };
+    let mut response = next.run(Request::from_parts(head, axum::body::Body::from_stream(share()))).await;
+    if !patience.is_zero() {
+        _ = timeout(patience, share().all(async |chunk| chunk.is_ok())).await;
+    }
+    if can_close && !chunks.lock().is_done() {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
+}
+
+/// The header's, which comes before one in the body.
+pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
+    match headers.get("idempotency-key").map(HeaderValue::to_str) {
+        None => Ok(None),
+        Some(Ok(key)) if Identifier::is_valid(key) => Ok(Some(key.to_owned())),
         _ => Err(Problem::invalid_field("Idempotency-Key", format!("must be {}", Identifier::RULE)).into()),
     }
 }

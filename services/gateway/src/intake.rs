@@ -7,7 +7,7 @@ use std::{
 
 use parking_lot::Mutex;
 use praxa_baton::{Envelope, buffer::Buffer};
-use praxa_service::{Context, Failure, Outcome};
+use praxa_service::{Context, Failure, Result};
 
 /// Between this and twice as many of the latest ids are remembered.
 const GENERATION: usize = 100_000;
@@ -26,7 +26,7 @@ impl Intake {
     }
 
     /// Returns once all are stored, and says of each whether it is new.
-    pub async fn add(&self, tenant: &str, events: Vec<Envelope>) -> Outcome<Vec<bool>> {
+    pub async fn add(&self, tenant: &str, events: Vec<Envelope>) -> Result<Vec<bool>> {
         let (mut ids, mut unseen, mut are_new) = (HashSet::new(), Vec::new(), Vec::new());
         for event in events {
             let id = self.hashers.each_ref().map(|hasher| hasher.hash_one((tenant, &event.id)));

@@ -3,38 +3,43 @@
 mod admission;
 mod auth;
 mod catalog;
+mod chat_request;
 mod completion;
+mod connections;
 mod console;
 mod dialect;
 mod extract;
 mod intake;
 mod openapi;
 mod peers;
+mod principal;
 mod router;
 mod routes;
 mod run_index;
 mod sse;
+mod tenants;
 
-use std::{
-    sync::{Arc, atomic::AtomicBool},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use axum::serve::ListenerExt;
 pub use openapi::openapi;
 use praxa_contract::BodyReader;
-use praxa_service::{Cache, Context, Schema, audit, projection};
+use praxa_journal::Log;
+use praxa_service::{ByteBudget, Context, Schema, audit};
 use sqlx::PgPool;
 use tokio::net::TcpListener;
 
-use crate::{auth::Authenticator, peers::Peers};
+use crate::{
+    admission::Admissions, auth::Authenticator, catalog::Catalog, peers::Peers, run_index::RunIndex, tenants::Tenants,
+};
 
+/// Migrate the scheduler's schema first, since this one has views of it.
 pub const SCHEMA: Schema = Schema {
     name: "gateway",
     migrations: &[
         audit::MIGRATION,
         ("tenants, keys and runs", include_str!("../../../migrations/gateway/0001_tenants_keys_runs.sql")),
         ("catalog", include_str!("../../../migrations/gateway/0002_catalog.sql")),
+        ("suspension and makers", include_str!("../../../migrations/gateway/0003_suspension_and_makers.sql")),
     ],
 };
 
@@ -42,55 +47,55 @@ pub const SCHEMA: Schema = Schema {
 const CACHE_LIFETIME: Duration = Duration::from_secs(2);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// What the routes share.
 struct Gateway {
     context: Context,
     database: PgPool,
+    log: Log,
     peers: Peers,
     auth: Authenticator,
     bodies: BodyReader,
+    large_bodies: Arc<ByteBudget>,
     intake: intake::Intake,
     egress: praxa_egress::Guard,
-    /// By tenant.
-    policy_versions: Cache<String, u32>,
-    own_things: Cache<String, Arc<OwnThings>>,
-    log_is_full: AtomicBool,
-    arrivals: admission::Arrivals,
+    catalog: Catalog,
+    runs: RunIndex,
+    tenants: Tenants,
+    admissions: Admissions,
 }
-
-/// The providers that a tenant has its own key for, and the names of its own tool servers.
-type OwnThings = (Vec<String>, Vec<String>);
 
 type App = axum::extract::State<Arc<Gateway>>;
 
 pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> {
-    let database = SCHEMA.pool(&context.environment)?;
+    let (database, log) = (SCHEMA.pool(&context.environment)?, context.open_log().await?);
+    let (peers, catalog) = (Peers::new(&context.environment)?, Catalog::new(&context, &database).await?);
+    let (runs, tenants) = (RunIndex::new(&context, &database, &log), Tenants::new(&database));
     let gateway = Arc::new(Gateway {
-        peers: Peers::new(&context.environment)?,
+        admissions: Admissions::new(&context.config, &log, &peers, &catalog, &runs, &tenants),
         auth: Authenticator::new(&context, &database)?,
         bodies: BodyReader::default(),
+        large_bodies: Arc::new(ByteBudget::new(context.config.limits.mebibytes_in_flight.get())),
         egress: praxa_egress::Guard::new(&context.config.egress.allow)?,
         intake: intake::Intake::new(&context),
-        policy_versions: Cache::new(CACHE_LIFETIME),
-        own_things: Cache::new(CACHE_LIFETIME),
-        log_is_full: AtomicBool::new(false),
-        arrivals: Default::default(),
-        database: database.clone(),
         context: context.clone(),
+        database,
+        log,
+        peers,
+        catalog,
+        runs,
+        tenants,
     });
-    let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
-    // Given the router itself, axum would copy all of it for each connection.
-    let serving = axum::serve(listener, router::build(&gateway).into_make_service())
-        .with_graceful_shutdown(context.shutdown.clone().cancelled_owned());
     let working = async {
         tokio::join!(
-            projection::keep(&context, &database, run_index::RunIndex),
-            context.every(Duration::from_secs(1), "measuring the run log", || gateway.measure_log()),
-            context.every(Duration::from_secs(600), "sweeping files", || gateway.sweep_files()),
+            gateway.runs.keep(),
+            context.every(Duration::from_secs(1), "measuring the run log", || gateway.admissions.room.measure()),
+            context.every(Duration::from_secs(600), "sweeping files", || gateway.catalog.files.sweep()),
         );
         tokio::time::sleep(DRAIN_TIMEOUT).await;
     };
     tokio::select! {
-        served = serving => Ok(served?),
-        () = working => Ok(()),
+        () = connections::serve(&context, listener, router::build(&gateway)) => {}
+        () = working => {}
     }
+    Ok(())
 }

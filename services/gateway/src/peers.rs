@@ -10,10 +10,11 @@ use praxa_proto::api::{
     scheduler_service_client::SchedulerServiceClient, webhook_service_client::WebhookServiceClient,
 };
 use praxa_service::{
-    Environment, Outcome,
+    Environment, Result,
     grpc::{self, Answer, MAX_MESSAGE_BYTES, Peer},
 };
 
+#[derive(Clone)]
 pub struct Peers {
     approval: Peer,
     billing: Peer,
@@ -56,11 +57,11 @@ impl Peers {
     /// Every service that keeps part of the audit trail.
     pub fn audit_trails(&self) -> Vec<AuditServiceClient<Peer>> {
         let client = |peer: &Peer| AuditServiceClient::new(peer.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        [&self.approval, &self.billing, &self.collector, &self.webhooks].map(client).into()
+        [&self.approval, &self.billing, &self.collector, &self.scheduler, &self.webhooks].map(client).into()
     }
 }
 
 /// Passes on a body that another service made.
-pub fn relay(answer: Answer<Document>) -> Outcome<Response> {
+pub fn relay(answer: Answer<Document>) -> Result<Response> {
     Ok(([(CONTENT_TYPE, "application/json")], answer?.into_inner().json).into_response())
 }

@@ -45,4 +45,5 @@ pub(crate) fn build(gateway: &Arc<Gateway>) -> Router {
         .merge(health::routes(&gateway.context, &gateway.database, &crate::SCHEMA))
         .layer(middleware::from_fn(dialect::speak))
         .layer(cors)
+        .layer(middleware::from_fn(crate::extract::finish_body))
 }

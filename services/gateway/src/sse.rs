@@ -10,15 +10,15 @@ use axum::{
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, stream};
 use praxa_contract::{
+    ApiVersion,
     event::{Event, EventBody, public_events},
-    request::ApiVersion,
     timestamp,
     webhook::WebhookPayload,
 };
-use praxa_journal::{Entry, Follower, now_ms};
+use praxa_journal::{Error, Follower, Tail, now_ms};
 use praxa_proto::api::Caller;
-use praxa_run::{RunKey, events::event::Kind};
-use praxa_service::{Outcome, access};
+use praxa_run::{Commit, RunKey};
+use praxa_service::{Result, access};
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep_until},
@@ -52,7 +52,7 @@ pub struct View {
 /// A run's log so far, and a follower that was listening before it was read.
 pub struct Source {
     pub follower: Follower,
-    pub backlog: Vec<Entry>,
+    pub backlog: Tail,
 }
 
 impl Source {
@@ -62,19 +62,17 @@ impl Source {
         caller: &Caller,
         follower: Follower,
         admission: Admission,
-    ) -> Outcome<Self> {
+    ) -> Result<Self> {
         match admission.opening {
-            Some(opening) => Ok(Self { follower, backlog: vec![opening] }),
-            None => Self::open(gateway, caller, &admission.log.log.key).await,
+            Some(opening) => Ok(Self { follower, backlog: opening.into() }),
+            None => Self::open(gateway, caller, admission.history.key()).await,
         }
     }
 
-    pub async fn open(gateway: &Gateway, caller: &Caller, key: &RunKey) -> Outcome<Self> {
-        let follower = gateway.context.journal.follow(key).await?;
-        let backlog = gateway.context.journal.read_after(key, 0).await?;
-        let mut events = backlog.iter().flat_map(|entry| &entry.commit).flat_map(|commit| commit.events());
-        let is_visible = events.any(|(_, event)| matches!(event, Kind::Admitted(terms) if access::sees(caller, terms)));
-        drop(events);
+    pub async fn open(gateway: &Gateway, caller: &Caller, key: &RunKey) -> Result<Self> {
+        let follower = gateway.log.follow(key).await?;
+        let backlog = gateway.log.read_after(key, 0).await?;
+        let is_visible = backlog.commits().find_map(Commit::admission).is_some_and(|terms| access::sees(caller, terms));
         if is_visible { Ok(Self { follower, backlog }) } else { Err(access::no_such_run()) }
     }
 }
@@ -106,10 +104,11 @@ pub fn respond(gateway: &Arc<Gateway>, source: Source, view: impl Render) -> Res
 }
 
 /// Every run of a tenant from now on, as webhooks show them.
-pub async fn respond_live(gateway: &Gateway, tenant: &str) -> Outcome<Response> {
-    let frames = gateway.context.journal.overhear(tenant).await?.map(|(key, entry)| {
-        let events = entry.commit.iter().flat_map(public_events);
-        events.map(|event| data_line(&WebhookPayload::new(key.run, &event))).collect::<String>()
+pub async fn respond_live(gateway: &Gateway, tenant: &str) -> Result<Response> {
+    let frames = gateway.log.overhear(tenant).await?.map(|tail| {
+        let events =
+            tail.entries.iter().flat_map(|entry| public_events(&entry.commit).map(|event| (entry.key.run, event)));
+        events.map(|(run, event)| data_line(&WebhookPayload::new(run, &event))).collect::<String>()
     });
     let interval = tokio::time::interval(gateway.context.config.streaming.heartbeat_seconds.0);
     let heartbeats = stream::unfold(interval, |mut interval| async {
@@ -137,9 +136,8 @@ impl<R: Render> Feed<R> {
         }
         let mut position = 0;
         loop {
-            for entry in backlog.drain(..) {
-                position = entry.position;
-                let Ok(commit) = entry.commit else { continue };
+            position = backlog.end.max(position);
+            for commit in backlog.entries.drain(..).map(|entry| entry.commit) {
                 let frames: String = public_events(&commit).filter_map(|event| self.view.show(event)).collect();
                 if !frames.is_empty() {
                     self.send(frames).await?;
@@ -147,8 +145,12 @@ impl<R: Render> Feed<R> {
                 (!commit.is_terminal()).then_some(())?;
             }
             tokio::select! {
-                // A read that fails is tried again at the next notice, which a silence also brings.
-                notice = follower.notice(position) => backlog = follower.read(notice, position).await.unwrap_or_default(),
+                notice = follower.notice(position) => match follower.read(notice, position).await {
+                    // The client comes back, in time to a replica that can read it.
+                    Err(Error::TooNew) => return self.send(self.view.cut_off()?).await,
+                    // A read that fails is tried again at the next notice, which a silence also brings.
+                    read => backlog = read.unwrap_or_default(),
+                },
                 () = sleep_until(self.sent_at + heartbeat) => self.send(HEARTBEAT.to_owned()).await?,
                 () = self.client.closed() => return None,
             }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use praxa_proto::api::{
-    Document, Empty, FilteredListRequest, ItemRequest, PutProviderKeyRequest, PutRequest,
-    scheduler_service_server::SchedulerService,
+    Document, Empty, FilteredListRequest, ItemRequest, PutRequest, scheduler_service_server::SchedulerService,
 };
 use praxa_service::grpc::{Answer, answer, caller, done, unpack, unpack_list};
+use serde_json::json;
 use tonic::Request;
 
 use crate::{Shared, vault::Secret};
@@ -15,24 +15,32 @@ pub struct Api(pub Arc<Shared>);
 
 #[tonic::async_trait]
 impl SchedulerService for Api {
-    async fn put_provider_key(&self, request: Request<PutProviderKeyRequest>) -> Answer<Empty> {
-        let PutProviderKeyRequest { tenant_id, provider, key } = request.into_inner();
-        done(self.0.vault.put(Secret::ProviderKey, &tenant_id, &provider, &key).await)
+    async fn list_provider_keys(&self, request: Request<ItemRequest>) -> Answer<Document> {
+        answer(self.0.vault.provider_keys(&caller(request.into_inner().caller)?.tenant_id).await)
     }
 
-    async fn delete_provider_key(&self, request: Request<ItemRequest>) -> Answer<Empty> {
-        let request = request.into_inner();
-        done(self.0.vault.delete(Secret::ProviderKey, &caller(request.caller)?.tenant_id, &request.id).await)
+    async fn set_provider_key(&self, request: Request<PutRequest>) -> Answer<Document> {
+        let (caller, _, key) = unpack(request)?;
+        answer(self.0.vault.set_provider_key(&caller, key).await)
     }
 
-    async fn put_tool_server(&self, request: Request<PutRequest>) -> Answer<Empty> {
+    async fn remove_provider_key(&self, request: Request<ItemRequest>) -> Answer<Empty> {
+        let ItemRequest { caller: by, id } = request.into_inner();
+        done(self.0.vault.remove(Secret::ProviderKey, &caller(by)?, &id, json!({"provider": id})).await)
+    }
+
+    async fn list_tool_servers(&self, request: Request<ItemRequest>) -> Answer<Document> {
+        answer(self.0.toolbox.own.list(&caller(request.into_inner().caller)?.tenant_id).await)
+    }
+
+    async fn set_tool_server(&self, request: Request<PutRequest>) -> Answer<Document> {
         let (caller, name, settings) = unpack(request)?;
-        done(self.0.toolbox.put_server(&caller.tenant_id, &name, settings).await)
+        answer(self.0.toolbox.own.set(&caller, name, settings).await)
     }
 
-    async fn delete_tool_server(&self, request: Request<ItemRequest>) -> Answer<Empty> {
+    async fn remove_tool_server(&self, request: Request<ItemRequest>) -> Answer<Empty> {
         let request = request.into_inner();
-        done(self.0.toolbox.delete_server(&caller(request.caller)?.tenant_id, &request.id).await)
+        done(self.0.toolbox.own.remove(&caller(request.caller)?, &request.id).await)
     }
 
     async fn list_tools(&self, request: Request<ItemRequest>) -> Answer<Document> {

@@ -1,31 +1,43 @@
 //! Model and tool calls, started once their intent is committed.
 
 use std::{
+    collections::HashMap,
     sync::Arc,
     time::{Duration, UNIX_EPOCH},
 };
 
-use praxa_contract::event::stored_json;
+use praxa_contract::stored_json;
 
-use praxa_run::{Call, CallOutcome, Effect, Input, Run};
-use praxa_service::telemetry;
+use backon::{ConstantBuilder, Retryable};
+use praxa_run::{Call, CallOutcome, Effect, Input, Run, RunKey};
+use praxa_service::{family, telemetry};
 use praxa_tools::ToolCall;
 use serde_json::{Map, json};
-use tokio::task::JoinSet;
+use tokio::{sync::oneshot, task::JoinSet};
 use tracing::Instrument;
 
 use crate::{Shared, model_call::ModelSupply, observe, streaming::Reporter, supplies::Supplies};
 
-/// Dropping it stops the model call and any reads. Writes run on.
+/// A write's result is offered to its run once a second, this often, after its worker has gone.
+const MAX_LATE_TRIES: usize = 600;
+
+/// Dropping it stops the model call and any reads. Writes run on, and report to the log themselves.
 pub struct Effects {
     shared: Arc<Shared>,
     tasks: JoinSet<Input>,
     reporter: Reporter,
+    /// By call id. Tells a write that its result is committed.
+    confirmations: HashMap<String, oneshot::Sender<()>>,
 }
 
 impl Effects {
     pub fn new(shared: Arc<Shared>, tenant: String) -> Self {
-        Self { reporter: Reporter::new(shared.text_turns.clone(), tenant), shared, tasks: JoinSet::new() }
+        Self {
+            reporter: Reporter::new(shared.text_turns.clone(), tenant),
+            shared,
+            tasks: JoinSet::new(),
+            confirmations: HashMap::new(),
+        }
     }
 
     pub fn start(&mut self, effect: Effect, run: &Run, supplies: &mut Supplies) {
@@ -51,6 +63,17 @@ impl Effects {
         // After a panic the worker must go, so that its successor treats the call as lost.
         let ended: Vec<_> = all_ended.map(|joined| joined.expect("a call does not panic")).collect();
         self.reporter.report().into_iter().chain(ended).collect()
+    }
+
+    /// These inputs are in the log.
+    pub fn confirm(&mut self, committed: &[Input]) {
+        for input in committed {
+            if let Input::CallEnded { call_id, .. } = input
+                && let Some(confirmation) = self.confirmations.remove(call_id)
+            {
+                _ = confirmation.send(());
+            }
+        }
     }
 
     fn call_model(&mut self, run: &Run, supply: ModelSupply) {
@@ -108,17 +131,45 @@ impl Effects {
         if call.is_read_only() {
             self.tasks.spawn(async move { Input::CallEnded { call_id, outcome: calling.await } });
         } else {
-            let writing = self.shared.tasks.spawn(calling);
-            self.tasks.spawn(async move {
-                let outcome =
-                    writing.await.unwrap_or_else(|_| CallOutcome::Lost { message: "The call failed.".to_owned() });
-                Input::CallEnded { call_id, outcome }
-            });
+            self.write(run.key.clone(), call_id, call.attempts, calling);
         }
+    }
+
+    fn write(
+        &mut self,
+        key: RunKey,
+        call_id: String,
+        attempt: u32,
+        calling: impl Future<Output = CallOutcome> + Send + 'static,
+    ) {
+        let ((answer, answered), (confirmation, confirmed)) = (oneshot::channel(), oneshot::channel());
+        self.confirmations.insert(call_id.clone(), confirmation);
+        let (shared, late_id) = (self.shared.clone(), call_id.clone());
+        self.shared.tasks.spawn(async move {
+            let outcome = calling.await;
+            _ = answer.send(outcome.clone());
+            if confirmed.await.is_err() {
+                shared.report_late(&key, Input::CallEndedLate { call_id: late_id, attempt, outcome }).await;
+            }
+        });
+        self.tasks.spawn(async move {
+            let outcome =
+                answered.await.unwrap_or_else(|_| CallOutcome::Lost { message: "The call failed.".to_owned() });
+            Input::CallEnded { call_id, outcome }
+        });
     }
 }
 
 impl Shared {
+    /// Spares a person the question whether a write happened, when this replica knows.
+    async fn report_late(&self, key: &RunKey, result: Input) {
+        let delivering = (|| family::deliver(&self.log, key, result.clone()))
+            .retry(ConstantBuilder::new().with_max_times(MAX_LATE_TRIES));
+        if let Err(error) = delivering.when(|_| !self.context.shutdown.is_cancelled()).await {
+            tracing::warn!(%error, run_id = %key.run, "a write's result could not be stored");
+        }
+    }
+
     fn streaming_calls(&self) -> usize {
         self.providers.values().map(|(_, gate)| gate.taken()).sum()
     }

@@ -1,6 +1,6 @@
 //! The model call that holds an answer to the acceptance criteria.
 
-use praxa_contract::event::stored_json;
+use praxa_contract::stored_json;
 use praxa_providers::{Message, Request, UserPart};
 use praxa_run::{Run, events::Judged};
 use praxa_tools::{excerpt, result_text};

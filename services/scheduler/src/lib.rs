@@ -1,14 +1,17 @@
-//! Drives runs: model calls, tool calls, retries and deadlines.
+//! Drives runs: model calls, tool calls, retries and deadlines. Also archives and trims their log.
 
 mod api;
 mod baton;
 mod dispatch;
 mod effects;
 mod fair;
+mod held;
 mod judge;
 mod memory;
 mod model_call;
 mod observe;
+mod own_servers;
+mod retention;
 mod rules;
 mod streaming;
 mod supplies;
@@ -17,13 +20,16 @@ mod transcript;
 mod vault;
 mod worker;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::AtomicU64},
+};
 
 use anyhow::Context as _;
+use praxa_journal::{Files, Log, queue::Queue};
 use praxa_proto::api::scheduler_service_server::SchedulerServiceServer;
 use praxa_providers::Provider;
-use praxa_service::{Context, Schema, grpc};
-
+use praxa_service::{ByteBudget, Context, Schema, audit, grpc};
 use tokio::net::TcpListener;
 use tokio_util::task::TaskTracker;
 use tonic::service::Routes;
@@ -35,12 +41,25 @@ pub const SCHEMA: Schema = Schema {
     migrations: &[
         ("secrets", include_str!("../../../migrations/scheduler/0001_secrets.sql")),
         ("memories", include_str!("../../../migrations/scheduler/0002_memories.sql")),
+        ("own resources", include_str!("../../../migrations/scheduler/0003_own_resources.sql")),
+        audit::MIGRATION,
     ],
 };
+
+/// Runs that are being read at once. A run's size is known only once it is read.
+const LOADS: usize = 16;
+const LOADS_PER_TENANT: usize = 4;
 
 /// What all of a replica's workers share.
 struct Shared {
     context: Context,
+    log: Log,
+    queue: Queue,
+    files: Files,
+    /// Wakes that are held at this position or before are in the trim's way.
+    overdue_through: AtomicU64,
+    loads: FairGate,
+    large_runs: ByteBudget,
     providers: HashMap<String, (Provider, FairGate)>,
     text_turns: FairGate,
     emitter: Arc<baton::Emitter>,
@@ -63,7 +82,14 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
     }
     let vault = Vault::new(&context.environment, database.clone())?;
     let emitter = Arc::new(baton::Emitter::new(&context));
+    let log = context.open_log().await?;
     let shared = Arc::new(Shared {
+        queue: Queue::new(&log),
+        log,
+        files: Files::new(&context.nats).await?,
+        overdue_through: AtomicU64::new(0),
+        loads: FairGate::new(LOADS, LOADS_PER_TENANT),
+        large_runs: ByteBudget::new(context.config.limits.mebibytes_in_flight.get()),
         providers,
         text_turns: streaming::turns(),
         toolbox: Toolbox::new(&context, vault.clone(), emitter.clone())?,
@@ -76,7 +102,8 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
     });
 
     let api = SchedulerServiceServer::new(api::Api(shared.clone()));
-    let routes = Routes::new(api.max_decoding_message_size(grpc::MAX_MESSAGE_BYTES));
+    let routes =
+        Routes::new(api.max_decoding_message_size(grpc::MAX_MESSAGE_BYTES)).add_service(audit::service(&database));
     let driving = async {
         tokio::select! {
             dispatched = dispatch::run(&shared) => dispatched?,
@@ -86,7 +113,11 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
         Ok(())
     };
     let tending = async {
-        tokio::join!(context.shutdown.run_until_cancelled(shared.toolbox.warm()), shared.vault.rotate(&context));
+        tokio::join!(
+            context.shutdown.run_until_cancelled(shared.toolbox.warm()),
+            shared.vault.rotate(&context),
+            retention::run(&shared)
+        );
         Ok(())
     };
     tokio::try_join!(grpc::serve(&context, listener, routes, &database, &SCHEMA), driving, tending).map(drop)

@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use praxa_config::ProviderKind;
-use praxa_contract::{ForeignSchema, event::stored_json, ui};
+use praxa_contract::{ForeignSchema, stored_json, ui};
 use praxa_providers::{Message, Reply, Request, ToolSpec, UserPart};
 use praxa_run::{
     Input, ModelFault, ModelReply, Progress, Reading, Run,
     events::{OutputMode, TokenCount, prompt_part},
     money,
 };
-use praxa_service::Outcome;
-use praxa_tools::Offer;
+use praxa_service::Result;
+use praxa_tools::Toolset;
 use secrecy::SecretString;
 use serde_json::Value;
-use tokio::time::sleep;
 
 use crate::{
     Shared,
@@ -29,10 +29,10 @@ const ANTHROPIC_TOOL_PROMPT_TOKENS: u64 = 600;
 
 /// Everything for one model call.
 pub struct ModelSupply {
-    offer: Offer,
+    toolset: Toolset,
     specs: Vec<ToolSpec>,
     files: Files,
-    own_key: Outcome<Option<SecretString>>,
+    own_key: Result<Option<SecretString>>,
     _place: Option<Place>,
     model: String,
     judges: bool,
@@ -42,7 +42,7 @@ pub struct ModelSupply {
 impl ModelSupply {
     pub async fn fetch(shared: &Shared, run: &Run) -> Self {
         let (model, tenant, judges) = (run.model(), &run.key.tenant, run.awaits_verdict);
-        let (mut offer, mut files, mut texts) = (Offer::default(), Files::new(), Vec::new());
+        let (mut toolset, mut files, mut texts) = (Toolset::default(), Files::new(), Vec::new());
         if judges {
             let mut request = Request::new("", None, 0);
             judge::write(run, &mut request);
@@ -52,12 +52,12 @@ impl ModelSupply {
                 texts.extend([evidence, request.instructions, request.output_schema.unwrap_or_default().to_string()]);
             }
         } else {
-            offer = shared.toolbox.offer(run).await;
-            files = fetch_files(shared, run, &mut offer).await;
+            toolset = shared.toolbox.toolset(run).await;
+            files = fetch_files(shared, run, &mut toolset).await;
             // A provider may put its own copy of the schema before the model.
             texts.extend(Some(run.prompt().output_schema_json.clone()).filter(|schema| !schema.is_empty()));
         }
-        let specs = transcript::tool_specs(&offer);
+        let specs = transcript::tool_specs(&toolset);
         texts.extend(specs.iter().map(|spec| format!("{} {} {}", spec.name, spec.description, spec.schema)));
         let mut extra_size = money::count_tokens(texts.iter().map(String::as_str));
         let kind = shared.context.config.providers.get(&model.provider).map(|provider| provider.kind);
@@ -70,7 +70,7 @@ impl ModelSupply {
             Some((_, gate)) => Some(gate.enter(tenant).await),
             None => None,
         };
-        Self { offer, specs, files, own_key, _place: place, model: model.id.clone(), judges, extra_size }
+        Self { toolset, specs, files, own_key, _place: place, model: model.id.clone(), judges, extra_size }
     }
 
     pub fn is_for(&self, run: &Run) -> bool {
@@ -78,7 +78,7 @@ impl ModelSupply {
     }
 
     pub fn start(&self) -> Vec<Input> {
-        let warnings = self.offer.warnings.iter().take(32);
+        let warnings = self.toolset.warnings.iter().take(32);
         let warnings =
             warnings.map(|(code, message)| Input::Warn { code: (*code).to_owned(), message: message.clone() });
         warnings.chain([Input::StartModel { extra_size: self.extra_size }]).collect()
@@ -126,7 +126,7 @@ impl ModelSupply {
             request.extra_body.entry(name).or_insert_with(|| value.clone());
         }
         request.is_repair = run.repairs > 0;
-        transcript::write(run, &self.offer, &std::mem::take(&mut self.files), &mut request);
+        transcript::write(run, &self.toolset, &std::mem::take(&mut self.files), &mut request);
         request
     }
 
@@ -152,7 +152,7 @@ impl ModelSupply {
                 .unwrap_or_else(|_| Err("It could not be checked.".to_owned()))
                 .map_or_else(Reading::Invalid, Reading::Value)
         };
-        Input::ModelReplied(ModelReply { reading, ..transcript::read_reply(reply, &self.offer) })
+        Input::ModelReplied(ModelReply { reading, ..transcript::read_reply(reply, &self.toolset) })
     }
 }
 
@@ -172,13 +172,13 @@ fn check_answer(run: &Run, text: &str) -> Result<String, String> {
     Ok(value.to_string())
 }
 
-async fn fetch_files(shared: &Shared, run: &Run, offer: &mut Offer) -> Files {
+async fn fetch_files(shared: &Shared, run: &Run, toolset: &mut Toolset) -> Files {
     let mut files = Files::new();
     for part in run.shown_messages().iter().flat_map(|message| &message.parts) {
         let Some(prompt_part::Kind::File(file)) = &part.kind else { continue };
-        match while_away(|| async { Ok(shared.context.journal.file(&run.key.tenant, &file.id).await?) }).await {
+        match while_away(|| async { Ok(shared.files.get(&run.key.tenant, &file.id).await?) }).await {
             Ok(Some(bytes)) => _ = files.insert(file.id.clone(), bytes),
-            _ => offer
+            _ => toolset
                 .warnings
                 .push(("file_deleted", format!("The file {} has been deleted, so it is left out.", file.id))),
         }
@@ -186,11 +186,7 @@ async fn fetch_files(shared: &Shared, run: &Run, offer: &mut Offer) -> Files {
     files
 }
 
-async fn while_away<T, F: Future<Output = Outcome<T>>>(attempt: impl Fn() -> F) -> Outcome<T> {
-    loop {
-        match attempt().await {
-            Err(failure) if failure.0.retryable => sleep(Duration::from_millis(500)).await,
-            outcome => return outcome,
-        }
-    }
+async fn while_away<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+    let pauses = ConstantBuilder::new().with_delay(Duration::from_millis(500)).without_max_times();
+    attempt.retry(pauses).when(|failure| failure.0.retryable).await
 }

@@ -6,7 +6,7 @@ use praxa_contract::approval::Pack;
 use praxa_policy::{Condition, Policy, StandingGrant};
 use praxa_proto::api::{self, GetRulesRequest, approval_service_client::ApprovalServiceClient};
 use praxa_service::{
-    Cache, Environment, Failure, Outcome,
+    Cache, Environment, Failure, Result,
     grpc::{self, MAX_MESSAGE_BYTES, Peer},
 };
 
@@ -43,10 +43,10 @@ impl RuleBook {
         tenant: &str,
         version: u32,
         must_ask: bool,
-    ) -> Outcome<(Arc<Policy>, Arc<CurrentRules>)> {
+    ) -> Result<(Arc<Policy>, Arc<CurrentRules>)> {
         let earlier = async { compile(self.ask(tenant, Some(version)).await?).await };
         let cached =
-            self.current.get(&tenant.to_owned()).filter(|current| !must_ask && current.policy.version >= version);
+            self.current.get(&tenant.to_owned()).await.filter(|current| !must_ask && current.policy.version >= version);
         let current = match cached {
             Some(current) => current,
             None => self.current.load_fresh(tenant.to_owned(), self.load_current(tenant)).await?,
@@ -54,7 +54,7 @@ impl RuleBook {
         Ok((self.packs.get_or_load((tenant.to_owned(), version), earlier).await?, current))
     }
 
-    async fn load_current(&self, tenant: &str) -> Outcome<Arc<CurrentRules>> {
+    async fn load_current(&self, tenant: &str) -> Result<Arc<CurrentRules>> {
         let mut rules = self.ask(tenant, None).await?;
         let mut grants = Vec::new();
         for grant in std::mem::take(&mut rules.grants) {
@@ -64,7 +64,7 @@ impl RuleBook {
         Ok(Arc::new(CurrentRules { policy, grants }))
     }
 
-    async fn ask(&self, tenant: &str, version: Option<u32>) -> Outcome<api::Rules> {
+    async fn ask(&self, tenant: &str, version: Option<u32>) -> Result<api::Rules> {
         Ok(self
             .approval
             .clone()
@@ -74,7 +74,7 @@ impl RuleBook {
     }
 }
 
-async fn compile(rules: api::Rules) -> Outcome<Arc<Policy>> {
+async fn compile(rules: api::Rules) -> Result<Arc<Policy>> {
     let pack: Pack = serde_json::from_str(&rules.pack_json)?;
     let compiled = tokio::task::spawn_blocking(move || Policy::compile(rules.version, pack.rules)).await;
     let policy =
@@ -82,7 +82,7 @@ async fn compile(rules: api::Rules) -> Outcome<Arc<Policy>> {
     Ok(Arc::new(policy))
 }
 
-async fn compile_grant(grant: api::StandingGrant) -> Outcome<Arc<StandingGrant>> {
+async fn compile_grant(grant: api::StandingGrant) -> Result<Arc<StandingGrant>> {
     let when =
         (!grant.when.is_empty()).then(|| Condition::compile(&grant.when)).transpose().map_err(Failure::internal)?;
     Ok(Arc::new(StandingGrant { id: grant.id, tool: grant.tool, when, expires_at_ms: grant.expires_at_ms }))

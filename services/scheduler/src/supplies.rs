@@ -2,20 +2,23 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use backon::{ConstantBuilder, Retryable};
 use futures::{
     FutureExt,
     future::{BoxFuture, join_all},
 };
 use praxa_policy::{Facts, Policy};
 use praxa_run::{Call, Draft, Input, Next, Run, events::MemoryRead};
-use praxa_service::Outcome;
+use praxa_service::Result;
 use praxa_tools::{Server, Tool};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use crate::{Shared, model_call::ModelSupply, rules::CurrentRules};
+use crate::{Shared, model_call::ModelSupply, rules::CurrentRules, toolbox::UNDECRYPTABLE};
 
 /// With the rule book's own 2 s, this keeps the current pack under 5 s stale when a call starts.
 const CLEARANCE_LIFETIME: Duration = Duration::from_secs(2);
+/// How often a failure that is no outage is tried again. One can pass too, as while a service token is replaced.
+const MAX_FAULTS: u32 = 10;
 
 #[derive(Clone, Copy)]
 pub enum Need {
@@ -28,6 +31,8 @@ pub enum Supply {
     Recall(Recall),
     Model(ModelSupply),
     Clearance(Clearance),
+    /// Why no clearance can ever be had.
+    Unobtainable(String),
 }
 
 type Recall = Result<Vec<MemoryRead>, String>;
@@ -50,6 +55,7 @@ pub struct Supplies {
     pub model: Option<ModelSupply>,
     recall: Option<Recall>,
     clearance: Option<Clearance>,
+    unobtainable: Option<String>,
 }
 
 impl Supplies {
@@ -58,6 +64,7 @@ impl Supplies {
             Supply::Recall(recall) => self.recall = Some(recall),
             Supply::Model(model) => self.model = Some(model),
             Supply::Clearance(clearance) => self.clearance = Some(clearance),
+            Supply::Unobtainable(reason) => self.unobtainable = Some(reason),
         }
     }
 
@@ -78,6 +85,9 @@ impl Supplies {
                     Some(supply) => supply.start(),
                     None => return Some(Need::Model),
                 },
+                Next::Rule(_) | Next::Start(_) if let Some(reason) = &self.unobtainable => {
+                    vec![Input::Abort { reason: reason.clone() }]
+                }
                 Next::Rule(call) => match clearance_for(call) {
                     Some(clearance) => vec![clearance.rule(&Facts::new(run, call, now_ms), call)],
                     None => return Some(Need::Clearance),
@@ -140,31 +150,32 @@ impl Clearance {
 }
 
 impl Need {
-    /// Never fails: a run waits for a service that is away.
+    /// A run waits for a service that is away, however long.
     pub fn fetch(self, shared: Arc<Shared>, run: Run) -> BoxFuture<'static, Supply> {
         match self {
             Self::Recall => async move { Supply::Recall(shared.memories.recall(&run).await) }.boxed(),
             Self::Model => async move { Supply::Model(ModelSupply::fetch(&shared, &run).await) }.boxed(),
             Self::Clearance => async move {
-                loop {
-                    match fetch_clearance(&shared, &run).await {
-                        Ok(clearance) => return Supply::Clearance(clearance),
-                        Err(_) => sleep(Duration::from_secs(1)).await,
-                    }
-                }
+                let (pauses, mut faults) = (ConstantBuilder::new().without_max_times(), 0);
+                let fetching = (|| fetch_clearance(&shared, &run)).retry(pauses).when(|failure| {
+                    faults += u32::from(!failure.0.retryable);
+                    faults < MAX_FAULTS
+                });
+                let reason = |failure| format!("The policy for the run's tool calls cannot be read: {failure}");
+                fetching.await.map_or_else(|failure| Supply::Unobtainable(reason(failure)), Supply::Clearance)
             }
             .boxed(),
         }
     }
 }
 
-async fn fetch_clearance(shared: &Shared, run: &Run) -> Outcome<Clearance> {
+async fn fetch_clearance(shared: &Shared, run: &Run) -> Result<Clearance> {
     let calls: Vec<_> = run.open_calls().collect();
     let is_called = |name: &&String| calls.iter().any(|call| call.proposed.tool.split('.').next() == Some(name));
     let own_names: Vec<_> = run.terms.own_tool_servers.iter().filter(is_called).cloned().collect();
     let (servers, built_in) =
         (shared.toolbox.servers(&run.key.tenant, &own_names).await?, shared.toolbox.built_in_for(run));
-    let listings = servers.iter().filter_map(|server| {
+    let listings = servers.usable.iter().filter_map(|server| {
         let mut own_calls =
             calls.iter().filter(|call| call.proposed.tool.split('.').next() == Some(server.name())).peekable();
         own_calls.peek()?;
@@ -176,6 +187,9 @@ async fn fetch_clearance(shared: &Shared, run: &Run) -> Outcome<Clearance> {
         let name = &call.proposed.tool;
         if let Some(tool) = built_in.iter().find(|tool| tool.name == *name) {
             return Ok((None, tool.clone()));
+        }
+        if servers.undecryptable.iter().any(|server| name.split('.').next() == Some(server)) {
+            return Err(UNDECRYPTABLE.to_owned());
         }
         let found = listings.iter().find(|(server, _)| name.split('.').next() == Some(server.name()));
         let (server, listing) = found.ok_or("its server is no longer configured")?;

@@ -2,34 +2,34 @@
 
 use std::collections::{HashMap, HashSet};
 
-use praxa_contract::event::stored_json;
+use praxa_contract::stored_json;
 use praxa_json::{canonical, text::clip};
 use praxa_providers::{AssistantPart, Message, PastCall, Reply, Request, ToolResult, ToolSpec, ToolUse, UserPart};
 use praxa_run::{
     Call, ModelReply, Proposal, Run, Step,
     events::{FailureCode, FileForm, PromptFile, PromptMessage, block, prompt_part},
 };
-use praxa_tools::{Offer, excerpt, result_text};
+use praxa_tools::{Toolset, excerpt, result_text};
 
 /// By id. A file that has been deleted is missing.
 pub type Files = HashMap<String, Vec<u8>>;
 
-pub fn tool_specs(offer: &Offer) -> Vec<ToolSpec> {
+pub fn tool_specs(toolset: &Toolset) -> Vec<ToolSpec> {
     let spec = |(alias, tool): &(String, std::sync::Arc<praxa_tools::Tool>)| ToolSpec {
         name: alias.clone(),
         description: tool.description.clone(),
         schema: tool.portable_schema.clone(),
     };
-    offer.tools.iter().map(spec).collect()
+    toolset.tools.iter().map(spec).collect()
 }
 
 /// Fills in the instructions and the messages.
-pub fn write(run: &Run, offer: &Offer, files: &Files, request: &mut Request) {
+pub fn write(run: &Run, toolset: &Toolset, files: &Files, request: &mut Request) {
     request.instructions = run.system_prompt();
     request.messages.extend(run.shown_messages().iter().map(|message| prompt_message(message, files)));
     let mut used_ids = HashSet::new();
     for step in run.shown_steps() {
-        request.messages.extend(step_messages(run, step, offer, &mut used_ids));
+        request.messages.extend(step_messages(run, step, toolset, &mut used_ids));
         request
             .messages
             .extend(step.correction.iter().map(|text| Message::User(vec![UserPart::Text(text.to_string())])));
@@ -73,7 +73,7 @@ fn file_part(file: &PromptFile, bytes: Option<Vec<u8>>) -> UserPart {
 }
 
 /// A model gets back its own signed blocks, and a provider its own call ids. Any other gets our ids and no blocks.
-fn step_messages<'a>(run: &Run, step: &'a Step, offer: &Offer, used_ids: &mut HashSet<&'a str>) -> [Message; 2] {
+fn step_messages<'a>(run: &Run, step: &'a Step, toolset: &Toolset, used_ids: &mut HashSet<&'a str>) -> [Message; 2] {
     let (author, reader) = (&run.terms.models[step.position], run.model());
     let native = |json: &str| Some(stored_json(json)).filter(|value| author.id == reader.id && !value.is_null());
     let (mut parts, mut results, mut calls) = (Vec::new(), Vec::new(), step.calls.iter());
@@ -89,7 +89,7 @@ fn step_messages<'a>(run: &Run, step: &'a Step, offer: &Offer, used_ids: &mut Ha
                 results.push(result_of(call, id.clone(), step.result_bytes));
                 parts.push(AssistantPart::Call(PastCall {
                     id,
-                    name: offer.alias_of(&call.proposed.tool, &written.name),
+                    name: toolset.alias_of(&call.proposed.tool, &written.name),
                     arguments_json: call.proposed.arguments_json.clone(),
                     native: native(&written.native_json),
                 }));
@@ -105,8 +105,8 @@ fn result_of(call: &Call, call_id: String, max_bytes: usize) -> ToolResult {
     ToolResult { call_id, text: excerpt(&text, max_bytes), is_error }
 }
 
-pub fn read_reply(reply: Reply, offer: &Offer) -> ModelReply {
-    let calls = reply.calls.iter().map(|call| proposal(call, offer)).collect();
+pub fn read_reply(reply: Reply, toolset: &Toolset) -> ModelReply {
+    let calls = reply.calls.iter().map(|call| proposal(call, toolset)).collect();
     ModelReply {
         blocks: reply.blocks,
         calls,
@@ -116,9 +116,9 @@ pub fn read_reply(reply: Reply, offer: &Offer) -> ModelReply {
     }
 }
 
-fn proposal(call: &ToolUse, offer: &Offer) -> Proposal {
+fn proposal(call: &ToolUse, toolset: &Toolset) -> Proposal {
     let arguments_json = canonical(&call.arguments);
-    let Some((tool, is_offered)) = offer.resolve(&call.name) else {
+    let Some((tool, is_offered)) = toolset.resolve(&call.name) else {
         let fault = Some((FailureCode::Tool, "No such tool is available.".to_owned()));
         return Proposal { tool: clip(&call.name, 128), arguments_json, fault, ..Proposal::default() };
     };

@@ -3,8 +3,13 @@
 use std::{future::pending, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
-use praxa_journal::{Error, Follower, OfferedRun, Opening, RunLog, Wake, now_ms};
-use praxa_run::{Call, Decision, Draft, Effect, Input, Next, Phase, Run, RunKey, family::News};
+use praxa_journal::{
+    Error, Follower, History, now_ms,
+    queue::{Offer, Wake},
+};
+use praxa_run::{Call, Decision, Draft, Effect, Input, Next, Phase, Run, RunKey, family::FamilyView};
+use praxa_service::{Allotment, family};
+use prost::Message as _;
 
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::Instrument;
@@ -21,6 +26,8 @@ const GRACE: Duration = Duration::from_millis(250);
 const OPENING_GRACE: Duration = Duration::from_millis(10);
 /// How long a worker keeps its results while NATS is away.
 const COMMIT_PATIENCE: Duration = Duration::from_secs(120);
+/// A run with larger terms counts against `limits.mebibytes_in_flight`.
+const LARGE_BYTES: usize = 1 << 20;
 
 pub enum Exit {
     /// The run has parked or ended, or has a later wake.
@@ -34,7 +41,7 @@ pub enum Exit {
 struct Worker<'a> {
     shared: &'a Arc<Shared>,
     wake_position: u64,
-    log: RunLog,
+    history: History,
     follower: Follower,
     token: u64,
     /// The claim that stood when this worker arrived.
@@ -45,39 +52,55 @@ struct Worker<'a> {
     supplies: Supplies,
     fetching: Option<BoxFuture<'static, Supply>>,
     /// What this worker has told the run's parent and children.
-    told: News,
+    told: FamilyView,
 }
 
 pub async fn drive(shared: &Arc<Shared>, wake: &Wake) -> Exit {
     let driving = async {
-        let log = shared.context.journal.load_woken(wake).await?;
-        let Some(run) = log.run() else { return Ok(Exit::Done) };
+        let Some(loaded) = shared.context.shutdown.run_until_cancelled(load(shared, wake)).await else {
+            return Ok(Exit::HandOver);
+        };
+        let (history, _allotment) = loaded?;
+        let Some(run) = history.run() else { return Ok(Exit::Done) };
         let span = crate::observe::run_span(run);
-        let mut worker = Worker::new(shared, log, wake.position);
-        if wake.is_opening && worker.vet(wake.stored_at_ms).await? == Opening::Repeated {
-            return Ok(Exit::Done);
+        let mut worker = Worker::new(shared, history, wake.position);
+        if wake.may_be_opening {
+            worker.check_funding(wake.stored_at_ms).await?;
         }
         worker.work().instrument(span).await
     };
     driving.await.unwrap_or_else(|error| give_up(&wake.key, &error))
 }
 
+/// A large run is let go while it waits for room, and then read again.
+async fn load(shared: &Shared, wake: &Wake) -> Result<(History, Option<Allotment>), Error> {
+    let history = {
+        let _turn = shared.loads.enter(&wake.key.tenant).await;
+        shared.queue.load_woken(wake).await?
+    };
+    let bytes = history.run().filter(|run| run.next(now_ms()) != Next::Leave).map_or(0, |run| run.terms.encoded_len());
+    if bytes <= LARGE_BYTES {
+        return Ok((history, None));
+    }
+    drop(history);
+    let allotment = shared.large_runs.take(&wake.key.tenant, bytes).await;
+    Ok((shared.queue.load_woken(wake).await?, Some(allotment)))
+}
+
 /// Stores an offered admission, and drives its run without waiting for the wake.
-pub async fn drive_offered(shared: &Arc<Shared>, offer: OfferedRun) -> Exit {
-    let (key, mut worker) = (offer.log.log.key.clone(), Worker::new(shared, offer.log.clone(), 0));
+pub async fn drive_offered(shared: &Arc<Shared>, offer: Offer) -> Exit {
+    let (key, mut worker) = (offer.key().clone(), Worker::new(shared, offer.history.clone(), 0));
     let span = crate::observe::run_span(worker.run());
     let driving = async {
         let start = worker.first_call().await;
         let effects = start.as_ref().map(|start| start.effects.clone()).unwrap_or_default();
-        worker.log = match offer.accept(start, COMMIT_PATIENCE).await {
+        worker.history = match offer.accept(start, COMMIT_PATIENCE).await {
             Err(Error::Conflict) => return Ok(Exit::Lost),
             accepted => accepted?,
         };
-        worker.wake_position = worker.log.position;
-        match worker.vet(now_ms()).await? {
-            Opening::Sound => worker.start(effects),
-            Opening::Repeated => return Ok(Exit::Done),
-            Opening::Unfunded => {}
+        worker.wake_position = worker.history.position;
+        if worker.check_funding(now_ms()).await? {
+            worker.start(effects);
         }
         worker.work().await
     };
@@ -90,29 +113,29 @@ fn give_up(key: &RunKey, error: &Error) -> Exit {
 }
 
 impl<'a> Worker<'a> {
-    fn new(shared: &'a Arc<Shared>, log: RunLog, wake_position: u64) -> Self {
+    fn new(shared: &'a Arc<Shared>, history: History, wake_position: u64) -> Self {
         Self {
             shared,
             wake_position,
-            follower: shared.context.journal.follow_when_idle(&log.log.key),
+            follower: shared.log.follow_when_idle(history.key()),
             token: rand::random::<u64>() | 1,
-            earlier_claim: log.run().map_or(0, |run| run.claim),
+            earlier_claim: history.run().map_or(0, |run| run.claim),
             inbox: Vec::new(),
-            effects: Effects::new(shared.clone(), log.log.key.tenant.clone()),
+            effects: Effects::new(shared.clone(), history.key().tenant.clone()),
             supplies: Supplies::default(),
             fetching: None,
-            told: News::default(),
-            log,
+            told: FamilyView::default(),
+            history,
         }
     }
 
-    /// For a wake that is the run's first commit, and was stored by that time.
-    async fn vet(&mut self, stored_at_ms: i64) -> Result<Opening, Error> {
-        let opening = self.shared.context.journal.vet_opening(self.run(), self.wake_position, stored_at_ms).await?;
-        if opening == Opening::Unfunded {
+    /// For a run whose first commit was stored by that time. False if it has no hold, and is to be ended.
+    async fn check_funding(&mut self, stored_at_ms: i64) -> Result<bool, Error> {
+        let is_unfunded = self.shared.log.is_unfunded(self.run(), stored_at_ms).await?;
+        if is_unfunded {
             self.inbox.push(Input::Abort { reason: "The run was admitted after its hold had lapsed.".to_owned() });
         }
-        Ok(opening)
+        Ok(!is_unfunded)
     }
 
     /// The claim and the start of the first model call, if what they need is at hand in time to join the admission.
@@ -158,7 +181,7 @@ impl<'a> Worker<'a> {
     }
 
     fn run(&self) -> &Run {
-        self.log.run().expect("checked before the worker was made")
+        self.history.run().expect("checked before the worker was made")
     }
 
     fn has_claimed(&self) -> bool {
@@ -172,8 +195,8 @@ impl<'a> Worker<'a> {
     fn exit(&self) -> Option<Exit> {
         let run = self.run();
         let awaits_write = self.has_claimed() && run.open_calls().any(Call::is_write_in_flight);
-        let must_be_ended = self.log.log.damage.is_some() && run.finished.is_none() && run.stopping.is_none();
-        if run.next(now_ms()) == Next::Leave && !must_be_ended || self.log.last_wake_position > self.wake_position {
+        let must_be_ended = self.history.chain.damage.is_some() && run.finished.is_none() && run.stopping.is_none();
+        if run.next(now_ms()) == Next::Leave && !must_be_ended || self.history.last_wake_position > self.wake_position {
             Some(Exit::Done)
         } else if !self.has_claimed() && run.claim != self.earlier_claim {
             Some(Exit::Lost)
@@ -194,7 +217,7 @@ impl<'a> Worker<'a> {
         for input in &self.inbox {
             _ = draft.decide(input.clone());
         }
-        if let Some(damage) = self.log.log.damage.as_ref().filter(|_| draft.run().stopping.is_none()) {
+        if let Some(damage) = self.history.chain.damage.as_ref().filter(|_| draft.run().stopping.is_none()) {
             _ = draft.decide(Input::Abort { reason: format!("The run's log is damaged: {damage}.") });
         }
         _ = draft.decide(Input::Tick);
@@ -204,13 +227,13 @@ impl<'a> Worker<'a> {
 
     /// False if another writer came first, and the decision must be made again.
     async fn commit(&mut self, draft: Draft) -> Result<bool, Error> {
-        let journal = &self.shared.context.journal;
         if let Some(decision) = draft.finish() {
             let effects = decision.effects.clone();
-            match journal.append_within(&mut self.log, decision, COMMIT_PATIENCE).await {
-                Err(Error::Conflict) => return journal.catch_up(&mut self.log).await.map(|()| false),
+            match self.shared.log.append_within(&mut self.history, decision, COMMIT_PATIENCE).await {
+                Err(Error::Conflict) => return self.shared.log.catch_up(&mut self.history).await.map(|()| false),
                 appended => appended?,
             };
+            self.effects.confirm(&std::mem::take(&mut self.inbox));
             self.start(effects);
         }
         self.inbox.clear();
@@ -218,17 +241,17 @@ impl<'a> Worker<'a> {
     }
 
     fn start(&mut self, effects: Vec<Effect>) {
-        let run = self.log.run().expect("checked before the worker was made");
+        let run = self.history.run().expect("checked before the worker was made");
         for effect in effects {
             self.effects.start(effect, run, &mut self.supplies);
         }
     }
 
     async fn tell_family(&mut self) -> Result<(), Error> {
-        let news = self.run().family_news();
-        if news != self.told {
-            self.shared.context.journal.tell_family(&self.log.log).await?;
-            self.told = news;
+        let view = self.run().family_view();
+        if view != self.told {
+            family::tell(&self.shared.log, &self.history.chain).await?;
+            self.told = view;
         }
         Ok(())
     }
@@ -239,7 +262,7 @@ impl<'a> Worker<'a> {
         _ = self.tell_family().await;
         let now = now_ms();
         let timer = self.run().next_timer_ms(now).map(|due| Duration::from_millis((due - now).max(1).unsigned_abs()));
-        let (position, is_draining) = (self.log.position, self.is_draining());
+        let (position, is_draining) = (self.history.position, self.is_draining());
         let fetching = async {
             match &mut self.fetching {
                 Some(fetching) => fetching.await,
@@ -251,9 +274,7 @@ impl<'a> Worker<'a> {
             supply = fetching => self.receive(supply),
             notice = self.follower.notice(position) => {
                 // If this fails, a later notice or the next append shows what was missed.
-                for entry in self.follower.read(notice, position).await.unwrap_or_default() {
-                    self.log.absorb(&entry);
-                }
+                self.history.absorb(&self.follower.read(notice, position).await.unwrap_or_default());
             }
             () = sleep(timer.unwrap_or_default()), if timer.is_some() => {}
             () = self.shared.context.shutdown.cancelled(), if !is_draining => {}

@@ -3,15 +3,31 @@
 use std::time::Duration;
 
 use praxa_contract::{
-    ErrorCode, Page, PageQuery, Problem, time_range,
+    ErrorCode, Page, PageQuery, Problem, Timestamp, time_range,
     webhook::{DeliveryFilter, DeliveryStatus, ReplayRange, Replayed, WebhookDelivery},
     wire_name,
 };
 use praxa_proto::api::Caller;
-use praxa_service::{Outcome, projection};
-use sqlx::{Row, postgres::PgRow};
+use praxa_service::{Result, projection};
+use uuid::Uuid;
 
 use crate::{Dispatcher, enqueue::Enqueue};
+
+#[derive(sqlx::FromRow)]
+struct Row {
+    serial: i64,
+    id: String,
+    endpoint_id: String,
+    run_id: Uuid,
+    event_type: String,
+    status: String,
+    created_at: Timestamp,
+    next_attempt_at: Timestamp,
+    attempts: Vec<String>,
+    /// Lists leave it out.
+    #[sqlx(default)]
+    payload: Option<String>,
+}
 
 impl Dispatcher {
     pub async fn delivery_page(
@@ -20,10 +36,10 @@ impl Dispatcher {
         filter: DeliveryFilter,
         limit: u32,
         cursor: &str,
-    ) -> Outcome<Page<WebhookDelivery>> {
+    ) -> Result<Page<WebhookDelivery>> {
         // A list may lag, but seldom needs to.
         _ = projection::catch_up::<Enqueue>(&self.context, &self.database, Duration::from_millis(500)).await;
-        let rows = sqlx::query(
+        let rows: Vec<Row> = sqlx::query_as(
             "select serial, id, endpoint_id, run_id, event_type, status, created_at, next_attempt_at, attempts from deliveries
              where tenant_id = $1 and serial < $2
                and ($3::text is null or endpoint_id = $3) and ($4::uuid is null or run_id = $4) and ($5::text is null or status = $5)
@@ -39,23 +55,24 @@ impl Dispatcher {
         .persistent(false)
         .fetch_all(&self.database)
         .await?;
-        let deliveries = rows.iter().map(|row| Ok((row.get::<i64, _>("serial"), delivery_of(row)?)));
-        Ok(Page::of(deliveries.collect::<Outcome<Vec<_>>>()?, limit))
+        let deliveries = rows.into_iter().map(|row| Ok((row.serial, delivery_of(row)?)));
+        Ok(Page::of(deliveries.collect::<Result<Vec<_>>>()?, limit))
     }
 
-    pub async fn delivery(&self, caller: &Caller, id: &str) -> Outcome<WebhookDelivery> {
-        let query =
-            sqlx::query("select * from deliveries where tenant_id = $1 and id = $2").bind(&caller.tenant_id).bind(id);
+    pub async fn delivery(&self, caller: &Caller, id: &str) -> Result<WebhookDelivery> {
+        let query = sqlx::query_as("select * from deliveries where tenant_id = $1 and id = $2")
+            .bind(&caller.tenant_id)
+            .bind(id);
         let row = query.fetch_optional(&self.database).await?.ok_or_else(|| Problem::not_found("delivery"))?;
-        Ok(WebhookDelivery { payload: Some(serde_json::from_str(row.get("payload"))?), ..delivery_of(&row)? })
+        delivery_of(row)
     }
 
     /// Whatever its status.
-    pub async fn replay_one(&self, caller: &Caller, id: &str) -> Outcome<Replayed> {
+    pub async fn replay_one(&self, caller: &Caller, id: &str) -> Result<Replayed> {
         self.replay(caller, &self.delivery(caller, id).await?.webhook_id, Some(id), ReplayRange::default()).await
     }
 
-    pub async fn replay_range(&self, caller: &Caller, endpoint_id: &str, range: ReplayRange) -> Outcome<Replayed> {
+    pub async fn replay_range(&self, caller: &Caller, endpoint_id: &str, range: ReplayRange) -> Result<Replayed> {
         self.replay(caller, endpoint_id, None, range).await
     }
 
@@ -65,7 +82,7 @@ impl Dispatcher {
         endpoint_id: &str,
         only: Option<&str>,
         range: ReplayRange,
-    ) -> Outcome<Replayed> {
+    ) -> Result<Replayed> {
         let (from, to) = time_range(range.from.as_deref(), range.to.as_deref())?;
         let mut transaction = self.database.begin().await?;
         let is_enabled = sqlx::query_scalar(
@@ -88,7 +105,7 @@ impl Dispatcher {
         Ok(Replayed { replayed })
     }
 
-    pub async fn erase_run(&self, caller: &Caller, run_id: &str) -> Outcome<()> {
+    pub async fn erase_run(&self, caller: &Caller, run_id: &str) -> Result<()> {
         let key = praxa_service::access::run_key(caller, run_id)?;
         let erase = sqlx::query("delete from deliveries where run_id = $1 and tenant_id = $2");
         Ok(erase.bind(key.run).bind(key.tenant).execute(&self.database).await.map(drop)?)
@@ -116,18 +133,17 @@ impl Dispatcher {
     }
 }
 
-fn delivery_of(row: &PgRow) -> Outcome<WebhookDelivery> {
-    let status = serde_json::from_value(row.get::<&str, _>("status").into())?;
-    let attempts = row.get::<Vec<String>, _>("attempts");
+fn delivery_of(row: Row) -> Result<WebhookDelivery> {
+    let status = serde_json::from_value(row.status.into())?;
     Ok(WebhookDelivery {
-        id: row.get("id"),
-        webhook_id: row.get("endpoint_id"),
-        run_id: row.get("run_id"),
-        kind: row.get("event_type"),
+        id: row.id,
+        webhook_id: row.endpoint_id,
+        run_id: row.run_id,
+        kind: row.event_type,
         status,
-        created_at: row.get("created_at"),
-        next_attempt_at: (status == DeliveryStatus::Pending).then(|| row.get("next_attempt_at")),
-        attempts: attempts.iter().map(|attempt| serde_json::from_str(attempt)).collect::<Result<_, _>>()?,
-        payload: None,
+        created_at: row.created_at,
+        next_attempt_at: (status == DeliveryStatus::Pending).then_some(row.next_attempt_at),
+        attempts: row.attempts.iter().map(|attempt| serde_json::from_str(attempt)).collect::<Result<_, _>>()?,
+        payload: row.payload.as_deref().map(serde_json::from_str).transpose()?,
     })
 }

@@ -1,19 +1,36 @@
 //! Endpoints and their secrets.
 
 use praxa_contract::{
-    ErrorCode, Page, PageQuery, Problem,
+    ErrorCode, Page, PageQuery, Problem, Timestamp,
     event::EVENT_TYPES,
     webhook::{SecretRotation, WebhookChange, WebhookEndpoint, WebhookRegistration},
 };
 use praxa_proto::api::Caller;
-use praxa_service::{Outcome, audit, projection, random_id};
+use praxa_service::{Result, audit, random_id};
 use serde_json::json;
-use sqlx::{PgConnection, Postgres, Row, Transaction, postgres::PgRow};
+use sqlx::{PgConnection, Postgres, Transaction};
 
 use crate::{Dispatcher, new_secret};
 
 const MAX_ENDPOINTS: i64 = 50;
 const DEFAULT_GRACE_SECONDS: u32 = 24 * 60 * 60;
+
+#[derive(sqlx::FromRow)]
+struct Row {
+    serial: i64,
+    id: String,
+    url: String,
+    event_types: Vec<String>,
+    description: String,
+    disabled_reason: Option<String>,
+    created_at: Timestamp,
+}
+
+#[derive(sqlx::FromRow)]
+struct Secret {
+    id: String,
+    sealed: Vec<u8>,
+}
 
 /// What an endpoint's secrets are bound to.
 pub fn owner(endpoint_id: &str) -> String {
@@ -29,12 +46,12 @@ pub async fn bury_pending(transaction: &mut PgConnection, endpoint_id: &str) -> 
 }
 
 impl Dispatcher {
-    pub async fn register(&self, caller: &Caller, request: WebhookRegistration) -> Outcome<WebhookEndpoint> {
+    pub async fn register(&self, caller: &Caller, request: WebhookRegistration) -> Result<WebhookEndpoint> {
         let event_types = known_types(request.events)?.unwrap_or_default();
         let (url, id, secret) = (self.vet(&request.url).await?, random_id::<12>("wh_"), new_secret());
         let position = self.last_position().await?;
         let mut transaction = self.database.begin().await?;
-        let row = sqlx::query(
+        let row: Option<Row> = sqlx::query_as(
             "insert into endpoints (id, tenant_id, url, event_types, description, secret, after_position)
              select $1, $2, $3, $4, $5, $6, $7 where (select count(*) from endpoints where tenant_id = $2) < $8 returning *",
         )
@@ -54,31 +71,33 @@ impl Dispatcher {
         Ok(WebhookEndpoint { secret: Some(secret), ..commit(transaction, caller, "webhook.created", Some(row)).await? })
     }
 
-    pub async fn endpoint(&self, caller: &Caller, id: &str) -> Outcome<WebhookEndpoint> {
-        let query =
-            sqlx::query("select * from endpoints where tenant_id = $1 and id = $2").bind(&caller.tenant_id).bind(id);
+    pub async fn endpoint(&self, caller: &Caller, id: &str) -> Result<WebhookEndpoint> {
+        let query = sqlx::query_as::<_, Row>("select * from endpoints where tenant_id = $1 and id = $2")
+            .bind(&caller.tenant_id)
+            .bind(id);
         found(query.fetch_optional(&self.database).await?)
     }
 
-    pub async fn endpoint_page(&self, caller: &Caller, limit: u32, cursor: &str) -> Outcome<Page<WebhookEndpoint>> {
-        let rows =
-            sqlx::query("select * from endpoints where tenant_id = $1 and serial < $2 order by serial desc limit $3")
-                .bind(&caller.tenant_id)
-                .bind(PageQuery::before(Some(cursor))?)
-                .bind(i64::from(limit) + 1)
-                .fetch_all(&self.database)
-                .await?;
-        Ok(Page::of(rows.iter().map(|row| (row.get::<i64, _>("serial"), endpoint_of(row))), limit))
+    pub async fn endpoint_page(&self, caller: &Caller, limit: u32, cursor: &str) -> Result<Page<WebhookEndpoint>> {
+        let rows = sqlx::query_as::<_, Row>(
+            "select * from endpoints where tenant_id = $1 and serial < $2 order by serial desc limit $3",
+        )
+        .bind(&caller.tenant_id)
+        .bind(PageQuery::before(Some(cursor))?)
+        .bind(i64::from(limit) + 1)
+        .fetch_all(&self.database)
+        .await?;
+        Ok(Page::of(rows.into_iter().map(|row| (row.serial, endpoint_of(row))), limit))
     }
 
-    pub async fn change(&self, caller: &Caller, id: &str, change: WebhookChange) -> Outcome<WebhookEndpoint> {
+    pub async fn change(&self, caller: &Caller, id: &str, change: WebhookChange) -> Result<WebhookEndpoint> {
         let event_types = known_types(change.events)?;
         let url = match &change.url {
             Some(url) => Some(self.vet(url).await?),
             None => None,
         };
         let mut transaction = self.database.begin().await?;
-        let row = sqlx::query(
+        let row: Option<Row> = sqlx::query_as(
             "update endpoints set url = coalesce($3, url), event_types = coalesce($4, event_types), description = coalesce($5, description),
                  disabled_reason = case $6 when true then null when false then 'It was disabled on request.' else disabled_reason end,
                  failing_since = case when $6 is null and $3 is null then failing_since end, paused_until = '-infinity'
@@ -98,18 +117,18 @@ impl Dispatcher {
         commit(transaction, caller, "webhook.changed", row).await
     }
 
-    pub async fn delete(&self, caller: &Caller, id: &str) -> Outcome<()> {
+    pub async fn delete(&self, caller: &Caller, id: &str) -> Result<()> {
         let mut transaction = self.database.begin().await?;
-        let delete = sqlx::query("delete from endpoints where tenant_id = $1 and id = $2 returning *")
+        let delete = sqlx::query_as("delete from endpoints where tenant_id = $1 and id = $2 returning *")
             .bind(&caller.tenant_id)
             .bind(id);
         let row = delete.fetch_optional(&mut *transaction).await?;
         commit(transaction, caller, "webhook.deleted", row).await.map(drop)
     }
 
-    pub async fn rotate(&self, caller: &Caller, id: &str, rotation: SecretRotation) -> Outcome<WebhookEndpoint> {
+    pub async fn rotate(&self, caller: &Caller, id: &str, rotation: SecretRotation) -> Result<WebhookEndpoint> {
         let (secret, mut transaction) = (new_secret(), self.database.begin().await?);
-        let row = sqlx::query(
+        let row: Option<Row> = sqlx::query_as(
             "update endpoints set old_secret = secret, old_secret_until = now() + make_interval(secs => $4), secret = $3
              where tenant_id = $1 and id = $2 returning *",
         )
@@ -127,12 +146,12 @@ impl Dispatcher {
 
     /// Moves every secret under the current master key.
     pub async fn reseal_secrets(&self) -> sqlx::Result<()> {
-        let secrets: Vec<(String, Vec<u8>)> = sqlx::query_as(
+        let secrets = sqlx::query_as(
             "select id, sealed from endpoints, unnest(array[secret, old_secret]) as sealed where sealed is not null",
         )
         .fetch_all(&self.database)
         .await?;
-        for (id, sealed) in secrets {
+        for Secret { id, sealed } in secrets {
             let Some(resealed) = self.keyring.reseal(&owner(&id), &sealed) else { continue };
             let replace = sqlx::query(
                 "update endpoints set secret = case secret when $2 then $3 else secret end,
@@ -147,8 +166,8 @@ impl Dispatcher {
         self.egress.vet(url).await.map(Into::into).map_err(|refused| Problem::invalid_field("url", refused.to_string()))
     }
 
-    async fn last_position(&self) -> Outcome<i64> {
-        Ok(projection::last_position(&self.context, praxa_journal::STREAM).await? as i64)
+    async fn last_position(&self) -> Result<i64> {
+        Ok(praxa_journal::last_position(&self.context.nats, praxa_journal::STREAM).await? as i64)
     }
 }
 
@@ -157,8 +176,8 @@ async fn commit(
     mut transaction: Transaction<'_, Postgres>,
     by: &Caller,
     action: &str,
-    row: Option<PgRow>,
-) -> Outcome<WebhookEndpoint> {
+    row: Option<Row>,
+) -> Result<WebhookEndpoint> {
     let endpoint = found(row)?;
     audit::record(&mut transaction, by, action, json!({"webhookId": endpoint.id})).await?;
     transaction.commit().await?;
@@ -175,20 +194,19 @@ fn known_types(event_types: Option<Vec<String>>) -> Result<Option<Vec<String>>, 
     }
 }
 
-fn found(row: Option<PgRow>) -> Outcome<WebhookEndpoint> {
-    Ok(endpoint_of(&row.ok_or_else(|| Problem::not_found("webhook endpoint"))?))
+fn found(row: Option<Row>) -> Result<WebhookEndpoint> {
+    Ok(endpoint_of(row.ok_or_else(|| Problem::not_found("webhook endpoint"))?))
 }
 
-fn endpoint_of(row: &PgRow) -> WebhookEndpoint {
-    let disabled_reason: Option<String> = row.get("disabled_reason");
+fn endpoint_of(row: Row) -> WebhookEndpoint {
     WebhookEndpoint {
-        id: row.get("id"),
-        url: row.get("url"),
-        events: row.get("event_types"),
-        description: row.get("description"),
-        enabled: disabled_reason.is_none(),
-        disabled_reason,
+        id: row.id,
+        url: row.url,
+        events: row.event_types,
+        description: row.description,
+        enabled: row.disabled_reason.is_none(),
+        disabled_reason: row.disabled_reason,
         secret: None,
-        created_at: row.get("created_at"),
+        created_at: row.created_at,
     }
 }

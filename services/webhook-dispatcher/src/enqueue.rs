@@ -3,43 +3,47 @@
 use std::collections::HashSet;
 
 use praxa_contract::{event::public_events, webhook::WebhookPayload};
-use praxa_journal::Fact;
+use praxa_journal::{Entry, Log};
 use praxa_run::events::event::Kind;
-use praxa_service::projection::Projection;
-use praxa_service::projection::Stored;
+use praxa_service::{column, projection::Projection};
 use serde_json::{Value, json};
-use sqlx::PgConnection;
+use sqlx::{PgConnection, PgPool};
 use uuid::Uuid;
 
-use crate::Dispatcher;
-
-pub struct Enqueue(pub Dispatcher);
+pub struct Enqueue {
+    pub log: Log,
+    pub database: PgPool,
+}
 
 #[derive(Default)]
 pub struct Changes {
     /// Rows of `narrowed_runs`.
     narrowed: Vec<Value>,
     events: Vec<Value>,
-    ended: Vec<Uuid>,
+    ended: Vec<Ended>,
+}
+
+struct Ended {
+    run_id: Uuid,
+    position: i64,
 }
 
 impl Projection for Enqueue {
     const NAME: &str = "deliveries";
 
+    type Source = Log;
     type Changes = Changes;
 
-    async fn read(&self, batch: &[Stored]) -> anyhow::Result<Changes> {
-        let facts = batch.iter().filter_map(|message| Some(Fact::of(message).transpose()?.map(|fact| (fact, message))));
-        let facts = facts.collect::<Result<Vec<_>, _>>()?;
-        let tenants: HashSet<_> = facts.iter().map(|(fact, _)| fact.key.tenant.as_str()).collect();
+    async fn read(&self, batch: Vec<Entry>) -> anyhow::Result<Changes> {
+        let tenants: HashSet<_> = batch.iter().map(|entry| entry.key.tenant.as_str()).collect();
         let listening: Vec<String> =
             sqlx::query_scalar("select distinct tenant_id from endpoints where tenant_id = any ($1)")
                 .bind(Vec::from_iter(tenants))
-                .fetch_all(&self.0.database)
+                .fetch_all(&self.database)
                 .await?;
 
         let mut changes = Changes::default();
-        for (Fact { key, position, commit }, message) in &facts {
+        for Entry { key, position, commit, sealed, traceparent } in batch {
             for (_, event) in commit.events() {
                 match event {
                     Kind::Admitted(terms) => {
@@ -47,13 +51,13 @@ impl Projection for Enqueue {
                             terms.webhook_ids.iter().map(|ids| json!({"run_id": key.run, "endpoint_ids": ids.names})),
                         );
                     }
-                    Kind::Finished(_) => changes.ended.push(key.run),
+                    Kind::Finished(_) => changes.ended.push(Ended { run_id: key.run, position: position as i64 }),
                     _ => {}
                 }
             }
             if listening.contains(&key.tenant) {
-                let entry = self.0.context.journal.open(key, *position, &message.payload).await?;
-                for event in entry.commit.iter().flat_map(public_events) {
+                let whole = self.log.fill(&key, [(position, sealed)]).await?;
+                for event in whole.commits().flat_map(public_events) {
                     let payload = WebhookPayload::new(key.run, &event);
                     changes.events.push(json!({
                         "tenant_id": key.tenant,
@@ -63,7 +67,7 @@ impl Projection for Enqueue {
                         "type": payload.kind,
                         "at": event.at,
                         "payload": serde_json::to_string(&payload)?,
-                        "traceparent": message.traceparent(),
+                        "traceparent": traceparent,
                     }));
                 }
             }
@@ -104,7 +108,18 @@ impl Projection for Enqueue {
             .await?;
         }
         if !ended.is_empty() {
-            sqlx::query("delete from narrowed_runs where run_id = any ($1)").bind(ended).execute(transaction).await?;
+            let end = sqlx::query(
+                "with forgotten as (
+                     delete from narrowed_runs where ended_position <= (select position from journal.cursors where projection = $3)
+                 )
+                 update narrowed_runs set ended_position = ended.position from unnest($1, $2) as ended (run_id, position)
+                 where narrowed_runs.run_id = ended.run_id and ended_position is null",
+            );
+            end.bind(column(&ended, |run| run.run_id))
+                .bind(column(&ended, |run| run.position))
+                .bind(Self::NAME)
+                .execute(transaction)
+                .await?;
         }
         Ok(())
     }

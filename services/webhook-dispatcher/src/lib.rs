@@ -22,6 +22,7 @@ pub const SCHEMA: Schema = Schema {
     migrations: &[
         audit::MIGRATION,
         ("webhooks", include_str!("../../../migrations/webhook-dispatcher/0001_webhooks.sql")),
+        ("narrowed endings", include_str!("../../../migrations/webhook-dispatcher/0002_narrowed_endings.sql")),
     ],
 };
 
@@ -44,9 +45,15 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
     let api = WebhookServiceServer::new(dispatcher.clone()).max_decoding_message_size(grpc::MAX_MESSAGE_BYTES);
     let routes = Routes::new(api).add_service(audit::service(&database));
     let prune_interval = context.config.webhooks.retention_seconds.0.min(Duration::from_secs(60));
+    let log = context.open_log().await?;
     let working = async {
         tokio::join!(
-            projection::keep(&context, &database, enqueue::Enqueue(dispatcher.clone())),
+            projection::keep(
+                &context,
+                &database,
+                &log,
+                enqueue::Enqueue { log: log.clone(), database: database.clone() }
+            ),
             dispatcher.send_until_shutdown(),
             context.every(prune_interval, "pruning deliveries", || dispatcher.prune()),
             context.every(Duration::from_secs(5), "measuring the backlog", || dispatcher.measure_backlog()),

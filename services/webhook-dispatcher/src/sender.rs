@@ -3,8 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use praxa_contract::webhook::DeliveryAttempt;
-use praxa_service::{Outcome, telemetry};
-use sqlx::{Row, postgres::PgRow};
+use praxa_service::{Result, telemetry};
 use tokio::{task::JoinSet, time::sleep};
 use tracing::{Instrument, Span, field::Empty};
 
@@ -22,6 +21,20 @@ const LEASE_MARGIN: Duration = Duration::from_secs(5);
 /// What is still under way after this is left to lapse, and is sent again.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 
+#[derive(sqlx::FromRow)]
+struct Claimed {
+    id: String,
+    endpoint_id: String,
+    run_id: uuid::Uuid,
+    traceparent: String,
+    payload: String,
+    claims: i32,
+    failures: i32,
+    url: String,
+    secret: Vec<u8>,
+    old_secret: Option<Vec<u8>>,
+}
+
 impl Dispatcher {
     pub async fn send_until_shutdown(&self) {
         let (mut attempts, mut endpoint_of) = (JoinSet::new(), HashMap::new());
@@ -31,7 +44,7 @@ impl Dispatcher {
             endpoint_of.values().for_each(|endpoint: &String| *in_flight.entry(endpoint).or_default() += 1);
             let claimed = self.claim(in_flight, MAX_IN_FLIGHT - attempts.len()).await;
             for row in claimed.unwrap_or_default() {
-                let endpoint = row.get("endpoint_id");
+                let endpoint = row.endpoint_id.clone();
                 endpoint_of.insert(attempts.spawn(self.clone().deliver(row)).id(), endpoint);
             }
             let first = tokio::select! {
@@ -48,9 +61,9 @@ impl Dispatcher {
 
     /// Moves each claimed delivery's next attempt past this one, so that it comes due again only if this replica dies.
     /// Neither a claim nor an outcome waits for the disk: losing one only means sending a delivery again.
-    async fn claim(&self, in_flight: HashMap<&str, i32>, room: usize) -> Outcome<Vec<PgRow>> {
+    async fn claim(&self, in_flight: HashMap<&str, i32>, room: usize) -> Result<Vec<Claimed>> {
         let (endpoints, counts): (Vec<_>, Vec<_>) = in_flight.into_iter().unzip();
-        let claim = sqlx::query(
+        let claim = sqlx::query_as(
             "with due as (
                  select next.id from endpoints as endpoint
                  left join unnest($1, $2) as busy (id, count) on busy.id = endpoint.id
@@ -76,7 +89,7 @@ impl Dispatcher {
         Ok(claim.fetch_all(&self.database).await?)
     }
 
-    async fn deliver(self, claimed: PgRow) {
+    async fn deliver(self, claimed: Claimed) {
         let span = tracing::info_span!(
             "webhook",
             otel.name = "POST",
@@ -84,22 +97,22 @@ impl Dispatcher {
             otel.status_code = Empty,
             http.request.method = "POST",
             http.response.status_code = Empty,
-            delivery = claimed.get::<&str, _>("id"),
-            run_id = %claimed.get::<uuid::Uuid, _>("run_id"),
+            delivery = claimed.id,
+            run_id = %claimed.run_id,
             trace_id = Empty,
         );
-        telemetry::continue_trace(&span, claimed.get("traceparent"));
+        telemetry::continue_trace(&span, &claimed.traceparent);
         let prepare = || {
-            let sealed = [claimed.get::<Option<&[u8]>, _>("secret"), claimed.get("old_secret")].into_iter().flatten();
+            let sealed = [&claimed.secret].into_iter().chain(&claimed.old_secret);
             let secrets: Vec<_> = sealed
-                .map(|sealed| self.keyring.open(&owner(claimed.get("endpoint_id")), sealed))
+                .map(|sealed| self.keyring.open(&owner(&claimed.endpoint_id), sealed))
                 .collect::<Result<_, _>>()?;
-            let mut request = self.egress.post(claimed.get("url"))?;
+            let mut request = self.egress.post(&claimed.url)?;
             if let Some(traceparent) = Some(telemetry::traceparent(&span)).filter(|traceparent| !traceparent.is_empty())
             {
                 request = request.header("traceparent", traceparent);
             }
-            attempt::signed(request, claimed.get("id"), claimed.get("payload"), &secrets)
+            attempt::signed(request, &claimed.id, claimed.payload.clone(), &secrets)
         };
         let (attempt, retry_after) = attempt::send(prepare(), self.context.config.webhooks.timeout_seconds.0).await;
         span.record("http.response.status_code", attempt.status.map(i64::from));
@@ -108,11 +121,11 @@ impl Dispatcher {
         }
     }
 
-    async fn record(&self, claimed: &PgRow, attempt: &DeliveryAttempt, retry_after: Option<Duration>) -> Outcome<()> {
-        let (settings, endpoint_id) = (&self.context.config.webhooks, claimed.get::<&str, _>("endpoint_id"));
+    async fn record(&self, claimed: &Claimed, attempt: &DeliveryAttempt, retry_after: Option<Duration>) -> Result<()> {
+        let (settings, endpoint_id) = (&self.context.config.webhooks, &claimed.endpoint_id);
         let succeeded = attempt.status.is_some_and(|status| (200..300).contains(&status));
         let retry_after = retry_after.filter(|_| !succeeded).unwrap_or_default();
-        let backoff = settings.retry_seconds.get(claimed.get::<i32, _>("failures") as usize).filter(|_| !succeeded);
+        let backoff = settings.retry_seconds.get(claimed.failures as usize).filter(|_| !succeeded);
         let delay = backoff.map(|backoff| backoff.0.mul_f64(rand::random_range(0.9..1.1)).max(retry_after));
         let status = if succeeded {
             "succeeded"
@@ -144,7 +157,7 @@ impl Dispatcher {
         .bind(retry_after.as_secs_f64())
         .bind(attempt.status == Some(410))
         .bind(settings.disable_after_seconds.0.as_secs_f64())
-        .bind(claimed.get::<&str, _>("url"))
+        .bind(&claimed.url)
         .fetch_optional(&mut *transaction)
         .await?;
         sqlx::query(
@@ -154,8 +167,8 @@ impl Dispatcher {
                  next_attempt_at = case when claims = $2 then now() + make_interval(secs => $5) else next_attempt_at end
              where id = $1",
         )
-        .bind(claimed.get::<&str, _>("id"))
-        .bind(claimed.get::<i32, _>("claims"))
+        .bind(&claimed.id)
+        .bind(claimed.claims)
         .bind(serde_json::to_string(attempt)?)
         .bind(status)
         .bind(delay.unwrap_or_default().as_secs_f64())

@@ -22,6 +22,7 @@ use serde_json::{Value, json};
 
 struct Rig {
     context: Context,
+    log: praxa_journal::Log,
     client: WebhookServiceClient<Peer>,
     database: sqlx::PgPool,
 }
@@ -44,7 +45,12 @@ impl Rig {
         let (context, url) =
             backing.run(praxa_webhook_dispatcher::SCHEMA, praxa_webhook_dispatcher::run, &config).await;
         let client = WebhookServiceClient::new(backing.peer(&url)).max_decoding_message_size(usize::MAX);
-        Self { context, client, database: praxa_webhook_dispatcher::SCHEMA.pool(&backing.environment()).unwrap() }
+        Self {
+            log: context.open_log().await.unwrap(),
+            context,
+            client,
+            database: praxa_webhook_dispatcher::SCHEMA.pool(&backing.environment()).unwrap(),
+        }
     }
 
     async fn register(&self, url: &str, events: &[&str]) -> Value {
@@ -53,9 +59,9 @@ impl Rig {
 
     /// A run with `request.accepted` and this many warnings.
     async fn emit(&self, warnings: usize, terms: Admitted) {
-        let key = runs::admit(&self.context.journal, terms).await;
+        let key = runs::admit(&self.log, terms).await;
         let warn = |n| Input::Warn { code: "test".into(), message: format!("é\0{n}") };
-        runs::decide(&self.context.journal, &key, &(0..warnings).map(warn).collect::<Vec<_>>()).await;
+        runs::decide(&self.log, &key, &(0..warnings).map(warn).collect::<Vec<_>>()).await;
     }
 
     async fn until_deliveries(&self, endpoint: &Value, status: &str, count: usize) -> Vec<Value> {

@@ -4,8 +4,8 @@ use super::{CallOutcome, Draft, Effect, Proposal, Refusal};
 use crate::{
     Call, CallState, action,
     events::{
-        ApprovalRequested, CallCompleted, CallDoubted, CallFailed, CallInterrupted, CallProposed, CallRuled,
-        CallStarted, FailureCode, Tier, Verdict, event::Kind,
+        ApprovalRequested, CallCompleted, CallDoubted, CallFailed, CallInterrupted, CallProposed, CallReconciled,
+        CallRuled, CallStarted, FailureCode, Tier, Verdict, event::Kind,
     },
     family::DELEGATE,
 };
@@ -16,6 +16,8 @@ const SEND_WINDOW_MS: i64 = 5_000;
 const MAX_IDEMPOTENT_ATTEMPTS: u32 = 3;
 /// A slow commit can use up the send window, and that should not use up a person's approval.
 const MAX_LATE_ATTEMPTS: u32 = 5;
+/// Stands where a person's name would, when the tool's own answer settles a doubt.
+const LATE_ANSWER: &str = "praxa";
 
 impl Draft {
     pub(super) fn propose(&mut self, proposals: Vec<Proposal>) {
@@ -98,13 +100,18 @@ impl Draft {
 
     pub(super) fn end_call(&mut self, call_id: &str, outcome: CallOutcome) -> Result<(), Refusal> {
         let call = self.call_in(call_id, CallState::InFlight)?;
-        let timed_out = "The tool did not answer in time.";
+        self.record_outcome(&call, outcome);
+        Ok(())
+    }
+
+    fn record_outcome(&mut self, call: &Call, outcome: CallOutcome) {
+        let (call_id, timed_out) = (call.id(), "The tool did not answer in time.");
         match outcome {
             CallOutcome::Completed { result_json } => {
                 self.record(Kind::CallCompleted(CallCompleted { call_id: call_id.to_owned(), result_json }));
             }
             CallOutcome::Failed { message } => self.fail_call(call_id, FailureCode::Tool, message, false),
-            CallOutcome::NotSent { message } if call.may_have_run => self.doubt(&call, &message),
+            CallOutcome::NotSent { message } if call.may_have_run => self.doubt(call, &message),
             CallOutcome::NotSent { message } => self.record(Kind::CallFailed(CallFailed {
                 call_id: call_id.to_owned(),
                 code: FailureCode::Tool.into(),
@@ -117,7 +124,7 @@ impl Draft {
             }
             CallOutcome::TooLate => {
                 let message = "The call was not made: it could not be sent in time.".to_owned();
-                return self.end_call(call_id, CallOutcome::NotSent { message });
+                self.record_outcome(call, CallOutcome::NotSent { message });
             }
             CallOutcome::TimedOut if call.is_read_only() => {
                 self.fail_call(call_id, FailureCode::ToolTimeout, timed_out.to_owned(), true);
@@ -125,8 +132,34 @@ impl Draft {
             CallOutcome::Lost { message } if call.is_read_only() => {
                 self.fail_call(call_id, FailureCode::Tool, message, true);
             }
-            CallOutcome::TimedOut => self.repeat_or_doubt(&call, timed_out),
-            CallOutcome::Lost { message } => self.repeat_or_doubt(&call, &message),
+            CallOutcome::TimedOut => self.repeat_or_doubt(call, timed_out),
+            CallOutcome::Lost { message } => self.repeat_or_doubt(call, &message),
+        }
+    }
+
+    /// The attempt's successor has taken the call for lost. What is known of it beats a doubt, and a resend that has not
+    /// started.
+    pub(super) fn end_call_late(&mut self, call_id: &str, attempt: u32, outcome: CallOutcome) -> Result<(), Refusal> {
+        let call = self.run.open_calls().find(|call| call.id() == call_id && call.attempts == attempt);
+        let call = call.cloned().ok_or(Refusal::Stale)?;
+        let happened = match (&call.state, &outcome) {
+            (CallState::InFlight, _) => return self.end_call(call_id, outcome),
+            (_, CallOutcome::TimedOut | CallOutcome::Lost { .. }) => return Err(Refusal::Stale),
+            (CallState::Ready, CallOutcome::Completed { .. }) if !call.is_safe_to_repeat() => {
+                self.doubt(&call, "Its answer has come after all.");
+                true
+            }
+            (CallState::InDoubt { .. }, CallOutcome::Completed { .. }) => true,
+            // This attempt's failure says nothing of an earlier one.
+            (CallState::InDoubt { .. }, _) if !call.may_have_run => false,
+            _ => return Err(Refusal::Stale),
+        };
+        if happened || outcome == CallOutcome::TooLate {
+            let reconciler = LATE_ANSWER.to_owned();
+            self.record(Kind::CallReconciled(CallReconciled { call_id: call_id.to_owned(), happened, reconciler }));
+        }
+        if outcome != CallOutcome::TooLate {
+            self.record_outcome(&call, outcome);
         }
         Ok(())
     }

@@ -51,6 +51,12 @@ pub enum Input {
         call_id: String,
         outcome: CallOutcome,
     },
+    /// What came of an attempt, from a worker that no longer has the run.
+    CallEndedLate {
+        call_id: String,
+        attempt: u32,
+        outcome: CallOutcome,
+    },
 
     MemoryCallEnded {
         call_id: String,
@@ -70,6 +76,8 @@ pub enum Input {
     /// A result means that the call happened.
     Reconcile {
         call_id: String,
+        /// The attempt that the person was shown, if their client says.
+        attempt: Option<u32>,
         reconciler: String,
         result_json: Option<String>,
     },
@@ -181,6 +189,8 @@ pub enum Refusal {
     NoSuchApproval,
     #[error("This tool call is not waiting to be reconciled.")]
     NotInDoubt,
+    #[error("This answer is about attempt {given} of the call, but attempt {pending} is the one in doubt. Look again.")]
+    OtherAttempt { given: u32, pending: u32 },
     #[error("This action needs peer review, so the run's own subject cannot decide it.")]
     OwnRun,
     #[error("The rule names who may decide this action, and you are not among them.")]

@@ -16,7 +16,7 @@ pub use memory::MemoryUse;
 use crate::{
     CallState, Next, Phase, Run,
     events::{Claimed, FailureCode, Parked, Queued, Status, Warned, Woken, event::Kind},
-    family::News,
+    family::FamilyView,
 };
 
 /// A run that has lost this many workers in mid-call may be what kills them.
@@ -47,16 +47,16 @@ pub struct Draft {
     events: Vec<Kind>,
     effects: Vec<Effect>,
     /// Set if the run was parked.
-    news_before: Option<News>,
+    view_before: Option<FamilyView>,
 }
 
 impl Draft {
     pub fn new(run: &Run, now_ms: i64) -> Self {
-        let news_before = (run.phase == Phase::Parked).then(|| run.family_news());
+        let view_before = (run.phase == Phase::Parked).then(|| run.family_view());
         Self {
             run: run.clone(),
             now_ms: now_ms.max(run.updated_at_ms),
-            news_before,
+            view_before,
             events: Vec::new(),
             effects: Vec::new(),
         }
@@ -97,6 +97,7 @@ impl Draft {
             Input::StartCall { call_id, timeout_ms } => self.start_call(&call_id, timeout_ms)?,
             Input::Withhold { call_id, reason } => self.withhold(&call_id, reason)?,
             Input::CallEnded { call_id, outcome } => self.end_call(&call_id, outcome)?,
+            Input::CallEndedLate { call_id, attempt, outcome } => self.end_call_late(&call_id, attempt, outcome)?,
 
             Input::MemoryCallEnded { call_id, outcome } => self.end_memory_call(call_id, outcome)?,
             Input::ChildReported(report) => self.take_report(report)?,
@@ -104,8 +105,8 @@ impl Draft {
             Input::Approve { digest, approved, approver, carrier } => {
                 self.approve(&digest, approved, approver, carrier)?;
             }
-            Input::Reconcile { call_id, reconciler, result_json } => {
-                self.reconcile(&call_id, reconciler, result_json)?;
+            Input::Reconcile { call_id, attempt, reconciler, result_json } => {
+                self.reconcile(&call_id, attempt, reconciler, result_json)?;
             }
             Input::Expire => self.expire(),
         }
@@ -115,7 +116,7 @@ impl Draft {
 
     /// `None` when there is nothing to commit.
     pub fn finish(self) -> Option<Decision> {
-        let Self { run, now_ms, events, mut effects, news_before } = self;
+        let Self { run, now_ms, events, mut effects, view_before } = self;
         // A later input may have ended what an earlier one started.
         effects.retain(|effect| match effect {
             Effect::CallModel => run.model_call.is_some(),
@@ -123,7 +124,7 @@ impl Draft {
         });
         (!events.is_empty()).then_some(Decision {
             status: run.status(),
-            concerns_family: news_before.is_some_and(|before| before != run.family_news()),
+            concerns_family: view_before.is_some_and(|before| before != run.family_view()),
             request_id: run.request_id,
             at_ms: now_ms,
             events,

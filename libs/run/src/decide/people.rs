@@ -42,6 +42,7 @@ impl Draft {
     pub(super) fn reconcile(
         &mut self,
         call_id: &str,
+        attempt: Option<u32>,
         reconciler: String,
         result_json: Option<String>,
     ) -> Result<(), Refusal> {
@@ -50,6 +51,9 @@ impl Draft {
             return Err(Refusal::ReconciliationExpired);
         }
         self.check_authority(call, &reconciler)?;
+        if let Some(given) = attempt.filter(|given| *given != call.attempts) {
+            return Err(Refusal::OtherAttempt { given, pending: call.attempts });
+        }
         if result_json.is_none() && self.now_ms < call.quiet_at_ms() {
             return Err(Refusal::MayStillHappen { wait_ms: call.quiet_at_ms().abs_diff(self.now_ms) });
         }

@@ -17,9 +17,10 @@ fn content_can_be_erased_and_the_chain_still_holds() {
     assert!(world.commits.iter().any(|stored| has_words(&stored.content)));
     assert!(!world.commits.iter().any(|stored| has_words(&stored.record)));
 
-    let erased: Vec<_> = world.commits.iter().map(|stored| Commit { content: Vec::new(), ..stored.clone() }).collect();
+    let erased: Vec<_> =
+        world.commits.iter().map(|stored| SealedCommit { content: Vec::new(), ..stored.clone() }).collect();
     let replayed = World::replay(&erased);
-    assert_eq!((&replayed.log.head_hash, &replayed.log.damage), (&world.log.head_hash, &None));
+    assert_eq!((&replayed.chain.head_hash, &replayed.chain.damage), (&world.chain.head_hash, &None));
     assert_eq!(replayed.run().usage, world.run().usage);
 }
 
@@ -30,15 +31,15 @@ fn altered_content_and_a_missing_commit_are_noticed() {
     *altered.content.last_mut().unwrap() ^= 1;
     assert!(matches!(commit::open(&altered), Err(commit::OpenError::Altered("content"))));
     commits.remove(1);
-    assert!(World::replay(&commits).log.damage.is_some());
+    assert!(World::replay(&commits).chain.damage.is_some());
 }
 
 #[test]
 fn a_fenced_hold_admits_nothing_and_a_new_one_does() {
     let mut world = World::replay(&[]);
-    world.commit(world.log.fence("old", 0).unwrap());
+    world.commit(world.chain.fence("old", 0).unwrap());
     let with_hold = |id: &str| Admitted { hold_id: id.into(), ..terms(1) };
-    assert_eq!(world.log.admit("request", with_hold("old"), &[], 0), None);
-    world.commit(world.log.admit("request", with_hold("new"), &[], 0).unwrap());
-    assert_eq!(world.log.fence("new", 0), None);
+    assert_eq!(world.chain.admit("request", with_hold("old"), &[], 0), None);
+    world.commit(world.chain.admit("request", with_hold("new"), &[], 0).unwrap());
+    assert_eq!(world.chain.fence("new", 0), None);
 }

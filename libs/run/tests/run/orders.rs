@@ -53,7 +53,12 @@ impl Trial {
                 let result_json = (kind == 14).then(|| "null".to_owned());
                 if self
                     .world
-                    .decide(Input::Reconcile { call_id: call.id().into(), reconciler: "bob".into(), result_json })
+                    .decide(Input::Reconcile {
+                        call_id: call.id().into(),
+                        attempt: None,
+                        reconciler: "bob".into(),
+                        result_json,
+                    })
                     .is_ok()
                     && kind != 14
                 {
@@ -191,9 +196,43 @@ fn a_write_in_doubt_cannot_be_denied_while_it_may_still_run_and_ends_as_unknown(
     world.approve_first().unwrap();
     assert_eq!(world.work(Input::Claim { token: 2 }).len(), 1);
     assert_eq!(world.work(Input::Claim { token: 3 }), []);
-    let denial = Input::Reconcile { call_id: "call00001".into(), reconciler: "bob".into(), result_json: None };
+    let denial =
+        Input::Reconcile { call_id: "call00001".into(), attempt: None, reconciler: "bob".into(), result_json: None };
     assert_eq!(world.decide(denial), Err(Refusal::MayStillHappen { wait_ms: 6000 }));
     world.now += 6000 + TTL_MS as i64;
     world.decide(Input::Expire).unwrap();
     assert_eq!((world.run().status(), world.outcome()), (Status::Failed, Some(Outcome::Unknown)));
+}
+
+#[test]
+fn a_finding_or_a_late_result_counts_only_for_its_own_attempt() {
+    let mut world = World::admit(terms(1000));
+    world.work(Input::Claim { token: 1 });
+    world.work(reply(&["write"], 1));
+    world.approve_first().unwrap();
+    let call_id = || "call00001".to_owned();
+    let denial = |attempt| Input::Reconcile {
+        call_id: call_id(),
+        attempt: Some(attempt),
+        reconciler: "bob".into(),
+        result_json: None,
+    };
+    let late = |attempt| Input::CallEndedLate {
+        call_id: call_id(),
+        attempt,
+        outcome: CallOutcome::Completed { result_json: "1".into() },
+    };
+    let send_and_time_out = |world: &mut World, token| {
+        assert_eq!(world.work(Input::Claim { token }).len(), 1);
+        world.work(Input::CallEnded { call_id: call_id(), outcome: CallOutcome::TimedOut });
+        world.now += 6000;
+    };
+    send_and_time_out(&mut world, 2);
+    world.decide(denial(1)).unwrap();
+    send_and_time_out(&mut world, 3);
+
+    assert_eq!(world.decide(denial(1)), Err(Refusal::OtherAttempt { given: 1, pending: 2 }));
+    assert!(world.decide(late(1)).is_err());
+    world.decide(late(2)).unwrap();
+    assert!(matches!(world.run().steps[0].calls[0].state, CallState::Completed { .. }));
 }

@@ -5,8 +5,8 @@ use uuid::Uuid;
 
 #[derive(Clone)]
 pub struct World {
-    pub log: Log,
-    pub commits: Vec<Commit>,
+    pub chain: Chain,
+    pub commits: Vec<SealedCommit>,
     pub now: i64,
 }
 
@@ -44,24 +44,24 @@ pub fn reply(tools: &[&str], output: u64) -> Input {
 impl World {
     pub fn admit(terms: Admitted) -> Self {
         let mut world = Self::replay(&[]);
-        world.commit(world.log.admit("request", terms, &[], 0).unwrap());
+        world.commit(world.chain.admit("request", terms, &[], 0).unwrap());
         world
     }
 
-    pub fn replay(commits: &[Commit]) -> Self {
-        let mut log = Log::new(RunKey::new("ten", Uuid::nil()));
-        commits.iter().for_each(|stored| _ = log.extend(&commit::open(stored).unwrap()));
-        Self { now: log.run.as_ref().map_or(0, |run| run.updated_at_ms), log, commits: commits.to_vec() }
+    pub fn replay(commits: &[SealedCommit]) -> Self {
+        let mut chain = Chain::new(RunKey::new("ten", Uuid::nil()));
+        commits.iter().for_each(|stored| _ = chain.extend(&commit::open(stored).unwrap()));
+        Self { now: chain.run.as_ref().map_or(0, |run| run.updated_at_ms), chain, commits: commits.to_vec() }
     }
 
     pub fn run(&self) -> &Run {
-        self.log.run.as_ref().unwrap()
+        self.chain.run.as_ref().unwrap()
     }
 
     pub fn commit(&mut self, decision: Decision) {
-        let (stored, opened) = self.log.seal(decision, [[self.commits.len() as u8; 16]; 3]);
-        assert!(self.log.extend(&opened));
-        assert_eq!(self.log.damage, None);
+        let (stored, opened) = self.chain.seal(decision, [[self.commits.len() as u8; 16]; 3]);
+        assert!(self.chain.extend(&opened));
+        assert_eq!(self.chain.damage, None);
         self.commits.push(stored);
     }
 

@@ -11,7 +11,7 @@ use async_nats::{
     },
 };
 use futures::StreamExt;
-use praxa_journal::Stored;
+use praxa_journal::Message;
 use serde_json::json;
 
 /// Below a subscription's buffer, so that none is dropped.
@@ -49,7 +49,7 @@ impl Feed {
     }
 
     /// What is there now. If nothing is, the first message to come within `patience`.
-    pub async fn next(&mut self, patience: Duration) -> anyhow::Result<Vec<Stored>> {
+    pub async fn next(&mut self, patience: Duration) -> anyhow::Result<Vec<Message>> {
         let at_hand = json!({"batch": MAX_BATCH, "max_bytes": MAX_BATCH_BYTES, "no_wait": true});
         match self.pull(at_hand, MAX_BATCH, Duration::ZERO).await? {
             batch if batch.is_empty() => {
@@ -64,7 +64,7 @@ impl Feed {
         request: serde_json::Value,
         most: usize,
         patience: Duration,
-    ) -> anyhow::Result<Vec<Stored>> {
+    ) -> anyhow::Result<Vec<Message>> {
         self.pulls += 1;
         let reply = format!("{}.{}", self.inbox, self.pulls);
         self.nats.publish_with_reply(self.next_subject.clone(), reply.clone(), request.to_string().into()).await?;
@@ -84,9 +84,7 @@ impl Feed {
             let info = message.info().map_err(anyhow::Error::from_boxed)?;
             (self.delivered, self.pending) = (self.delivered + 1, info.pending);
             ensure!(info.consumer_sequence == self.delivered, "a delivery was lost");
-            let position = info.stream_sequence;
-            let async_nats::Message { subject, headers, payload, .. } = message.message;
-            batch.push(Stored { subject, position, headers, payload });
+            batch.push(Message::delivered(&message, &info));
         }
         Ok(batch)
     }

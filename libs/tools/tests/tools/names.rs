@@ -2,7 +2,7 @@ use std::collections::HashSet;
 
 use praxa_run::events::ToolFilter;
 use praxa_testkit::tools::{Tools, tool};
-use praxa_tools::Offer;
+use praxa_tools::Toolset;
 
 use crate::servers;
 
@@ -12,20 +12,21 @@ async fn aliases_are_legal_distinct_and_the_same_under_any_filter() {
     one.state().tools = ["a.b", "a_b", &long, "search"].map(|name| tool(name, "readOnlyHint")).into();
     two.state().tools = vec![tool("search", "readOnlyHint")];
     let servers = servers(&(one.config("one", "") + &two.config("two", "")));
-    let offer = Offer::gather(&servers, Vec::new(), &ToolFilter::default()).await;
+    let toolset = Toolset::gather(&servers, Vec::new(), &ToolFilter::default()).await;
 
-    let aliases: HashSet<_> = offer.tools.iter().map(|(alias, _)| alias.as_str()).collect();
+    let aliases: HashSet<_> = toolset.tools.iter().map(|(alias, _)| alias.as_str()).collect();
     assert_eq!(aliases.len(), 5);
     assert!(aliases.is_superset(&["a_b", "one__search", "two__search"].into()));
-    for (alias, tool) in &offer.tools {
+    for (alias, tool) in &toolset.tools {
         assert!(
             alias.len() <= 64 && alias.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)),
             "{alias}"
         );
-        assert_eq!(offer.resolve(alias).unwrap().0.name, tool.name);
+        assert_eq!(toolset.resolve(alias).unwrap().0.name, tool.name);
     }
     let narrowed =
-        Offer::gather(&servers, Vec::new(), &ToolFilter { deny: vec!["one.*".into()], ..ToolFilter::default() }).await;
+        Toolset::gather(&servers, Vec::new(), &ToolFilter { deny: vec!["one.*".into()], ..ToolFilter::default() })
+            .await;
     assert_eq!(narrowed.tools.iter().map(|(alias, _)| alias).collect::<Vec<_>>(), ["two__search"]);
 }
 

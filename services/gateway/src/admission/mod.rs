@@ -1,39 +1,62 @@
 //! Admitting a run: the duplicate check, the hold, and the first commit.
+//!
+//! Nothing here knows of HTTP. Whatever starts a run makes a [`Submission`], and calls [`Admissions::admit`].
 
 mod arrivals;
-mod chat;
-mod history;
+mod conversation;
 mod pricing;
+pub mod prompt;
 mod references;
+mod room;
 mod submission;
 
-use std::sync::{Arc, atomic::Ordering};
+use std::sync::Arc;
 
-pub use arrivals::Arrivals;
-pub use chat::no_such_model;
+use arrivals::Arrivals;
+use praxa_config::Config;
 use praxa_contract::{ErrorCode, Problem};
-use praxa_journal::{Entry, Error, RunLog, now_ms};
+use praxa_journal::{Entry, Error, History, Log, now_ms, queue::Offers};
 use praxa_proto::api::{GetRulesRequest, ReserveRequest, ReserveResponse};
 use praxa_run::{
     RunKey,
     events::{Budget, Warned},
 };
-use praxa_service::telemetry;
-use praxa_service::{Failure, Outcome};
+use praxa_service::{Cache, Failure, Result, telemetry};
 pub use pricing::lane_named;
-pub use submission::Submission;
+use prost::Message as _;
+use room::Room;
+pub use submission::{Submission, caller_notes};
 use tracing::Instrument;
 use uuid::Uuid;
 
-use crate::{Gateway, auth::Principal};
+use crate::{
+    CACHE_LIFETIME,
+    catalog::Catalog,
+    peers::Peers,
+    principal::{KeyInUse, Principal},
+    run_index::RunIndex,
+    tenants::Tenants,
+};
 
-/// A full stream would refuse the appends that let runs finish, so new runs are refused well before.
-const MAX_FULLNESS: f64 = 0.7;
 /// A try fails only when billing knows the run's id, or has fenced its hold in the meantime.
 const MAX_TRIES: usize = 4;
 
+pub struct Admissions {
+    pub room: Room,
+    config: Arc<Config>,
+    log: Log,
+    offers: Offers,
+    peers: Peers,
+    catalog: Catalog,
+    runs: RunIndex,
+    tenants: Tenants,
+    /// By tenant.
+    policy_versions: Cache<String, u32>,
+    arrivals: Arrivals,
+}
+
 pub struct Admission {
-    pub log: RunLog,
+    pub history: History,
     /// The first commit, unless the request was a replay.
     pub opening: Option<Entry>,
 }
@@ -45,44 +68,52 @@ pub fn run_key(principal: &Principal, idempotency_key: Option<&str>) -> RunKey {
     }
 }
 
-impl Gateway {
-    pub async fn admit(&self, principal: &Principal, key: &RunKey, mut submission: Submission) -> Outcome<Admission> {
+impl Admissions {
+    pub fn new(
+        config: &Arc<Config>,
+        log: &Log,
+        peers: &Peers,
+        catalog: &Catalog,
+        runs: &RunIndex,
+        tenants: &Tenants,
+    ) -> Self {
+        Self {
+            room: Room::new(log),
+            config: config.clone(),
+            log: log.clone(),
+            offers: Offers::new(log),
+            peers: peers.clone(),
+            catalog: catalog.clone(),
+            runs: runs.clone(),
+            tenants: tenants.clone(),
+            policy_versions: Cache::new(CACHE_LIFETIME),
+            arrivals: Arrivals::default(),
+        }
+    }
+
+    /// Call it after a new pack is stored, so that this replica's next run has it.
+    pub fn forget_policy_versions(&self) {
+        self.policy_versions.clear();
+    }
+
+    pub async fn admit(&self, principal: &Principal, key: &RunKey, mut submission: Submission) -> Result<Admission> {
         let _arrival = self.arrivals.enter(&key.tenant)?;
         let span = tracing::info_span!("admit", otel.kind = "producer", run_id = %key.run, tenant_id = key.tenant);
         submission.terms.traceparent = telemetry::traceparent(&span);
-        let (journal, looked_at_ms) = (&self.context.journal, now_ms());
-        let outcome = self.open_run(principal, key, &mut submission, looked_at_ms).instrument(span).await;
-        if submission.idempotency_key.is_none() {
-            return outcome;
-        }
-        // The run is taken to be new until there is a sign that it is not. A replay is answered even if billing is away.
-        let earlier = match &outcome {
-            Err(_) => journal.load(key).await?,
-            Ok(Admission { opening: Some(own), .. }) if journal.is_late(looked_at_ms, now_ms()) => {
-                Some(journal.load_archived(key).await?)
-                    .filter(|log| log.position < own.position)
-                    .unwrap_or(RunLog::new(key.clone()))
+        match self.open_run(principal, key, &mut submission).instrument(span).await {
+            // The run is taken to be new until there is a sign that it is not. A replay is answered even if billing is away.
+            Err(failure) if submission.idempotency_key.is_some() => {
+                let earlier = self.log.load(key).await?;
+                if earlier.run().is_some() { replay(earlier, &submission) } else { Err(failure) }
             }
-            Ok(_) => return outcome,
-        };
-        if earlier.run().is_some() { replay(earlier, &submission) } else { outcome }
+            outcome => outcome,
+        }
     }
 
-    async fn open_run(
-        &self,
-        principal: &Principal,
-        key: &RunKey,
-        submission: &mut Submission,
-        looked_at_ms: i64,
-    ) -> Outcome<Admission> {
-        let journal = &self.context.journal;
-        let mut log = RunLog::new(key.clone());
-        if self.log_is_full.load(Ordering::Relaxed) {
-            let detail = "The run log is 70% full, so no new runs are admitted. The operator can see what holds it back, or raise storage.log_mebibytes.";
-            return Err(Problem::new(ErrorCode::InternalFailed, detail).with_status(503).retry_after(30_000).into());
-        }
-
+    async fn open_run(&self, principal: &Principal, key: &RunKey, submission: &mut Submission) -> Result<Admission> {
+        let (mut history, looked_at_ms) = (History::new(key.clone()), now_ms());
         let wanted = self.freeze_terms(principal, submission).await?;
+        let room = self.room.claim(&key.tenant, submission.terms.encoded_len() as u64)?;
         let request_id = submission.request_id.clone().unwrap_or_else(|| key.run.to_string());
 
         for tries in 0..MAX_TRIES {
@@ -104,28 +135,27 @@ impl Gateway {
             (terms.hold_id, terms.budget) = (hold.hold_id, Some(budget));
 
             if let Some(decision) =
-                log.log.admit(&request_id, terms, &warnings, looked_at_ms).filter(|_| !hold.is_known)
+                history.chain.admit(&request_id, terms, &warnings, looked_at_ms).filter(|_| !hold.is_known)
             {
-                match journal.admit(&mut log, decision).await {
+                match self.offers.admit(&mut history, decision).await {
                     Err(Error::Conflict) => {}
-                    appended => return Ok(Admission { opening: Some(appended?), log }),
+                    Err(error) => return Err(error.into()),
+                    Ok(opening) => {
+                        room.stored_at(opening.position);
+                        return Ok(Admission { opening: Some(opening), history });
+                    }
                 }
             }
-            log = journal.load(key).await?;
-            if log.run().is_some() {
-                return replay(log, submission);
+            history = self.log.load(key).await?;
+            if history.run().is_some() {
+                return replay(history, submission);
             }
         }
         Err(Problem::unavailable("Admission").into())
     }
 
-    pub async fn measure_log(&self) -> Result<(), Error> {
-        self.log_is_full.store(self.context.journal.fullness().await? >= MAX_FULLNESS, Ordering::Relaxed);
-        Ok(())
-    }
-
     /// Fixes the policy version, all that the request names, the lane, its prices and the cap. Returns what to hold.
-    async fn freeze_terms(&self, principal: &Principal, submission: &mut Submission) -> Outcome<u64> {
+    async fn freeze_terms(&self, principal: &Principal, submission: &mut Submission) -> Result<u64> {
         let tenant = principal.tenant();
         let ask_version = async {
             let rules = self
@@ -135,20 +165,17 @@ impl Gateway {
                 .await?;
             Ok::<_, Failure>(rules.into_inner().version)
         };
-        let ask_own = async {
-            let query = sqlx::query_as(
-                "select array(select provider from own_providers where tenant_id = $1),
-                     array(select name from tool_servers where tenant_id = $1 order by name)",
-            );
-            Ok(Arc::new(query.bind(tenant).fetch_one(&self.database).await?))
-        };
-        let (version, own) = tokio::try_join!(
+        let (version, standing) = tokio::try_join!(
             self.policy_versions.get_or_load(tenant.to_owned(), ask_version),
-            self.own_things.get_or_load(tenant.to_owned(), ask_own),
+            self.tenants.standing(tenant)
         )?;
-        let (own_providers, own_tool_servers) = &*own;
+        if standing.suspended {
+            let detail = "The operator has suspended this tenant, so it can start no runs.";
+            return Err(Problem::new(ErrorCode::AuthorizationFailed, detail).into());
+        }
+        let (own_providers, own_tool_servers) = (&standing.own_providers, &standing.own_tool_servers);
         self.resolve_references(principal, submission, own_providers).await?;
-        let (config, terms) = (&self.context.config, &mut submission.terms);
+        let (config, terms) = (&self.config, &mut submission.terms);
         (terms.policy_version, terms.own_tool_servers) = (version, own_tool_servers.clone());
         pricing::freeze_lane(config, submission.model.as_ref(), own_providers, terms)?;
         for model in &mut terms.models {
@@ -167,8 +194,8 @@ impl Gateway {
         submission: &Submission,
         amount_micros: u64,
         only_if_new: bool,
-    ) -> Outcome<ReserveResponse> {
-        let (api_key_id, limits) = principal.key.clone().unwrap_or_default();
+    ) -> Result<ReserveResponse> {
+        let KeyInUse { counted_as: api_key_id, limits, .. } = principal.key.clone().unwrap_or_default();
         let request = ReserveRequest {
             tenant_id: key.tenant.clone(),
             run_id: key.run.to_string(),
@@ -184,9 +211,9 @@ impl Gateway {
     }
 }
 
-fn replay(log: RunLog, submission: &Submission) -> Outcome<Admission> {
-    if log.run().is_some_and(|run| run.terms.request_hash == submission.terms.request_hash) {
-        Ok(Admission { log, opening: None })
+fn replay(history: History, submission: &Submission) -> Result<Admission> {
+    if history.run().is_some_and(|run| run.terms.request_hash == submission.terms.request_hash) {
+        Ok(Admission { history, opening: None })
     } else {
         Err(Problem::new(ErrorCode::Conflict, "This idempotency key was used with a different body.").into())
     }

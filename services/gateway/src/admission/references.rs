@@ -9,36 +9,39 @@ use praxa_run::{
     events::{Agent, ApprovalMode, FileForm, Mode, ToolFilter, prompt_part},
     family::MAX_CHILDREN,
 };
-use praxa_service::{Failure, Outcome};
+use praxa_service::{Failure, Result};
 
-use super::{Submission, history::file_bytes, pricing};
+use super::{
+    Admissions, conversation, pricing,
+    prompt::{MAX_FILE_BYTES, MAX_FILES, file_bytes},
+    submission::Submission,
+};
 use crate::{
-    Gateway,
-    auth::Principal,
     catalog::files::{SUPPORTED, form_of},
+    principal::Principal,
 };
 
-/// Of one run. In base64 this stays under providers' limits on a request.
-pub const MAX_FILE_BYTES: u64 = 20 << 20;
-pub const MAX_FILES: usize = 100;
 const MAX_TEAM: usize = 64;
 
-impl Gateway {
+impl Admissions {
     pub(super) async fn resolve_references(
         &self,
         principal: &Principal,
         submission: &mut Submission,
         own_providers: &[String],
-    ) -> Outcome<()> {
+    ) -> Result<()> {
         self.check_webhooks(principal, submission).await?;
         self.attach_files(principal, submission).await?;
         let (tenant, terms) = (principal.tenant(), &mut submission.terms);
         if let Some(path) = submission.schema_path {
-            let schema = self.definition::<RegisteredSchema>(tenant, &terms.schema_id, None).await?;
+            let schema = self.catalog.definitions.get::<RegisteredSchema>(tenant, &terms.schema_id, None).await?;
             let schema = schema.ok_or_else(|| Problem::invalid_field(path, "there is no such schema"))?.schema;
             terms.prompt.get_or_insert_default().output_schema_json = schema.to_string();
         }
-        if terms.mode() == Mode::Task && !terms.conversation_id.is_empty() && self.add_history(tenant, terms).await? {
+        if terms.mode() == Mode::Task
+            && !terms.conversation_id.is_empty()
+            && conversation::add_exchanges(&self.runs, &self.log, tenant, terms).await?
+        {
             submission.warn("context_shortened", "The conversation is long, so its oldest exchanges are left out.");
         }
         if !submission.terms.agent_id.is_empty() {
@@ -48,7 +51,7 @@ impl Gateway {
     }
 
     /// A misspelt id would otherwise mean that nobody hears of the run.
-    async fn check_webhooks(&self, principal: &Principal, submission: &Submission) -> Outcome<()> {
+    async fn check_webhooks(&self, principal: &Principal, submission: &Submission) -> Result<()> {
         let ids = submission.terms.webhook_ids.as_ref().map_or(&[][..], |ids| &ids.names);
         for (position, id) in ids.iter().enumerate() {
             match self.peers.webhooks().get_endpoint(principal.item(id)).await.map_err(Failure::from) {
@@ -65,7 +68,7 @@ impl Gateway {
         Ok(())
     }
 
-    async fn attach_files(&self, principal: &Principal, submission: &mut Submission) -> Outcome<()> {
+    async fn attach_files(&self, principal: &Principal, submission: &mut Submission) -> Result<()> {
         if let Some(path) = submission.file_paths.get(MAX_FILES) {
             return Err(Problem::invalid_field(path, format!("a run may have {MAX_FILES} files"))
                 .with_status(413)
@@ -76,7 +79,7 @@ impl Gateway {
         for part in messages.iter_mut().flat_map(|message| &mut message.parts) {
             let Some(prompt_part::Kind::File(named)) = &mut part.kind else { continue };
             let path = paths.next().map_or("", String::as_str);
-            let mut file = self.attach_file(&principal.caller, &named.id, path).await?;
+            let mut file = self.catalog.files.attach(&principal.caller, &named.id, path).await?;
             let claimed = Some(form_of(&named.media_type)).filter(|_| !named.media_type.is_empty());
             if let Some(claimed) = claimed.filter(|claimed| *claimed != file.form()) {
                 let complaint = if claimed == FileForm::Unspecified {
@@ -100,7 +103,7 @@ impl Gateway {
     }
 
     /// Applies the run's agent, and freezes it with every agent that work could reach from it.
-    async fn freeze_team(&self, tenant: &str, submission: &mut Submission, own_providers: &[String]) -> Outcome<()> {
+    async fn freeze_team(&self, tenant: &str, submission: &mut Submission, own_providers: &[String]) -> Result<()> {
         let refuse = |complaint: String| Problem::invalid_field("task.agentId", complaint);
         let (mut team, mut level) = (Vec::<Agent>::new(), vec![submission.terms.agent_id.clone()]);
         for _ in 0..=MAX_CHILDREN.len() {
@@ -111,12 +114,12 @@ impl Gateway {
                 if team.len() == MAX_TEAM {
                     return Err(refuse(format!("work could reach more than {MAX_TEAM} agents from it")).into());
                 }
-                let stored = self.definition::<catalog::Agent>(tenant, &id, None).await?;
+                let stored = self.catalog.definitions.get::<catalog::Agent>(tenant, &id, None).await?;
                 let stored = stored.ok_or_else(|| refuse(format!("there is no agent {id}")))?;
                 let lane = stored.definition.model.clone().map(|name| name.0);
                 let mut agent = frozen(stored);
                 if let Some(lane) = &lane {
-                    let priced = pricing::price_lane(&self.context.config, "task.agentId", lane, own_providers)?;
+                    let priced = pricing::price_lane(&self.config, "task.agentId", lane, own_providers)?;
                     let prices = &mut submission.terms.pricing.get_or_insert_default().team_models;
                     prices.extend(priced.iter().map(|(model, price)| (model.id.clone(), *price)));
                     agent.models = priced.into_iter().map(|(model, _)| model).collect();
@@ -134,9 +137,7 @@ impl Gateway {
 }
 
 fn frozen(catalog::Agent { id, version, definition, .. }: catalog::Agent) -> Agent {
-    let (mut tools, ceilings) = (ToolFilter::from(definition.tools), definition.policy);
-    // The agent's `memory` speaks for these.
-    tools.allow.iter_mut().for_each(|list| list.names.push("praxa.memory_*".to_owned()));
+    let (tools, ceilings) = (ToolFilter::from(definition.tools), definition.policy);
     let mut delegates: Vec<_> = definition.agents.into_iter().map(|id| id.0).collect();
     delegates.sort();
     delegates.dedup();

@@ -1,9 +1,8 @@
 //! From a turn or a task to the terms of a run.
 
-use axum::http::HeaderMap;
-
+use praxa_config::Config;
 use praxa_contract::{
-    Identifier, Problem,
+    BodyReader, Identifier, Problem, members,
     request::{
         InlineApproval, MemoryPolicy, MessagePart, Metadata, Name, OutputMode, OutputPolicy, Permission, Role,
         TaskRequest, ToolsFilter, TurnRequest,
@@ -15,13 +14,15 @@ use praxa_run::events::{
     self as stored, Admitted, Agent, Limits, MemoryAccess, MemoryScope, Mode, NameList, Prompt, PromptFile,
     PromptMessage, PromptPart, ToolFilter, Warned, prompt_part,
 };
-use praxa_service::Outcome;
+use praxa_service::Result;
 use serde_json::{Value, json};
 
-use crate::{Gateway, auth::Principal, extract};
+use super::prompt::text_part;
+use crate::principal::Principal;
 
 /// Policy reads the context anew for every tool call.
 const MAX_CONTEXT_BYTES: usize = 64 << 10;
+const MAX_NAMED_MEMBERS: usize = 16;
 
 pub struct Submission {
     pub terms: Admitted,
@@ -43,12 +44,12 @@ pub struct Submission {
 
 impl Submission {
     /// With only who is asking, and the operator's limits.
-    pub(super) fn new(gateway: &Gateway, principal: &Principal, body: &Value) -> Self {
-        let limits = &gateway.context.config.limits;
+    pub fn new(config: &Config, principal: &Principal, body: &Value) -> Self {
+        let limits = &config.limits;
         Self {
             terms: Admitted {
                 subject: principal.caller.subject.clone(),
-                api_key_id: principal.key.clone().unwrap_or_default().0,
+                api_key_id: principal.key.clone().unwrap_or_default().counted_as,
                 request_hash: canonical_hash(body),
                 confined: !principal.caller.sees_whole_tenant,
                 limits: Some(Limits {
@@ -74,21 +75,35 @@ impl Submission {
 
     /// `is_task` is false where only turns are taken.
     pub fn read(
-        gateway: &Gateway,
+        config: &Config,
+        bodies: &BodyReader,
         principal: &Principal,
-        headers: &HeaderMap,
         body: &Value,
         is_task: bool,
-    ) -> Outcome<Self> {
-        let mut submission = Self::new(gateway, principal, body);
-        let key_in_body = if is_task {
-            submission.take_task(gateway.bodies.read(body)?, body, principal)?
+    ) -> Result<Self> {
+        let mut submission = Self::new(config, principal, body);
+        let idempotency_key = if is_task {
+            submission.warn_of_ignored(&members::ignored_in_task(body)?);
+            submission.take_task(bodies.read(body)?, body, principal)?
         } else {
-            submission.take_turn(gateway.bodies.read(body)?, principal)?
+            submission.take_turn(bodies.read(body)?, principal)?
         };
         submission.terms.prompt.get_or_insert_default().caller_notes_json = caller_notes(body)?;
-        submission.idempotency_key = extract::idempotency_key(headers, key_in_body.as_ref())?;
+        submission.idempotency_key = idempotency_key.map(|key| key.0);
         Ok(submission)
+    }
+
+    fn warn_of_ignored(&mut self, paths: &[String]) {
+        let mut named: Vec<_> = paths
+            .iter()
+            .take(MAX_NAMED_MEMBERS)
+            .map(|path| format!("{:?}", praxa_json::text::clip(path, 64)))
+            .collect();
+        named
+            .extend((paths.len() > MAX_NAMED_MEMBERS).then(|| format!("and {} more", paths.len() - MAX_NAMED_MEMBERS)));
+        if !named.is_empty() {
+            self.warn("member_ignored", &format!("These members of the request are not read: {}.", named.join(", ")));
+        }
     }
 
     /// The request's word on memory and on the lane comes first. On everything else the tighter holds.
@@ -200,7 +215,7 @@ impl Submission {
     }
 
     /// A person acts for themselves, unless they may act for the whole tenant and name someone else.
-    pub(super) fn act_for(&mut self, principal: &Principal, user: Option<praxa_contract::Subject>) {
+    pub fn act_for(&mut self, principal: &Principal, user: Option<praxa_contract::Subject>) {
         let named = user.filter(|_| principal.caller.sees_whole_tenant).map(|id| id.0);
         self.terms.user_id = named.or(principal.key.is_none().then(|| self.terms.subject.clone())).unwrap_or_default();
     }
@@ -212,14 +227,14 @@ impl Submission {
     }
 
     /// The ids are always there, so that a rule can compare them without failing on a run that has none.
-    pub(super) fn context_json(&self, mut context: Value) -> String {
+    pub fn context_json(&self, mut context: Value) -> String {
         context["userId"] = json!(self.terms.user_id);
         context["conversationId"] = json!(self.terms.conversation_id);
         context["organizationId"] = json!(self.terms.organization_id);
         context.to_string()
     }
 
-    pub(super) fn file_part(&mut self, path: String, file: PromptFile) -> PromptPart {
+    pub fn file_part(&mut self, path: String, file: PromptFile) -> PromptPart {
         self.file_paths.push(path);
         PromptPart { kind: Some(prompt_part::Kind::File(file)) }
     }
@@ -269,7 +284,7 @@ impl Submission {
     }
 }
 
-pub(super) fn caller_notes(body: &Value) -> Result<String, Problem> {
+pub fn caller_notes(body: &Value) -> Result<String, Problem> {
     let given = ["sessionId", "client", "trace"].into_iter().filter_map(|name| Some((name, body.get(name)?.clone())));
     let notes = given.collect::<Value>().to_string();
     if notes.len() > 4 * MAX_CONTEXT_BYTES {
@@ -278,10 +293,6 @@ pub(super) fn caller_notes(body: &Value) -> Result<String, Problem> {
         );
     }
     Ok(notes)
-}
-
-pub fn text_part(text: String) -> PromptPart {
-    PromptPart { kind: Some(prompt_part::Kind::Text(text)) }
 }
 
 fn tool_filter(filter: Option<ToolsFilter>, also_allowed: Option<Vec<Name>>) -> ToolFilter {

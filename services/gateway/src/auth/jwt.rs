@@ -8,12 +8,13 @@ use parking_lot::Mutex;
 use praxa_config::JwtIssuer;
 use praxa_contract::{Problem, Subject, access::Scope};
 use praxa_proto::api::Caller;
-use praxa_service::{Cache, Failure, Outcome, is_id};
+use praxa_service::{Cache, Failure, Result, is_id};
 use serde_json::Value;
 use sqlx::PgPool;
 use tokio::time::Instant;
 
-use super::{Principal, unauthenticated};
+use super::unauthenticated;
+use crate::principal::Principal;
 
 const WHOLE_TENANT: &str = "tenant:all";
 /// The scopes whose routes can be narrowed to one person's own things. The others need [`WHOLE_TENANT`] as well.
@@ -80,7 +81,7 @@ impl Issuers {
         Ok(Self { issuers, client, database, known_tenants: Cache::new(Duration::from_secs(60)) })
     }
 
-    pub async fn authenticate(&self, token: &str) -> Outcome<Principal> {
+    pub async fn authenticate(&self, token: &str) -> Result<Principal> {
         // The unverified claims only choose which issuer's rules to verify by.
         let unverified = jsonwebtoken::dangerous::insecure_decode::<Value>(token);
         let unverified = unverified.map_err(|_| unauthenticated("The credential is neither an API key nor a JWT."))?;
@@ -96,7 +97,7 @@ impl Issuers {
         Err(refusal)
     }
 
-    async fn principal(&self, config: &JwtIssuer, claims: &Value) -> Outcome<Principal> {
+    async fn principal(&self, config: &JwtIssuer, claims: &Value) -> Result<Principal> {
         // Some providers put dots in a claim's own name.
         let claim =
             |name: &str| claims.get(name).unwrap_or_else(|| name.split('.').fold(claims, |within, part| &within[part]));
@@ -129,7 +130,7 @@ impl Issuers {
 }
 
 impl Issuer {
-    async fn keys_for(&self, id: Option<&str>, client: &reqwest::Client) -> Outcome<Vec<DecodingKey>> {
+    async fn keys_for(&self, id: Option<&str>, client: &reqwest::Client) -> Result<Vec<DecodingKey>> {
         let known = |max_age: Duration| {
             let set = self.keys.lock();
             let set = set.as_ref().filter(|set| set.fetched_at.elapsed() < max_age)?;

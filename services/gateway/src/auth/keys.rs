@@ -6,22 +6,43 @@ use chrono::Utc;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter, clock::Clock};
 use parking_lot::Mutex;
 use praxa_contract::{
-    ErrorCode, Page, Problem,
+    ErrorCode, Page, Problem, Timestamp,
     access::{ApiKey, KeyLimits, KeyRequest, Scope},
 };
 use praxa_json::sha256_hex;
 use praxa_proto::api::Caller;
-use praxa_service::{Cache, Outcome, audit, is_id, random_id};
+use praxa_service::{Cache, Result, audit, is_id, random_id};
 use serde_json::json;
-use sqlx::{PgConnection, PgPool, Row, postgres::PgRow};
+use sqlx::{AssertSqlSafe, PgConnection, PgExecutor, PgPool};
 
-use super::{Principal, unauthenticated};
-use crate::CACHE_LIFETIME;
+use super::unauthenticated;
+use crate::{
+    CACHE_LIFETIME,
+    principal::{KeyInUse, Principal},
+};
 
 pub const PREFIX: &str = "praxa_sk_";
 
+#[derive(sqlx::FromRow)]
+pub(super) struct Row {
+    serial: i64,
+    pub id: String,
+    tenant_id: String,
+    name: String,
+    subject: String,
+    scopes: Vec<String>,
+    pub expires_at: Option<Timestamp>,
+    pub requests_per_minute: Option<i32>,
+    pub daily_cap_micros: Option<i64>,
+    pub monthly_cap_micros: Option<i64>,
+    created_at: Timestamp,
+    /// For a key that came from a sign-in code: the key that made the code, after that key's own makers.
+    #[sqlx(default)]
+    pub makers: Vec<String>,
+}
+
 pub struct Keys {
-    database: PgPool,
+    pub(super) database: PgPool,
     /// By the secret's hash.
     known: Cache<String, Arc<Principal>>,
     /// By key id, for the keys that have a rate limit.
@@ -33,23 +54,23 @@ impl Keys {
         Self { database, known: Cache::new(CACHE_LIFETIME), limiters: Mutex::default() }
     }
 
-    pub async fn authenticate(&self, secret: &str) -> Outcome<Arc<Principal>> {
+    pub async fn authenticate(&self, secret: &str) -> Result<Arc<Principal>> {
         let refused = || unauthenticated("The API key is unknown, revoked or expired.");
         is_id::<32>(PREFIX, secret).then_some(()).ok_or_else(refused)?;
         let hash = sha256_hex(secret);
         let look_up = async {
-            let query = sqlx::query("select * from api_keys where secret_hash = $1 and revoked_at is null").bind(&hash);
-            let row = query.fetch_optional(&self.database).await?.ok_or_else(refused)?;
-            let key = key_of(&row);
-            let caller = Caller { tenant_id: row.get("tenant_id"), subject: key.subject, sees_whole_tenant: true };
-            Outcome::Ok(Arc::new(Principal { caller, scopes: key.scopes, key: Some((key.id, key.limits)) }))
+            let row = find_live(&self.database, "secret_hash", &hash).await?.ok_or_else(refused)?;
+            let (tenant_id, counted_as) = (row.tenant_id.clone(), row.makers.first().unwrap_or(&row.id).clone());
+            let ApiKey { id, subject, scopes, limits, .. } = key_of(row);
+            let caller = Caller { tenant_id, subject, sees_whole_tenant: true };
+            Result::<_>::Ok(Arc::new(Principal { caller, scopes, key: Some(KeyInUse { id, counted_as, limits }) }))
         };
         let principal = self.known.get_or_load(hash.clone(), look_up).await?;
-        let expires_at = principal.key.as_ref().and_then(|(_, limits)| limits.expires_at);
+        let expires_at = principal.key.as_ref().and_then(|key| key.limits.expires_at);
         if expires_at.is_some_and(|expiry| expiry <= Utc::now()) { Err(refused()) } else { Ok(principal) }
     }
 
-    pub fn count_request(&self, id: &str, limits: &KeyLimits) -> Result<(), Problem> {
+    pub fn count_request(&self, KeyInUse { counted_as: id, limits, .. }: &KeyInUse) -> Result<(), Problem> {
         let Some(per_minute) = limits.requests_per_minute.and_then(|limit| NonZeroU32::new(limit.unsigned_abs()))
         else {
             return Ok(());
@@ -64,55 +85,18 @@ impl Keys {
         })
     }
 
-    pub async fn page(&self, tenant: &str, before: i64, limit: u32) -> Outcome<Page<ApiKey>> {
-        let rows = sqlx::query("select * from api_keys where tenant_id = $1 and revoked_at is null and serial < $2 order by serial desc limit $3")
+    pub async fn page(&self, tenant: &str, before: i64, limit: u32) -> Result<Page<ApiKey>> {
+        let rows: Vec<Row> = sqlx::query_as("select * from api_keys where tenant_id = $1 and revoked_at is null and serial < $2 order by serial desc limit $3")
             .bind(tenant)
             .bind(before)
             .bind(i64::from(limit) + 1)
             .fetch_all(&self.database)
             .await?;
-        Ok(Page::of(rows.iter().map(|row| (row.get::<i64, _>("serial"), key_of(row))), limit))
+        Ok(Page::of(rows.into_iter().map(|row| (row.serial, key_of(row))), limit))
     }
 
-    pub async fn mint_code(&self, Principal { caller, scopes, .. }: &Principal) -> Outcome<String> {
-        let code = random_id::<20>("");
-        let mint = sqlx::query(
-            "with swept as (delete from sign_in_codes where expires_at < now())
-         insert into sign_in_codes values ($1, $2, $3, $4, now() + interval '1 hour')",
-        );
-        let scopes: Vec<_> = scopes.iter().map(|scope| scope.name()).collect();
-        mint.bind(sha256_hex(&code))
-            .bind(&caller.tenant_id)
-            .bind(&caller.subject)
-            .bind(scopes)
-            .execute(&self.database)
-            .await?;
-        Ok(code)
-    }
-
-    pub async fn redeem_code(&self, code: &str) -> Outcome<ApiKey> {
-        let mut transaction = self.database.begin().await?;
-        let redeem = sqlx::query_as(
-            "delete from sign_in_codes where secret_hash = $1 and expires_at > now() returning tenant_id, subject, scopes",
-        );
-        let found: Option<(String, String, Vec<String>)> =
-            redeem.bind(sha256_hex(code)).fetch_optional(&mut *transaction).await?;
-        let (tenant_id, subject, scopes) = found.ok_or_else(|| {
-            unauthenticated("This link has been used, or has expired. `praxa console` prints a new one.")
-        })?;
-        let request = KeyRequest {
-            name: "console".to_owned(),
-            subject: praxa_contract::Subject(subject.clone()),
-            scopes: scopes.iter().filter_map(|name| Scope::named(name)).collect(),
-            expires_at: Some(Utc::now() + chrono::TimeDelta::hours(12)),
-            ..KeyRequest::default()
-        };
-        let key = create(&mut transaction, &Caller { tenant_id, subject, sees_whole_tenant: true }, request).await?;
-        transaction.commit().await?;
-        Ok(key)
-    }
-
-    pub async fn revoke(&self, by: &Caller, id: &str) -> Outcome<()> {
+    /// With every key that came from its sign-in codes.
+    pub async fn revoke(&self, by: &Caller, id: &str) -> Result<()> {
         let mut transaction = self.database.begin().await?;
         let revoke = sqlx::query(
             "update api_keys set revoked_at = now() where tenant_id = $1 and id = $2 and revoked_at is null",
@@ -120,7 +104,13 @@ impl Keys {
         if revoke.bind(&by.tenant_id).bind(id).execute(&mut *transaction).await?.rows_affected() == 0 {
             return Err(Problem::not_found("key").into());
         }
-        audit::record(&mut transaction, by, "key.revoked", json!({"keyId": id})).await?;
+        let revoke_made = sqlx::query_scalar::<_, String>(
+            "update api_keys set revoked_at = now() from key_makers where makers @> array[$1] and id = key_id and revoked_at is null
+             returning id",
+        );
+        for revoked in [vec![id.to_owned()], revoke_made.bind(id).fetch_all(&mut *transaction).await?].concat() {
+            audit::record(&mut transaction, by, "key.revoked", json!({"keyId": revoked})).await?;
+        }
         transaction.commit().await?;
         self.known.clear();
         self.limiters.lock().remove(id);
@@ -128,14 +118,28 @@ impl Keys {
     }
 }
 
-pub async fn create(transaction: &mut PgConnection, by: &Caller, mut request: KeyRequest) -> Outcome<ApiKey> {
+/// The key with this value in a unique column, unless it or one of its makers is revoked.
+pub(super) async fn find_live(
+    database: impl PgExecutor<'_>,
+    column: &'static str,
+    value: &str,
+) -> sqlx::Result<Option<Row>> {
+    let find = format!(
+        "select api_keys.*, coalesce(makers, '{{}}') as makers from api_keys left join key_makers on key_id = id
+         where {column} = $1 and revoked_at is null
+             and not exists (select from api_keys as maker where maker.id = any (makers) and maker.revoked_at is not null)"
+    );
+    sqlx::query_as(AssertSqlSafe(find)).bind(value).fetch_optional(database).await
+}
+
+pub async fn create(transaction: &mut PgConnection, by: &Caller, mut request: KeyRequest) -> Result<ApiKey> {
     if request.expires_at.is_some_and(|expiry| expiry <= Utc::now()) {
         return Err(Problem::invalid_field("expiresAt", "must be in the future").into());
     }
     request.scopes.sort();
     request.scopes.dedup();
     let secret = random_id::<32>(PREFIX);
-    let row = sqlx::query(
+    let row = sqlx::query_as(
         "insert into api_keys
              (id, tenant_id, secret_hash, name, subject, scopes, expires_at, requests_per_minute, daily_cap_micros, monthly_cap_micros)
          values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) returning *",
@@ -152,24 +156,24 @@ pub async fn create(transaction: &mut PgConnection, by: &Caller, mut request: Ke
     .bind(request.monthly_cap_micros)
     .fetch_one(&mut *transaction)
     .await?;
-    let key = key_of(&row);
+    let key = key_of(row);
     audit::record(transaction, by, "key.created", json!({"apiKey": key})).await?;
     Ok(ApiKey { key: Some(secret), ..key })
 }
 
-fn key_of(row: &PgRow) -> ApiKey {
+fn key_of(row: Row) -> ApiKey {
     ApiKey {
-        id: row.get("id"),
+        id: row.id,
         key: None,
-        name: row.get("name"),
-        subject: row.get("subject"),
-        scopes: row.get::<Vec<String>, _>("scopes").iter().filter_map(|name| Scope::named(name)).collect(),
+        name: row.name,
+        subject: row.subject,
+        scopes: row.scopes.iter().filter_map(|name| Scope::named(name)).collect(),
         limits: KeyLimits {
-            expires_at: row.get("expires_at"),
-            requests_per_minute: row.get("requests_per_minute"),
-            daily_cap_micros: row.get("daily_cap_micros"),
-            monthly_cap_micros: row.get("monthly_cap_micros"),
+            expires_at: row.expires_at,
+            requests_per_minute: row.requests_per_minute,
+            daily_cap_micros: row.daily_cap_micros,
+            monthly_cap_micros: row.monthly_cap_micros,
         },
-        created_at: row.get("created_at"),
+        created_at: row.created_at,
     }
 }

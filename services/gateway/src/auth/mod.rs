@@ -5,6 +5,7 @@
 
 mod jwt;
 pub mod keys;
+mod sign_in;
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -20,53 +21,15 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use futures::StreamExt;
-use praxa_contract::{
-    ErrorCode, PageQuery, Problem,
-    access::{KeyLimits, Scope},
-};
-use praxa_proto::api::{Caller, FilteredListRequest, ItemRequest, ListRequest, PutRequest};
-use praxa_service::{Context, Failure, Outcome, grpc};
+use praxa_contract::{ErrorCode, Problem, access::Scope};
+use praxa_service::{Context, Failure, Result, grpc};
 use secrecy::{ExposeSecret, SecretString};
-use serde::Serialize;
 use serde_json::Value;
 use sqlx::PgPool;
 
-use crate::{CACHE_LIFETIME, Gateway};
+use crate::{CACHE_LIFETIME, Gateway, extract::BodyRoom, principal::Principal};
 
 pub type Who = Extension<Arc<Principal>>;
-
-pub struct Principal {
-    pub caller: Caller,
-    pub scopes: Vec<Scope>,
-    /// Absent for a person with a JWT.
-    pub key: Option<(String, KeyLimits)>,
-}
-
-impl Principal {
-    pub fn tenant(&self) -> &str {
-        &self.caller.tenant_id
-    }
-
-    pub fn item(&self, id: impl ToString) -> ItemRequest {
-        ItemRequest { caller: Some(self.caller.clone()), id: id.to_string() }
-    }
-
-    pub fn put(&self, id: impl ToString, body: impl Serialize) -> PutRequest {
-        PutRequest { caller: Some(self.caller.clone()), id: id.to_string(), document: Some(grpc::document(body)) }
-    }
-
-    pub fn filtered(&self, filter: impl Serialize, page: PageQuery) -> Outcome<FilteredListRequest> {
-        Ok(FilteredListRequest { page: Some(self.list(page)?), filter: Some(grpc::document(filter)) })
-    }
-
-    pub fn list(&self, page: PageQuery) -> Outcome<ListRequest> {
-        Ok(ListRequest {
-            caller: Some(self.caller.clone()),
-            limit: page.limit()?,
-            cursor: page.cursor.unwrap_or_default(),
-        })
-    }
-}
 
 pub struct Authenticator {
     pub keys: keys::Keys,
@@ -83,7 +46,7 @@ impl Authenticator {
         })
     }
 
-    async fn principal(&self, token: Option<&str>) -> Outcome<Arc<Principal>> {
+    async fn principal(&self, token: Option<&str>) -> Result<Arc<Principal>> {
         match token {
             None => Err(unauthenticated("Send an API key as `Authorization: Bearer KEY`.")),
             Some(key) if key.starts_with(keys::PREFIX) => self.keys.authenticate(key).await,
@@ -149,7 +112,7 @@ pub async fn guard(
     path: MatchedPath,
     mut request: Request,
     next: Next,
-) -> Outcome<Response> {
+) -> Result<Response> {
     let method = if request.method() == Method::HEAD { &Method::GET } else { request.method() };
     let (auth, token) = (&gateway.auth, grpc::bearer(request.headers()));
     let is_operator = grpc::presents(request.headers(), &auth.operator_token);
@@ -171,13 +134,17 @@ pub async fn guard(
         }
         Some(Requirement::Scopes(scopes)) => {
             let principal = auth.principal(token).await?;
-            principal.key.iter().try_for_each(|(id, limits)| auth.keys.count_request(id, limits))?;
+            principal.key.iter().try_for_each(|key| auth.keys.count_request(key))?;
             if let Some(missing) = scopes.iter().find(|scope| !principal.scopes.contains(scope)) {
                 return Err(forbidden(&format!("This route needs the scope {}.", missing.name())));
             }
             let token = token.unwrap_or_default().into();
+            let room = BodyRoom::new(&gateway.large_bodies, principal.tenant());
+            request.extensions_mut().insert(room.clone());
             request.extensions_mut().insert(principal);
-            return Ok(end_with_credential(next.run(request).await, gateway, token));
+            let response = next.run(request).await;
+            room.release();
+            return Ok(end_with_credential(response, gateway, token));
         }
     }
     Ok(next.run(request).await)

@@ -5,29 +5,39 @@ use praxa_contract::{
     catalog::{Agent, RegisteredSchema},
 };
 use praxa_proto::api::Caller;
-use praxa_service::{Outcome, audit};
+use praxa_service::{Result, audit};
 use serde::Serialize;
 use serde_json::json;
-
-use crate::Gateway;
+use sqlx::PgPool;
 
 const MAX_SCHEMA_BYTES: usize = 256 << 10;
 /// Of each kind.
 const MAX_PER_TENANT: i64 = 1000;
 
-/// An id, a version, the JSON and when it was stored.
-type Row = (String, i32, String, Timestamp);
+#[derive(Clone)]
+pub struct Definitions {
+    database: PgPool,
+}
+
+#[derive(sqlx::FromRow)]
+pub struct Row {
+    id: String,
+    version: i32,
+    /// JSON.
+    body: String,
+    created_at: Timestamp,
+}
 
 pub trait Definition: Sized {
     const KIND: &str;
 
-    fn of(row: Row) -> Outcome<Self>;
+    fn of(row: Row) -> Result<Self>;
 }
 
 impl Definition for RegisteredSchema {
     const KIND: &str = "schema";
 
-    fn of((id, version, body, created_at): Row) -> Outcome<Self> {
+    fn of(Row { id, version, body, created_at }: Row) -> Result<Self> {
         Ok(Self { id, version: version.unsigned_abs(), schema: serde_json::from_str(&body)?, created_at })
     }
 }
@@ -35,14 +45,25 @@ impl Definition for RegisteredSchema {
 impl Definition for Agent {
     const KIND: &str = "agent";
 
-    fn of((id, version, body, created_at): Row) -> Outcome<Self> {
+    fn of(Row { id, version, body, created_at }: Row) -> Result<Self> {
         Ok(Self { id, version: version.unsigned_abs(), definition: serde_json::from_str(&body)?, created_at })
     }
 }
 
-impl Gateway {
+impl Definitions {
+    pub fn new(database: &PgPool) -> Self {
+        Self { database: database.clone() }
+    }
+
+    pub async fn agent_ids(&self, tenant: &str) -> Result<Vec<String>> {
+        let query = sqlx::query_scalar(
+            "select id from definitions where tenant_id = $1 and kind = 'agent' and is_current order by id",
+        );
+        Ok(query.bind(tenant).fetch_all(&self.database).await?)
+    }
+
     /// Putting what is already current makes no new version.
-    pub async fn put_definition<D: Definition>(&self, by: &Caller, id: &str, body: impl Serialize) -> Outcome<D> {
+    pub async fn put<D: Definition>(&self, by: &Caller, id: &str, body: impl Serialize) -> Result<D> {
         Identifier::is_valid(id)
             .then_some(())
             .ok_or_else(|| Problem::invalid_field("id", format!("must be {}", Identifier::RULE)))?;
@@ -57,7 +78,7 @@ impl Gateway {
         );
         let current: Option<Row> =
             retire.bind(&by.tenant_id).bind(D::KIND).bind(id).fetch_optional(&mut *transaction).await?;
-        if let Some(current) = current.filter(|current| current.2 == body) {
+        if let Some(current) = current.filter(|current| current.body == body) {
             transaction.rollback().await?;
             return D::of(current);
         }
@@ -77,14 +98,14 @@ impl Gateway {
         let row = row.ok_or_else(|| {
             Problem::new(ErrorCode::Conflict, format!("A tenant may have {MAX_PER_TENANT} {}s.", D::KIND))
         })?;
-        audit::record(&mut transaction, by, &format!("{}.stored", D::KIND), json!({"id": id, "version": row.1}))
+        audit::record(&mut transaction, by, &format!("{}.stored", D::KIND), json!({"id": id, "version": row.version}))
             .await?;
         transaction.commit().await?;
         D::of(row)
     }
 
     /// The current version, unless one is named.
-    pub async fn definition<D: Definition>(&self, tenant: &str, id: &str, version: Option<u32>) -> Outcome<Option<D>> {
+    pub async fn get<D: Definition>(&self, tenant: &str, id: &str, version: Option<u32>) -> Result<Option<D>> {
         let query = sqlx::query_as(
             "select id, version, body, created_at from definitions
              where tenant_id = $1 and kind = $2 and id = $3 and ($4::bigint is null and is_current or version = $4)",
@@ -93,19 +114,19 @@ impl Gateway {
         query.fetch_optional(&self.database).await?.map(D::of).transpose()
     }
 
-    pub async fn definition_page<D: Definition>(&self, tenant: &str, page: PageQuery) -> Outcome<Page<D>> {
+    pub async fn page<D: Definition>(&self, tenant: &str, page: PageQuery) -> Result<Page<D>> {
         let limit = page.limit()?;
         let query = sqlx::query_as(
             "select id, version, body, created_at from definitions where tenant_id = $1 and kind = $2 and is_current and id > $3
              order by id limit $4",
         );
         let query = query.bind(tenant).bind(D::KIND).bind(page.cursor.unwrap_or_default()).bind(i64::from(limit) + 1);
-        let rows = query.fetch_all(&self.database).await?.into_iter().map(|row: Row| Ok((row.0.clone(), D::of(row)?)));
-        Ok(Page::of(rows.collect::<Outcome<Vec<_>>>()?, limit))
+        let rows = query.fetch_all(&self.database).await?.into_iter().map(|row: Row| Ok((row.id.clone(), D::of(row)?)));
+        Ok(Page::of(rows.collect::<Result<Vec<_>>>()?, limit))
     }
 
     /// Its versions stay readable by number, since receipts name them.
-    pub async fn delete_definition<D: Definition>(&self, by: &Caller, id: &str) -> Outcome<()> {
+    pub async fn delete<D: Definition>(&self, by: &Caller, id: &str) -> Result<()> {
         let mut transaction = self.database.begin().await?;
         let retire = sqlx::query(
             "update definitions set is_current = false where tenant_id = $1 and kind = $2 and id = $3 and is_current",
@@ -119,7 +140,7 @@ impl Gateway {
 }
 
 /// `path` is where the request has it.
-pub async fn check_schema(path: &'static str, schema: &serde_json::Value) -> Outcome<()> {
+pub async fn check_schema(path: &'static str, schema: &serde_json::Value) -> Result<()> {
     if schema.to_string().len() > MAX_SCHEMA_BYTES {
         return Err(Problem::invalid_field(path, "is larger than 256 KiB").with_status(413).into());
     }

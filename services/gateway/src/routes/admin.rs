@@ -9,11 +9,11 @@ use praxa_contract::{
     access::{KeyRequest, Scope, Tenant, TenantRequest},
     billing::{CreditRequest, Credited},
 };
-use praxa_proto::api::{self, Caller};
-use praxa_service::{Outcome, random_id};
+use praxa_proto::api;
+use praxa_service::{Result, access, random_id};
 
 use crate::{
-    App,
+    App, Gateway,
     auth::keys,
     extract::{self, Body},
     peers::relay,
@@ -22,23 +22,35 @@ use crate::{
 /// List tenants
 #[utoipa::path(get, path = "/v1/admin/tenants", tag = "Operator", security(("OperatorAuth" = [])), params(PageQuery),
     responses((status = 200, description = "One page.", body = Page<Tenant>)))]
-pub async fn list_tenants(gateway: App, Query(page): Query<PageQuery>) -> Outcome<Json<Page<Tenant>>> {
-    let rows: Vec<(i64, _, _)> =
-        sqlx::query_as("select serial, id, name from tenants where serial < $1 order by serial desc limit $2")
-            .bind(PageQuery::before(page.cursor.as_deref())?)
-            .bind(i64::from(page.limit()?) + 1)
-            .fetch_all(&gateway.database)
-            .await?;
-    Ok(Json(Page::of(
-        rows.into_iter().map(|(serial, id, name)| (serial, Tenant { id, name, key: None })),
-        page.limit()?,
-    )))
+pub async fn list_tenants(gateway: App, Query(page): Query<PageQuery>) -> Result<Json<Page<Tenant>>> {
+    let Page { data, next_cursor } = gateway.tenants.page(page).await?;
+    Ok(Json(Page { data: data.into_iter().map(|tenant| measured(&gateway, tenant)).collect(), next_cursor }))
+}
+
+fn measured(gateway: &Gateway, tenant: Tenant) -> Tenant {
+    Tenant { log_bytes: gateway.admissions.room.bytes_of(&tenant.id), ..tenant }
+}
+
+/// Suspend a tenant
+///
+/// It can start no runs until it is resumed. Its open runs go on unless they are cancelled.
+#[utoipa::path(post, path = "/v1/admin/tenants/{id}/suspend", tag = "Operator", security(("OperatorAuth" = [])), params(("id" = String, Path)),
+    responses((status = 200, description = "It holds here at once, and on every replica within 2 s.", body = Tenant)))]
+pub async fn suspend_tenant(gateway: App, Path(id): Path<String>) -> Result<Json<Tenant>> {
+    Ok(Json(measured(&gateway, gateway.tenants.set_suspended(&id, true).await?)))
+}
+
+/// Let a suspended tenant start runs again
+#[utoipa::path(post, path = "/v1/admin/tenants/{id}/resume", tag = "Operator", security(("OperatorAuth" = [])), params(("id" = String, Path)),
+    responses((status = 200, description = "The tenant.", body = Tenant)))]
+pub async fn resume_tenant(gateway: App, Path(id): Path<String>) -> Result<Json<Tenant>> {
+    Ok(Json(measured(&gateway, gateway.tenants.set_suspended(&id, false).await?)))
 }
 
 /// Make a tenant, with a key of every scope
 #[utoipa::path(post, path = "/v1/admin/tenants", tag = "Operator", security(("OperatorAuth" = [])), request_body = TenantRequest,
     responses((status = 201, description = "The tenant and its key, shown this once.", body = Tenant)))]
-pub async fn create_tenant(gateway: App, Body(request): Body<TenantRequest>) -> Outcome<(StatusCode, Json<Tenant>)> {
+pub async fn create_tenant(gateway: App, Body(request): Body<TenantRequest>) -> Result<(StatusCode, Json<Tenant>)> {
     let id = random_id::<16>("ten_");
     // Credit for a tenant that then fails to be made can be reached by nobody. The other order could lose the key.
     if request.credit_micros > 0 {
@@ -55,16 +67,15 @@ pub async fn create_tenant(gateway: App, Body(request): Body<TenantRequest>) -> 
         .bind(&request.name)
         .execute(&mut *transaction)
         .await?;
-    let operator = Caller { tenant_id: id.clone(), subject: "operator".to_owned(), sees_whole_tenant: true };
     let first_key = KeyRequest {
         name: "first key".to_owned(),
         subject: Subject("owner".to_owned()),
         scopes: Scope::ALL.into(),
         ..KeyRequest::default()
     };
-    let key = keys::create(&mut transaction, &operator, first_key).await?.key;
+    let key = keys::create(&mut transaction, &access::operator(&id), first_key).await?.key;
     transaction.commit().await?;
-    Ok((StatusCode::CREATED, Json(Tenant { id, name: request.name, key })))
+    Ok((StatusCode::CREATED, Json(Tenant { id, name: request.name, key, suspended: false, log_bytes: 0 })))
 }
 
 /// Add to a tenant's credit
@@ -76,12 +87,12 @@ pub async fn add_credit(
     Path(id): Path<String>,
     headers: HeaderMap,
     Body(request): Body<CreditRequest>,
-) -> Outcome<Response> {
-    let tenant = sqlx::query("select from tenants where id = $1").bind(&id).fetch_optional(&gateway.database).await?;
-    tenant.ok_or_else(|| Problem::not_found("tenant"))?;
-    let idempotency_key = extract::idempotency_key(&headers, request.idempotency_key.as_ref())?.ok_or_else(|| {
-        Problem::invalid_field("Idempotency-Key", "is required, so that a retried top-up is not added twice")
-    })?;
+) -> Result<Response> {
+    gateway.tenants.check_exists(&id).await?;
+    let idempotency_key =
+        extract::idempotency_key(&headers)?.or(request.idempotency_key.map(|key| key.0)).ok_or_else(|| {
+            Problem::invalid_field("Idempotency-Key", "is required, so that a retried top-up is not added twice")
+        })?;
     relay(
         gateway
             .peers

@@ -6,7 +6,7 @@ use praxa_contract::{
     Page, PageQuery,
     approval::{ApprovalReceipt, ApproveRequest, Decided, InboxItem, ReconcileRequest},
 };
-use praxa_service::Outcome;
+use praxa_service::Result;
 
 use crate::{App, auth::Who, extract::Body, peers::relay};
 
@@ -19,8 +19,8 @@ pub async fn approve_run(
     principal: Who,
     Path(id): Path<String>,
     Body(body): Body<ApproveRequest>,
-) -> Outcome<Response> {
-    let key = gateway.resolve_run(&principal.caller, &id).await?;
+) -> Result<Response> {
+    let key = gateway.runs.resolve(&principal.caller, &id).await?;
     relay(gateway.peers.approval().decide(principal.put(key.run, body)).await)
 }
 
@@ -33,15 +33,15 @@ pub async fn reconcile_run(
     principal: Who,
     Path(id): Path<String>,
     Body(body): Body<ReconcileRequest>,
-) -> Outcome<Response> {
-    let key = gateway.resolve_run(&principal.caller, &id).await?;
+) -> Result<Response> {
+    let key = gateway.runs.resolve(&principal.caller, &id).await?;
     relay(gateway.peers.approval().reconcile(principal.put(key.run, body)).await)
 }
 
 /// List what waits for a person, newest first
 #[utoipa::path(get, path = "/v1/approvals", tag = "Approvals", security(("ApiKeyAuth" = ["approvals:write"])), params(PageQuery),
     responses((status = 200, description = "One page.", body = Page<InboxItem>)))]
-pub async fn list_approvals(gateway: App, principal: Who, Query(page): Query<PageQuery>) -> Outcome<Response> {
+pub async fn list_approvals(gateway: App, principal: Who, Query(page): Query<PageQuery>) -> Result<Response> {
     relay(gateway.peers.approval().list_inbox(principal.list(page)?).await)
 }
 
@@ -49,7 +49,7 @@ pub async fn list_approvals(gateway: App, principal: Who, Query(page): Query<Pag
 #[utoipa::path(get, path = "/v1/approvals/{id}", tag = "Approvals", security(("ApiKeyAuth" = ["approvals:write"])),
     params(("id" = String, Path, description = "The action digest.")),
     responses((status = 200, description = "The approval, and its run.", body = InboxItem)))]
-pub async fn get_approval(gateway: App, principal: Who, Path(id): Path<String>) -> Outcome<Response> {
+pub async fn get_approval(gateway: App, principal: Who, Path(id): Path<String>) -> Result<Response> {
     relay(gateway.peers.approval().get_approval(principal.item(id)).await)
 }
 
@@ -59,6 +59,6 @@ pub async fn get_approval(gateway: App, principal: Who, Path(id): Path<String>) 
 #[utoipa::path(post, path = "/v1/approvals/{id}/receipt", tag = "Approvals", security(("ApiKeyAuth" = ["approvals:write"])),
     params(("id" = String, Path, description = "The action digest.")),
     responses((status = 200, description = "A single-use receipt.", body = ApprovalReceipt)))]
-pub async fn mint_approval_receipt(gateway: App, principal: Who, Path(id): Path<String>) -> Outcome<Response> {
+pub async fn mint_approval_receipt(gateway: App, principal: Who, Path(id): Path<String>) -> Result<Response> {
     relay(gateway.peers.approval().mint_receipt(principal.item(id)).await)
 }

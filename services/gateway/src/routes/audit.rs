@@ -13,7 +13,7 @@ use praxa_contract::{
 };
 use praxa_proto::api::{AuditEntry, Empty, ReadAuditRequest, audit_service_client::AuditServiceClient};
 use praxa_receipt::{Signer, export_commit};
-use praxa_service::{Failure, Outcome, audit, grpc::Peer};
+use praxa_service::{Failure, Result, audit, grpc::Peer};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use sqlx::PgPool;
@@ -35,28 +35,26 @@ pub struct Range {
 /// Get a finished run's receipt
 #[utoipa::path(get, path = "/v1/runs/{id}/receipt", tag = "Audit", security(("ApiKeyAuth" = ["runs:read"])), params(("id" = String, Path)),
     responses((status = 200, description = "The receipt, readable and signed.", body = SignedReceipt)))]
-pub async fn get_receipt(gateway: App, principal: Who, Path(id): Path<String>) -> Outcome<Response> {
-    let key = gateway.resolve_run(&principal.caller, &id).await?;
+pub async fn get_receipt(gateway: App, principal: Who, Path(id): Path<String>) -> Result<Response> {
+    let key = gateway.runs.resolve(&principal.caller, &id).await?;
     relay(gateway.peers.billing().get_receipt(principal.item(key.run)).await)
 }
 
 /// Get the keys that verify receipts, retired ones too
 #[utoipa::path(get, path = "/.well-known/jwks.json", tag = "Audit", security(()),
     responses((status = 200, description = "A JSON Web Key Set.", body = Object)))]
-pub async fn get_receipt_keys(gateway: App) -> Outcome<Response> {
+pub async fn get_receipt_keys(gateway: App) -> Result<Response> {
     relay(gateway.peers.billing().get_receipt_keys(Empty {}).await)
 }
 
 /// Export a run's commits
 #[utoipa::path(get, path = "/v1/runs/{id}/log", tag = "Audit", security(("ApiKeyAuth" = ["audit:read"])), params(("id" = String, Path)),
     responses((status = 200, description = "One commit a line.", body = Object, content_type = "application/x-ndjson")))]
-pub async fn export_run_log(gateway: App, principal: Who, Path(id): Path<String>) -> Outcome<Response> {
-    let key = gateway.resolve_run(&principal.caller, &id).await?;
+pub async fn export_run_log(gateway: App, principal: Who, Path(id): Path<String>) -> Result<Response> {
+    let key = gateway.runs.resolve(&principal.caller, &id).await?;
     let mut lines = String::new();
-    for entry in
-        Source::open(&gateway, &principal.caller, &key).await?.backlog.iter().filter(|entry| entry.commit.is_ok())
-    {
-        lines.push_str(&format!("{}\n", export_commit(&entry.stored).map_err(Failure::internal)?.0));
+    for entry in Source::open(&gateway, &principal.caller, &key).await?.backlog.entries {
+        lines.push_str(&format!("{}\n", export_commit(&entry.sealed).map_err(Failure::internal)?.0));
     }
     Ok((JSON_LINES, lines).into_response())
 }
@@ -64,7 +62,7 @@ pub async fn export_run_log(gateway: App, principal: Who, Path(id): Path<String>
 /// Export receipts and administrative changes, oldest first
 #[utoipa::path(get, path = "/v1/audit", tag = "Audit", security(("ApiKeyAuth" = ["audit:read"])), params(Range),
     responses((status = 200, description = "One entry a line.", body = AuditLine, content_type = "application/x-ndjson")))]
-pub async fn export_audit_trail(gateway: App, principal: Who, Query(range): Query<Range>) -> Outcome<Response> {
+pub async fn export_audit_trail(gateway: App, principal: Who, Query(range): Query<Range>) -> Result<Response> {
     let (from, to) = time_range(range.from.as_deref(), range.to.as_deref())?;
     let start = ReadAuditRequest {
         tenant_id: principal.tenant().to_owned(),
@@ -87,7 +85,7 @@ pub async fn export_audit_trail(gateway: App, principal: Who, Query(range): Quer
             yield line(entry)?;
         }
     };
-    Ok((JSON_LINES, Body::from_stream(futures::StreamExt::map(lines, |line: Outcome<String>| line))).into_response())
+    Ok((JSON_LINES, Body::from_stream(futures::StreamExt::map(lines, |line: Result<String>| line))).into_response())
 }
 
 enum Keeper {
@@ -103,7 +101,7 @@ struct Trail {
 }
 
 impl Trail {
-    async fn refill(&mut self) -> Outcome<()> {
+    async fn refill(&mut self) -> Result<()> {
         if self.page.is_empty() {
             self.page = match &mut self.keeper {
                 Keeper::Own(database) => audit::read(database, &self.next).await?.into(),
@@ -117,7 +115,7 @@ impl Trail {
     }
 }
 
-fn line(entry: AuditEntry) -> Outcome<String> {
+fn line(entry: AuditEntry) -> Result<String> {
     let mut detail: Map<String, Value> = serde_json::from_str(&entry.detail_json)?;
     if let Some(signed) = detail.get("jws").and_then(Value::as_str).and_then(|jws| Signer::readable(jws.to_owned())) {
         detail.insert("receipt".to_owned(), signed.receipt);

@@ -7,7 +7,7 @@ use praxa_contract::{
     Identifier, Page, PageQuery, Problem,
     catalog::{Agent, AgentDefinition, RegisteredSchema},
 };
-use praxa_service::Outcome;
+use praxa_service::Result;
 
 use super::policy::VersionQuery;
 use crate::{
@@ -26,10 +26,10 @@ pub async fn put_schema(
     principal: Who,
     Path(id): Path<String>,
     request: Request,
-) -> Outcome<Json<RegisteredSchema>> {
+) -> Result<Json<RegisteredSchema>> {
     let schema = read_json(request).await?;
     check_schema("$", &schema).await?;
-    gateway.put_definition(&principal.caller, &id, schema).await.map(Json)
+    gateway.catalog.definitions.put(&principal.caller, &id, schema).await.map(Json)
 }
 
 /// Get a schema
@@ -40,10 +40,12 @@ pub async fn get_schema(
     principal: Who,
     Path(id): Path<String>,
     query: Query<VersionQuery>,
-) -> Outcome<Json<RegisteredSchema>> {
+) -> Result<Json<RegisteredSchema>> {
     Ok(Json(
         gateway
-            .definition(principal.tenant(), &id, query.version)
+            .catalog
+            .definitions
+            .get(principal.tenant(), &id, query.version)
             .await?
             .ok_or_else(|| Problem::not_found("schema"))?,
     ))
@@ -56,15 +58,20 @@ pub async fn list_schemas(
     gateway: App,
     principal: Who,
     Query(page): Query<PageQuery>,
-) -> Outcome<Json<Page<RegisteredSchema>>> {
-    gateway.definition_page(principal.tenant(), page).await.map(Json)
+) -> Result<Json<Page<RegisteredSchema>>> {
+    gateway.catalog.definitions.page(principal.tenant(), page).await.map(Json)
 }
 
 /// Delete a schema
 #[utoipa::path(delete, path = "/v1/schemas/{id}", tag = "Catalog", security(("ApiKeyAuth" = ["admin"])), params(("id" = String, Path)),
     responses((status = 204, description = "New runs cannot use it.")))]
-pub async fn delete_schema(gateway: App, principal: Who, Path(id): Path<String>) -> Outcome<StatusCode> {
-    gateway.delete_definition::<RegisteredSchema>(&principal.caller, &id).await.map(|()| StatusCode::NO_CONTENT)
+pub async fn delete_schema(gateway: App, principal: Who, Path(id): Path<String>) -> Result<StatusCode> {
+    gateway
+        .catalog
+        .definitions
+        .delete::<RegisteredSchema>(&principal.caller, &id)
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Store an agent as its new version
@@ -75,16 +82,16 @@ pub async fn put_agent(
     principal: Who,
     Path(id): Path<String>,
     Body(agent): Body<AgentDefinition>,
-) -> Outcome<Json<Agent>> {
+) -> Result<Json<Agent>> {
     agent.model.iter().try_for_each(|name| lane_named(&gateway.context.config, "model", &name.0).map(drop))?;
     for (position, Identifier(other)) in agent.agents.iter().enumerate() {
-        if *other != id && gateway.definition::<Agent>(principal.tenant(), other, None).await?.is_none() {
+        if *other != id && gateway.catalog.definitions.get::<Agent>(principal.tenant(), other, None).await?.is_none() {
             return Err(
                 Problem::invalid_field(&format!("agents.{position}"), format!("there is no agent {other}")).into()
             );
         }
     }
-    gateway.put_definition(&principal.caller, &id, agent).await.map(Json)
+    gateway.catalog.definitions.put(&principal.caller, &id, agent).await.map(Json)
 }
 
 /// Get an agent
@@ -95,22 +102,27 @@ pub async fn get_agent(
     principal: Who,
     Path(id): Path<String>,
     query: Query<VersionQuery>,
-) -> Outcome<Json<Agent>> {
+) -> Result<Json<Agent>> {
     Ok(Json(
-        gateway.definition(principal.tenant(), &id, query.version).await?.ok_or_else(|| Problem::not_found("agent"))?,
+        gateway
+            .catalog
+            .definitions
+            .get(principal.tenant(), &id, query.version)
+            .await?
+            .ok_or_else(|| Problem::not_found("agent"))?,
     ))
 }
 
 /// List agents
 #[utoipa::path(get, path = "/v1/agents", tag = "Catalog", security(("ApiKeyAuth" = ["admin"])), params(PageQuery),
     responses((status = 200, description = "One page.", body = Page<Agent>)))]
-pub async fn list_agents(gateway: App, principal: Who, Query(page): Query<PageQuery>) -> Outcome<Json<Page<Agent>>> {
-    gateway.definition_page(principal.tenant(), page).await.map(Json)
+pub async fn list_agents(gateway: App, principal: Who, Query(page): Query<PageQuery>) -> Result<Json<Page<Agent>>> {
+    gateway.catalog.definitions.page(principal.tenant(), page).await.map(Json)
 }
 
 /// Delete an agent
 #[utoipa::path(delete, path = "/v1/agents/{id}", tag = "Catalog", security(("ApiKeyAuth" = ["admin"])), params(("id" = String, Path)),
     responses((status = 204, description = "New runs cannot use it.")))]
-pub async fn delete_agent(gateway: App, principal: Who, Path(id): Path<String>) -> Outcome<StatusCode> {
-    gateway.delete_definition::<Agent>(&principal.caller, &id).await.map(|()| StatusCode::NO_CONTENT)
+pub async fn delete_agent(gateway: App, principal: Who, Path(id): Path<String>) -> Result<StatusCode> {
+    gateway.catalog.definitions.delete::<Agent>(&principal.caller, &id).await.map(|()| StatusCode::NO_CONTENT)
 }

@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use axum::{extract::Path, http::StatusCode};
 use praxa_contract::{ErrorCode, Problem};
-use praxa_journal::now_ms;
-use praxa_service::{Outcome, access, audit};
+use praxa_journal::{now_ms, retention::Eraser};
+use praxa_service::{Result, access, audit};
 use serde_json::json;
 
 use crate::{App, auth::Who};
@@ -17,9 +17,9 @@ const TELEMETRY_DELAY_MS: i64 = 1000;
 /// telemetry. Their facts, hashes and receipts stay. Safe to repeat.
 #[utoipa::path(delete, path = "/v1/runs/{id}/content", tag = "Runs", security(("ApiKeyAuth" = ["admin"])),
     params(("id" = String, Path)), responses((status = 204, description = "It is erased.")))]
-pub async fn erase_run_content(gateway: App, principal: Who, Path(id): Path<String>) -> Outcome<StatusCode> {
-    let (journal, caller) = (&gateway.context.journal, &principal.caller);
-    let root = access::load_visible(journal, caller, &gateway.resolve_run(caller, &id).await?).await?;
+pub async fn erase_run_content(gateway: App, principal: Who, Path(id): Path<String>) -> Result<StatusCode> {
+    let (log, caller) = (&gateway.log, &principal.caller);
+    let root = access::load_visible(log, caller, &gateway.runs.resolve(caller, &id).await?).await?;
     let run = root.run().ok_or_else(access::no_such_run)?;
     if let Some(parent) = run.parent() {
         let detail = format!("The run is a child of {}, which holds a copy of its work. Erase that one.", parent.run);
@@ -32,13 +32,13 @@ pub async fn erase_run_content(gateway: App, principal: Who, Path(id): Path<Stri
     tokio::time::sleep(Duration::from_millis(quiet_in_ms.clamp(0, TELEMETRY_DELAY_MS).unsigned_abs())).await;
 
     let mut family = vec![root];
-    while let Some(log) = family.pop() {
-        let Some(run) = log.run() else { continue };
-        journal.erase(&run.key, log.position).await?;
+    while let Some(history) = family.pop() {
+        let Some(run) = history.run() else { continue };
+        Eraser::new(log).erase(&run.key, history.position).await?;
         gateway.peers.webhooks().erase_deliveries(principal.item(run.key.run)).await?;
         gateway.peers.collector().erase_session(principal.item(run.key.run)).await?;
         for child in run.children() {
-            family.push(journal.load(&run.key.relative(&child.spawned.run_id)).await?);
+            family.push(log.load(&run.child_key(child)).await?);
         }
     }
     audit::record(&mut *gateway.database.acquire().await?, caller, "run.erased", json!({"runId": run_id})).await?;

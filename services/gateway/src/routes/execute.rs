@@ -15,14 +15,15 @@ use praxa_contract::{
 use praxa_json::canonical_hash;
 use praxa_proto::api::{InlineReceipt, RedeemReceiptsRequest};
 use praxa_run::{RunKey, events::Mode};
-use praxa_service::{Outcome, access};
+use praxa_service::{Result, access};
 use serde_json::{Value, json};
 
 use crate::{
     App, Gateway,
     admission::{self, Submission},
-    auth::{Principal, Who},
-    extract::read_json,
+    auth::Who,
+    extract::{idempotency_key, read_json},
+    principal::Principal,
     sse::{self, Source, View},
 };
 
@@ -34,7 +35,7 @@ use crate::{
     request_body = ExecuteRequest,
     responses((status = 200, description = "The run is admitted.", headers(("Location" = String)),
         content((RunResource = "application/json"), (Event = "text/event-stream")))))]
-pub async fn execute(gateway: App, principal: Who, headers: HeaderMap, request: Request) -> Outcome<Response> {
+pub async fn execute(gateway: App, principal: Who, headers: HeaderMap, request: Request) -> Result<Response> {
     let body = read_json(request).await?;
     let is_task = match body.get("mode") {
         Some(mode) if mode == "task" || mode == "turn" => mode == "task",
@@ -49,7 +50,7 @@ pub async fn execute(gateway: App, principal: Who, headers: HeaderMap, request: 
     params(("Idempotency-Key" = Option<Identifier>, Header, nullable = false, description = "The same key and body return the first run.")),
     request_body = TurnRequest,
     responses((status = 200, description = "The run's events.", body = Event, content_type = "text/event-stream", headers(("Location" = String)))))]
-pub async fn chat(gateway: App, principal: Who, headers: HeaderMap, request: Request) -> Outcome<Response> {
+pub async fn chat(gateway: App, principal: Who, headers: HeaderMap, request: Request) -> Result<Response> {
     submit(&gateway, &principal, &headers, read_json(request).await?, false).await
 }
 
@@ -59,8 +60,9 @@ async fn submit(
     headers: &HeaderMap,
     body: Value,
     is_task: bool,
-) -> Outcome<Response> {
-    let submission = Submission::read(gateway, principal, headers, &body, is_task)?;
+) -> Result<Response> {
+    let mut submission = Submission::read(&gateway.context.config, &gateway.bodies, principal, &body, is_task)?;
+    submission.idempotency_key = idempotency_key(headers)?.or(submission.idempotency_key);
     drop(body);
     if !submission.approvals.is_empty() {
         return resume(gateway, principal, submission).await;
@@ -69,8 +71,8 @@ async fn submit(
     let streams = submission.terms.mode() == Mode::Turn || header_text("accept").contains("text/event-stream");
     let key = admission::run_key(principal, submission.idempotency_key.as_deref());
 
-    let follower = if streams { Some(gateway.context.journal.follow(&key).await?) } else { None };
-    let admission = gateway.admit(principal, &key, submission).await?;
+    let follower = if streams { Some(gateway.log.follow(&key).await?) } else { None };
+    let admission = gateway.admissions.admit(principal, &key, submission).await?;
     let replayed = admission.opening.is_none();
     let response = match follower {
         Some(follower) => {
@@ -78,7 +80,7 @@ async fn submit(
             sse::respond(gateway, source, View { replayed, ..View::default() })
         }
         None => {
-            let run = admission.log.run().ok_or_else(access::no_such_run)?;
+            let run = admission.history.run().ok_or_else(access::no_such_run)?;
             // A new run is answered as queued, whether or not its first commit went on to start it.
             let run = if replayed { run } else { &run.as_admitted() };
             Json(RunResource { replayed: Some(replayed), ..run.into() }).into_response()
@@ -87,7 +89,7 @@ async fn submit(
     Ok(located(&key, response))
 }
 
-async fn resume(gateway: &Arc<Gateway>, principal: &Principal, turn: Submission) -> Outcome<Response> {
+async fn resume(gateway: &Arc<Gateway>, principal: &Principal, turn: Submission) -> Result<Response> {
     let identity = |key| canonical_hash(&json!([principal.caller.subject, key, turn.terms.request_hash]));
     let request = RedeemReceiptsRequest {
         caller: Some(principal.caller.clone()),

@@ -7,7 +7,7 @@ use axum::{
 use bytes::Bytes;
 use mime_guess::Mime;
 use praxa_contract::{Page, PageQuery, Problem, catalog::File};
-use praxa_service::Outcome;
+use praxa_service::Result;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
@@ -38,7 +38,7 @@ pub async fn upload_file(
     principal: Who,
     Query(naming): Query<Naming>,
     request: Request,
-) -> Outcome<(StatusCode, Json<File>)> {
+) -> Result<(StatusCode, Json<File>)> {
     let declared =
         request.headers().get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok()?.parse::<Mime>().ok());
     let body = Bytes::from(read_bytes(request).await?);
@@ -59,7 +59,7 @@ pub async fn upload_file(
     let media_type = declared.unwrap_or_else(|| mime_guess::from_path(&name).first_or_octet_stream());
     Ok((
         StatusCode::CREATED,
-        Json(gateway.store_file(&principal.caller, &name, media_type.essence_str(), &bytes).await?),
+        Json(gateway.catalog.files.store(&principal.caller, &name, media_type.essence_str(), &bytes).await?),
     ))
 }
 
@@ -81,24 +81,22 @@ async fn read_form(body: Bytes, boundary: String) -> Result<(Option<String>, Opt
 /// List files, newest first
 #[utoipa::path(get, path = "/v1/files", tag = "Files", security(("ApiKeyAuth" = ["runs:read"])), params(PageQuery),
     responses((status = 200, description = "One page.", body = Page<File>)))]
-pub async fn list_files(gateway: App, principal: Who, Query(page): Query<PageQuery>) -> Outcome<Json<Page<File>>> {
-    gateway.file_page(&principal.caller, page).await.map(Json)
+pub async fn list_files(gateway: App, principal: Who, Query(page): Query<PageQuery>) -> Result<Json<Page<File>>> {
+    gateway.catalog.files.page(&principal.caller, page).await.map(Json)
 }
 
 /// Get a file's name, type and size
 #[utoipa::path(get, path = "/v1/files/{id}", tag = "Files", security(("ApiKeyAuth" = ["runs:read"])), params(("id" = String, Path)),
     responses((status = 200, description = "The file.", body = File)))]
-pub async fn get_file(gateway: App, principal: Who, Path(id): Path<String>) -> Outcome<Json<File>> {
-    gateway.file(&principal.caller, &id).await.map(Json)
+pub async fn get_file(gateway: App, principal: Who, Path(id): Path<String>) -> Result<Json<File>> {
+    gateway.catalog.files.get(&principal.caller, &id).await.map(Json)
 }
 
 /// Download a file
 #[utoipa::path(get, path = "/v1/files/{id}/content", tag = "Files", security(("ApiKeyAuth" = ["runs:read"])), params(("id" = String, Path)),
     responses((status = 200, description = "Its bytes.", body = String, content_type = "application/octet-stream")))]
-pub async fn download_file(gateway: App, principal: Who, Path(id): Path<String>) -> Outcome<Response> {
-    let file = gateway.file(&principal.caller, &id).await?;
-    let bytes =
-        gateway.context.journal.file(principal.tenant(), &file.id).await?.ok_or_else(|| Problem::not_found("file"))?;
+pub async fn download_file(gateway: App, principal: Who, Path(id): Path<String>) -> Result<Response> {
+    let bytes = gateway.catalog.files.content(&principal.caller, &id).await?;
     // Never under its own type, so that no browser runs it on this origin.
     let headers = [
         (header::CONTENT_TYPE, "application/octet-stream"),
@@ -111,6 +109,6 @@ pub async fn download_file(gateway: App, principal: Who, Path(id): Path<String>)
 /// Delete a file
 #[utoipa::path(delete, path = "/v1/files/{id}", tag = "Files", security(("ApiKeyAuth" = ["execute:write"])), params(("id" = String, Path)),
     responses((status = 204, description = "It is deleted. A run that uses it goes on without it.")))]
-pub async fn delete_file(gateway: App, principal: Who, Path(id): Path<String>) -> Outcome<StatusCode> {
-    gateway.delete_file(&principal.caller, &id).await.map(|()| StatusCode::NO_CONTENT)
+pub async fn delete_file(gateway: App, principal: Who, Path(id): Path<String>) -> Result<StatusCode> {
+    gateway.catalog.files.delete(&principal.caller, &id).await.map(|()| StatusCode::NO_CONTENT)
 }

@@ -6,7 +6,7 @@ use axum::{
 };
 use praxa_baton::{Envelope, MAX_BATCH_BYTES, MAX_BATCH_EVENTS, OWN_TENANT, Refusal};
 use praxa_contract::telemetry::{IngestError, IngestFailure, IngestResult, IngestResults};
-use praxa_service::{Failure, Outcome};
+use praxa_service::{Failure, Result};
 use serde_json::Value;
 
 use crate::{App, auth::Who, extract::read_bytes};
@@ -17,7 +17,7 @@ type Checked = (Option<String>, Result<Envelope, Refusal>);
 /// Take one Baton event
 #[utoipa::path(post, path = "/v0/events", tag = "Baton", security(("ApiKeyAuth" = ["events:write"])), request_body = Object,
     responses((status = 201, description = "It is stored.", body = IngestResult), (status = 200, description = "It was stored before.", body = IngestResult)))]
-pub async fn ingest_event(gateway: App, principal: Who, request: Request) -> Outcome<Response> {
+pub async fn ingest_event(gateway: App, principal: Who, request: Request) -> Result<Response> {
     let (body, tenant) = (read_bytes(request).await?, principal.tenant().to_owned());
     let checked = tokio::task::spawn_blocking(move || Envelope::accept(parse(&body)?, &tenant)).await;
     let event = match checked.map_err(Failure::internal)? {
@@ -34,7 +34,7 @@ pub async fn ingest_event(gateway: App, principal: Who, request: Request) -> Out
 /// The body is `{"events": [...]}`, of 1 MiB at most.
 #[utoipa::path(post, path = "/v0/events/batch", tag = "Baton", security(("ApiKeyAuth" = ["events:write"])), request_body = Object,
     responses((status = 200, description = "What became of each.", body = IngestResults)))]
-pub async fn ingest_batch(gateway: App, principal: Who, request: Request) -> Outcome<Response> {
+pub async fn ingest_batch(gateway: App, principal: Who, request: Request) -> Result<Response> {
     let (body, tenant) = (read_bytes(request).await?, principal.tenant().to_owned());
     let checked =
         match tokio::task::spawn_blocking(move || check_batch(&body, &tenant)).await.map_err(Failure::internal)? {

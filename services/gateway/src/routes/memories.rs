@@ -7,7 +7,7 @@ use praxa_contract::{
     Page, PageQuery,
     memory::{Erased, Memory, MemoryFilter, MemoryRequest},
 };
-use praxa_service::Outcome;
+use praxa_service::Result;
 
 use crate::{App, auth::Who, extract::Body, peers::relay};
 
@@ -18,7 +18,7 @@ pub async fn create_memory(
     gateway: App,
     principal: Who,
     Body(memory): Body<MemoryRequest>,
-) -> Outcome<(StatusCode, Response)> {
+) -> Result<(StatusCode, Response)> {
     Ok((StatusCode::CREATED, relay(gateway.peers.scheduler().create_memory(principal.put("", memory)).await)?))
 }
 
@@ -30,7 +30,7 @@ pub async fn list_memories(
     principal: Who,
     filter: Query<MemoryFilter>,
     page: Query<PageQuery>,
-) -> Outcome<Response> {
+) -> Result<Response> {
     relay(gateway.peers.scheduler().list_memories(principal.filtered(filter.0, page.0)?).await)
 }
 
@@ -39,14 +39,14 @@ pub async fn list_memories(
 /// Both filters are required.
 #[utoipa::path(delete, path = "/v1/memories", tag = "Memory", security(("ApiKeyAuth" = ["runs:write"])), params(MemoryFilter),
     responses((status = 200, description = "How many there were.", body = Erased)))]
-pub async fn erase_memories(gateway: App, principal: Who, Query(filter): Query<MemoryFilter>) -> Outcome<Response> {
+pub async fn erase_memories(gateway: App, principal: Who, Query(filter): Query<MemoryFilter>) -> Result<Response> {
     relay(gateway.peers.scheduler().erase_memories(principal.put("", filter)).await)
 }
 
 /// Erase a memory
 #[utoipa::path(delete, path = "/v1/memories/{id}", tag = "Memory", security(("ApiKeyAuth" = ["runs:write"])), params(("id" = String, Path)),
     responses((status = 204, description = "It is erased.")))]
-pub async fn erase_memory(gateway: App, principal: Who, Path(id): Path<String>) -> Outcome<StatusCode> {
+pub async fn erase_memory(gateway: App, principal: Who, Path(id): Path<String>) -> Result<StatusCode> {
     gateway.peers.scheduler().erase_memory(principal.item(id)).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,6 +1,7 @@
 //! The handlers. Each declares its path, its scope and its shapes in one place.
 
 mod admin;
+mod admin_runs;
 mod approvals;
 mod audit;
 mod definitions;
@@ -88,4 +89,9 @@ pub fn all() -> OpenApiRouter<Arc<Gateway>> {
         .routes(routes!(provider_keys::delete_provider_key))
         .routes(routes!(admin::list_tenants, admin::create_tenant))
         .routes(routes!(admin::add_credit))
+        .routes(routes!(admin::suspend_tenant))
+        .routes(routes!(admin::resume_tenant))
+        .routes(routes!(admin_runs::list_tenant_runs))
+        .routes(routes!(admin_runs::cancel_tenant_run))
+        .routes(routes!(admin_runs::cancel_tenant_runs))
 }

@@ -1,5 +1,5 @@
 use axum::{
-    Json,
+    Extension, Json,
     extract::{Path, Request},
     http::{HeaderMap, header},
     response::{IntoResponse, Response},
@@ -9,15 +9,15 @@ use praxa_contract::{
     openai::{ChatCompletion, ChatRequest, ListedModel, ModelList},
     run::{Links, Status},
 };
-use praxa_journal::{Follower, RunLog};
-use praxa_service::{Failure, Outcome, access};
+use praxa_journal::{Error, Follower, History};
+use praxa_service::{Failure, Result, access};
 
 use crate::{
-    App, Gateway,
-    admission::{self, no_such_model},
+    App, Gateway, admission,
     auth::Who,
+    chat_request::no_such_model,
     completion::Completion,
-    extract::read_json,
+    extract::{BodyRoom, read_json},
     sse::{self, Source},
 };
 
@@ -30,9 +30,10 @@ use crate::{
 pub async fn create_chat_completion(
     gateway: App,
     principal: Who,
+    Extension(room): Extension<BodyRoom>,
     headers: HeaderMap,
     request: Request,
-) -> Outcome<Response> {
+) -> Result<Response> {
     let body = read_json(request).await?;
     let mut request: ChatRequest = gateway.bodies.read(&body)?;
     let (model, streams) = (request.model.clone(), request.stream == Some(true));
@@ -41,15 +42,17 @@ pub async fn create_chat_completion(
     drop(body);
 
     let key = admission::run_key(&principal, submission.idempotency_key.as_deref());
-    let follower = gateway.context.journal.follow(&key).await?;
-    let admission = gateway.admit(&principal, &key, submission).await?;
-    let run = admission.log.run().ok_or_else(access::no_such_run)?;
+    let follower = gateway.log.follow(&key).await?;
+    let admission = gateway.admissions.admit(&principal, &key, submission).await?;
+    let run = admission.history.run().ok_or_else(access::no_such_run)?;
     let completion = Completion::new(run, model, &origin(&headers), includes_usage);
     let response = if streams {
         let source = Source::after_admission(&gateway, &principal.caller, follower, admission).await?;
         sse::respond(&gateway, source, completion)
     } else {
-        answer_whole(&gateway, follower, admission.log, completion).await.into_response()
+        drop(admission.opening);
+        room.release();
+        answer_whole(&gateway, follower, admission.history, completion).await.into_response()
     };
     let id = key.run.to_string();
     let headers = [
@@ -65,24 +68,21 @@ pub async fn create_chat_completion(
 /// List the lanes, models and agents
 #[utoipa::path(get, path = "/v1/models", tag = "OpenAI", security(("ApiKeyAuth" = ["execute:write"])),
     responses((status = 200, description = "All that `model` can name.", body = ModelList)))]
-pub async fn list_models(gateway: App, principal: Who) -> Outcome<Json<ModelList>> {
+pub async fn list_models(gateway: App, principal: Who) -> Result<Json<ModelList>> {
     Ok(Json(ModelList { object: "list".to_owned(), data: models(&gateway, principal.tenant()).await? }))
 }
 
 /// Get a lane, model or agent
 #[utoipa::path(get, path = "/v1/models/{id}", tag = "OpenAI", security(("ApiKeyAuth" = ["execute:write"])), params(("id" = String, Path)),
     responses((status = 200, description = "It can be used.", body = ListedModel)))]
-pub async fn get_model(gateway: App, principal: Who, Path(id): Path<String>) -> Outcome<Json<ListedModel>> {
+pub async fn get_model(gateway: App, principal: Who, Path(id): Path<String>) -> Result<Json<ListedModel>> {
     let found = models(&gateway, principal.tenant()).await?.into_iter().find(|model| model.id == id);
     Ok(Json(found.ok_or_else(no_such_model)?))
 }
 
-async fn models(gateway: &Gateway, tenant: &str) -> Outcome<Vec<ListedModel>> {
+async fn models(gateway: &Gateway, tenant: &str) -> Result<Vec<ListedModel>> {
     let config = &gateway.context.config;
-    let query = sqlx::query_scalar(
-        "select id from definitions where tenant_id = $1 and kind = 'agent' and is_current order by id",
-    );
-    let agents: Vec<String> = query.bind(tenant).fetch_all(&gateway.database).await?;
+    let agents = gateway.catalog.definitions.agent_ids(tenant).await?;
     let names = (config.lanes.keys().map(|id| (id, "lane")))
         .chain(config.models.keys().filter(|id| !config.lanes.contains_key(*id)).map(|id| (id, "model")))
         .chain(agents.iter().filter(|id| config.lane(id).is_none()).map(|id| (id, "agent")));
@@ -95,22 +95,34 @@ async fn models(gateway: &Gateway, tenant: &str) -> Outcome<Vec<ListedModel>> {
     Ok(names.map(listed).collect())
 }
 
+/// The run is let go while it is awaited, since its prompt may be large.
 async fn answer_whole(
     gateway: &Gateway,
     mut follower: Follower,
-    mut log: RunLog,
+    history: History,
     completion: Completion,
-) -> Outcome<Json<ChatCompletion>> {
+) -> Result<Json<ChatCompletion>> {
+    let (key, mut position) = (history.key().clone(), history.position);
+    let mut status = history.run().ok_or_else(access::no_such_run)?.status();
+    drop(history);
+    let goes_on = |status| matches!(Status::from(status), Status::Queued | Status::Running);
     loop {
-        let run = log.run().ok_or_else(access::no_such_run)?;
-        if !matches!(Status::from(run.status()), Status::Queued | Status::Running) {
+        // A read that fails is tried again at the next notice.
+        if !goes_on(status)
+            && let Ok(history) = gateway.log.load_through(&key, position).await
+            && let Some(run) = history.run().filter(|run| !goes_on(run.status()))
+        {
             return Ok(Json(completion.whole(run)?));
         }
         let stopping = || Failure::from(Problem::unavailable("The run goes on, but this gateway is stopping, and"));
         let notice =
-            gateway.context.shutdown.run_until_cancelled(follower.notice(log.position)).await.ok_or_else(stopping)?;
-        // A read that fails is tried again at the next notice.
-        follower.read(notice, log.position).await.unwrap_or_default().iter().for_each(|entry| log.absorb(entry));
+            gateway.context.shutdown.run_until_cancelled(follower.notice(position)).await.ok_or_else(stopping)?;
+        let tail = match follower.read(notice, position).await {
+            Err(Error::TooNew) => return Err(Error::TooNew.into()),
+            read => read.unwrap_or_default(),
+        };
+        (position, status) =
+            (tail.end.max(position), tail.commits().last().map_or(status, |commit| commit.record.status()));
     }
 }
 

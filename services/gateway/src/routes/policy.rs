@@ -7,7 +7,7 @@ use praxa_contract::{
     Page, PageQuery,
     approval::{Grant, GrantRequest, Pack, PolicyVersion, SimulateRequest, Simulation},
 };
-use praxa_service::Outcome;
+use praxa_service::Result;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -23,7 +23,7 @@ pub struct VersionQuery {
 /// Get the policy pack
 #[utoipa::path(get, path = "/v1/policy", tag = "Policy", security(("ApiKeyAuth" = ["admin"])), params(VersionQuery),
     responses((status = 200, description = "The pack.", body = PolicyVersion)))]
-pub async fn get_policy(gateway: App, principal: Who, Query(query): Query<VersionQuery>) -> Outcome<Response> {
+pub async fn get_policy(gateway: App, principal: Who, Query(query): Query<VersionQuery>) -> Result<Response> {
     let version = query.version.map(|version| version.to_string()).unwrap_or_default();
     relay(gateway.peers.approval().get_policy(principal.item(version)).await)
 }
@@ -31,23 +31,23 @@ pub async fn get_policy(gateway: App, principal: Who, Query(query): Query<Versio
 /// Store a pack as the new version
 #[utoipa::path(put, path = "/v1/policy", tag = "Policy", security(("ApiKeyAuth" = ["admin"])), request_body = Pack,
     responses((status = 200, description = "It holds for the next run.", body = PolicyVersion)))]
-pub async fn put_policy(gateway: App, principal: Who, Body(pack): Body<Pack>) -> Outcome<Response> {
+pub async fn put_policy(gateway: App, principal: Who, Body(pack): Body<Pack>) -> Result<Response> {
     let stored = gateway.peers.approval().put_policy(principal.put("", pack)).await;
-    gateway.policy_versions.clear();
+    gateway.admissions.forget_policy_versions();
     relay(stored)
 }
 
 /// Try a draft pack on past tool calls
 #[utoipa::path(post, path = "/v1/policy/simulate", tag = "Policy", security(("ApiKeyAuth" = ["admin"])), request_body = SimulateRequest,
     responses((status = 200, description = "The calls that it would decide differently.", body = Simulation)))]
-pub async fn simulate_policy(gateway: App, principal: Who, Body(draft): Body<SimulateRequest>) -> Outcome<Response> {
+pub async fn simulate_policy(gateway: App, principal: Who, Body(draft): Body<SimulateRequest>) -> Result<Response> {
     relay(gateway.peers.approval().simulate_policy(principal.put("", draft)).await)
 }
 
 /// List the standing grants in force
 #[utoipa::path(get, path = "/v1/grants", tag = "Policy", security(("ApiKeyAuth" = ["admin"])), params(PageQuery),
     responses((status = 200, description = "One page.", body = Page<Grant>)))]
-pub async fn list_grants(gateway: App, principal: Who, Query(page): Query<PageQuery>) -> Outcome<Response> {
+pub async fn list_grants(gateway: App, principal: Who, Query(page): Query<PageQuery>) -> Result<Response> {
     relay(gateway.peers.approval().list_grants(principal.list(page)?).await)
 }
 
@@ -58,14 +58,14 @@ pub async fn create_grant(
     gateway: App,
     principal: Who,
     Body(grant): Body<GrantRequest>,
-) -> Outcome<(StatusCode, Response)> {
+) -> Result<(StatusCode, Response)> {
     Ok((StatusCode::CREATED, relay(gateway.peers.approval().create_grant(principal.put("", grant)).await)?))
 }
 
 /// Revoke a standing grant
 #[utoipa::path(delete, path = "/v1/grants/{id}", tag = "Policy", security(("ApiKeyAuth" = ["admin"])), params(("id" = String, Path)),
     responses((status = 204, description = "It is revoked.")))]
-pub async fn revoke_grant(gateway: App, principal: Who, Path(id): Path<String>) -> Outcome<StatusCode> {
+pub async fn revoke_grant(gateway: App, principal: Who, Path(id): Path<String>) -> Result<StatusCode> {
     gateway.peers.approval().revoke_grant(principal.item(id)).await?;
     Ok(StatusCode::NO_CONTENT)
 }

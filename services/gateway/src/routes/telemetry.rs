@@ -10,7 +10,7 @@ use praxa_contract::{
         Timeline, ToolFigures,
     },
 };
-use praxa_service::Outcome;
+use praxa_service::Result;
 
 use crate::{App, auth::Who, peers::relay};
 
@@ -20,21 +20,21 @@ type Paging = Query<PageQuery>;
 /// List stored Baton events, oldest first
 #[utoipa::path(get, path = "/v1/telemetry/events", tag = "Telemetry", security(("ApiKeyAuth" = ["audit:read"])),
     params(TelemetryFilter, PageQuery), responses((status = 200, description = "One page.", body = Page<Envelope>)))]
-pub async fn list_telemetry_events(gateway: App, principal: Who, filter: Filter, page: Paging) -> Outcome<Response> {
+pub async fn list_telemetry_events(gateway: App, principal: Who, filter: Filter, page: Paging) -> Result<Response> {
     relay(gateway.peers.collector().list_events(principal.filtered(filter.0, page.0)?).await)
 }
 
 /// Erase a principal's events
 #[utoipa::path(delete, path = "/v1/telemetry/events", tag = "Telemetry", security(("ApiKeyAuth" = ["admin"])),
     params(PrincipalQuery), responses((status = 200, description = "How many there were.", body = Erased)))]
-pub async fn erase_principal(gateway: App, principal: Who, whose: Query<PrincipalQuery>) -> Outcome<Response> {
+pub async fn erase_principal(gateway: App, principal: Who, whose: Query<PrincipalQuery>) -> Result<Response> {
     relay(gateway.peers.collector().erase_principal(principal.item(&whose.principal_id)).await)
 }
 
 /// List sessions, newest first
 #[utoipa::path(get, path = "/v1/telemetry/sessions", tag = "Telemetry", security(("ApiKeyAuth" = ["audit:read"])),
     params(TelemetryFilter, PageQuery), responses((status = 200, description = "One page.", body = Page<Session>)))]
-pub async fn list_sessions(gateway: App, principal: Who, filter: Filter, page: Paging) -> Outcome<Response> {
+pub async fn list_sessions(gateway: App, principal: Who, filter: Filter, page: Paging) -> Result<Response> {
     relay(gateway.peers.collector().list_sessions(principal.filtered(filter.0, page.0)?).await)
 }
 
@@ -42,19 +42,14 @@ pub async fn list_sessions(gateway: App, principal: Who, filter: Filter, page: P
 #[utoipa::path(get, path = "/v1/telemetry/sessions/{id}", tag = "Telemetry", security(("ApiKeyAuth" = ["audit:read"])),
     params(("id" = String, Path, description = "For the fabric's own calls, a run's id."), TelemetryFilter),
     responses((status = 200, description = "Its steps, in order.", body = Timeline)))]
-pub async fn get_timeline(gateway: App, principal: Who, Path(id): Path<String>, filter: Filter) -> Outcome<Response> {
+pub async fn get_timeline(gateway: App, principal: Who, Path(id): Path<String>, filter: Filter) -> Result<Response> {
     relay(gateway.peers.collector().get_timeline(principal.put(id, filter.0)).await)
 }
 
 /// Get the figures of each tool, resource and prompt
 #[utoipa::path(get, path = "/v1/telemetry/tools", tag = "Telemetry", security(("ApiKeyAuth" = ["audit:read"])),
     params(TelemetryFilter, FiguresQuery), responses((status = 200, description = "Most used first.", body = Page<ToolFigures>)))]
-pub async fn get_figures(
-    gateway: App,
-    principal: Who,
-    filter: Filter,
-    query: Query<FiguresQuery>,
-) -> Outcome<Response> {
+pub async fn get_figures(gateway: App, principal: Who, filter: Filter, query: Query<FiguresQuery>) -> Result<Response> {
     relay(gateway.peers.collector().get_figures(principal.put("", (filter.0, query.0))).await)
 }
 
@@ -67,7 +62,7 @@ pub async fn list_signals(
     filter: Filter,
     query: Query<SignalQuery>,
     page: Paging,
-) -> Outcome<Response> {
+) -> Result<Response> {
     relay(gateway.peers.collector().list_signals(principal.filtered((filter.0, query.0), page.0)?).await)
 }
 
@@ -80,6 +75,6 @@ pub async fn list_surfaces(
     filter: Filter,
     query: Query<SurfaceQuery>,
     page: Paging,
-) -> Outcome<Response> {
+) -> Result<Response> {
     relay(gateway.peers.collector().list_surfaces(principal.filtered((filter.0, query.0), page.0)?).await)
 }

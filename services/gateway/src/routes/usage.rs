@@ -1,6 +1,6 @@
 use axum::{extract::Query, response::Response};
 use praxa_contract::billing::{UsageQuery, UsageReport};
-use praxa_service::Outcome;
+use praxa_service::Result;
 
 use crate::{App, auth::Who, peers::relay};
 
@@ -9,6 +9,6 @@ use crate::{App, auth::Who, peers::relay};
 /// A run is counted when it is settled, at the time it ended.
 #[utoipa::path(get, path = "/v1/usage", tag = "Usage", security(("ApiKeyAuth" = ["usage:read"])), params(UsageQuery),
     responses((status = 200, description = "The report.", body = UsageReport)))]
-pub async fn get_usage(gateway: App, principal: Who, Query(query): Query<UsageQuery>) -> Outcome<Response> {
+pub async fn get_usage(gateway: App, principal: Who, Query(query): Query<UsageQuery>) -> Result<Response> {
     relay(gateway.peers.billing().get_usage(principal.put("", query)).await)
 }

@@ -181,11 +181,32 @@ async fn while_a_store_is_away_or_nearly_full_the_answer_is_503() {
     rig.backing.postgres.restart().await.unwrap();
     eventually("readiness", async || (api.get("/readyz").await.status == 200).then_some(())).await;
 
-    let mut runs = Vec::new();
+    let run = api.submit(json!("x"), json!({})).await;
+    let growth = praxa_run::Input::Warn { code: "test".into(), message: "x".repeat(60_000) };
     for _ in 0..13 {
-        runs.push(api.submit(json!("x".repeat(60_000)), json!({})).await);
+        rig.decide(&run, std::slice::from_ref(&growth)).await;
     }
     eventually("a full log", async || api.post("/v1/execute", task()).await.text.contains("70% full").then_some(()))
         .await;
-    assert_eq!(api.post(&format!("{}/cancel", runs[0]), json!({})).await.ok()["status"], "cancelled");
+    assert_eq!(api.post(&format!("{run}/cancel"), json!({})).await.ok()["status"], "cancelled");
+}
+
+#[tokio::test]
+async fn a_misspelt_guard_is_refused_and_any_other_ignored_member_is_warned_of() {
+    let Rig { api, backing: _backing, .. } = Rig::start(MODEL).await;
+    let top = ["tool", "Tools", "toosl", "polcy", "policies", "POLICY", "dryRun", "dry_run"]
+        .map(|name| (json!({name: {"deny": ["*"]}}), name));
+    let nested = [(json!({"task": {"input": "hi", "tools": {}}}), "task.tools"), (json!({"dryRun": true}), "dryRun")];
+    for (members, path) in top.into_iter().chain(nested) {
+        let reply = api.post("/v1/execute", with(task(), members)).await;
+        assert_eq!((reply.status, &reply.body["fieldErrors"][0]["path"]), (400, &json!(path)), "{}", reply.text);
+    }
+    assert_eq!(api.get("/v1/runs").await.ok()["data"], json!([]));
+
+    let harmless =
+        json!({"priority": 1, "tool": null, "task": {"input": "hi", "title": "t"}, "delivery": {"mode": "poll"}});
+    let run = api.post("/v1/execute", with(task(), harmless)).await.ok();
+    let warning = api.follow(run["links"]["self"].as_str().unwrap(), 0).await.until("warning").await;
+    let message = r#"These members of the request are not read: "priority", "task.title", "delivery.mode"."#;
+    assert_eq!([&warning["code"], &warning["message"]], ["member_ignored", message]);
 }

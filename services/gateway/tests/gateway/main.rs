@@ -1,6 +1,7 @@
 //! The gateway alone, on real NATS and PostgreSQL. Tests play the scheduler by writing to the journal.
 
 mod admission;
+mod connections;
 mod jwt;
 mod streaming;
 
@@ -14,6 +15,7 @@ const MODEL: &str = "[providers.p]\nkind = 'openai'\n[models.m]\nprovider = 'p'\
 struct Rig {
     backing: Backing,
     context: Context,
+    log: praxa_journal::Log,
     api: Api,
     tenant: String,
 }
@@ -22,9 +24,10 @@ impl Rig {
     async fn start(config: &str) -> Self {
         let mut backing = Backing::start().await;
         peers::stand_in(&mut backing).await;
+        praxa_scheduler::SCHEMA.migrate(&backing.environment()).await.unwrap();
         let (context, url) = backing.run(praxa_gateway::SCHEMA, praxa_gateway::run, config).await;
         let (api, tenant) = Api::new(&url, &backing.variables["PRAXA_OPERATOR_TOKEN"]).new_tenant(0).await;
-        Self { backing, context, api, tenant }
+        Self { log: context.open_log().await.unwrap(), backing, context, api, tenant }
     }
 
     async fn another_gateway(&self, config: &str) -> Api {
@@ -33,7 +36,7 @@ impl Rig {
 
     async fn decide(&self, run: &str, inputs: &[Input]) {
         let key = RunKey::new(&self.tenant, run.rsplit('/').next().unwrap().parse().unwrap());
-        runs::decide(&self.context.journal, &key, inputs).await;
+        runs::decide(&self.log, &key, inputs).await;
     }
 }
 

@@ -3,7 +3,10 @@ use praxa_run::{Input, Progress};
 use praxa_testkit::{runs, text_of};
 use serde_json::json;
 
-use crate::{MODEL, Rig};
+use crate::{
+    MODEL, Rig,
+    connections::{head, send, until_closed},
+};
 
 fn text(text: String) -> Input {
     Input::ModelStreamed(Progress { text, ..Progress::default() })
@@ -78,25 +81,22 @@ async fn a_client_that_stops_reading_is_let_go_and_can_resume() {
     let rig = Rig::start(&format!("{MODEL}[streaming]\nstall_timeout_seconds = 0.2")).await;
     let run = rig.api.submit(json!("go"), json!({})).await;
     rig.decide(&run, &runs::start_model()).await;
-    let mut stalled = rig.api.follow(&run, 1).await;
+    let stalled = send(&rig.api, &head(&rig.api, &format!("GET {run}/events"), 0)).await;
     let key = praxa_run::RunKey::new(&rig.tenant, run.rsplit('/').next().unwrap().parse().unwrap());
-    let mut log = rig.context.journal.load(&key).await.unwrap();
+    let mut history = rig.log.load(&key).await.unwrap();
     // Each character takes six bytes in JSON, so this soon fills the socket's buffers.
     for _ in 0..60 {
-        let mut draft = praxa_run::Draft::new(log.run().unwrap(), 0);
+        let mut draft = praxa_run::Draft::new(history.run().unwrap(), 0);
         draft.decide(text("\u{1}".repeat(60_000))).unwrap();
-        rig.context.journal.append(&mut log, draft.finish().unwrap()).await.unwrap();
+        rig.log.append(&mut history, draft.finish().unwrap()).await.unwrap();
     }
     tokio::time::sleep(std::time::Duration::from_secs(3)).await;
-    stalled.until("model.started").await;
-    let first = stalled.finish().await;
+    let received = until_closed(stalled).await;
+    let (whole_frames, _) = received.rsplit_once("}\n\n").unwrap();
+    let last = whole_frames.rsplit_once("id: ").unwrap().1.lines().next().unwrap().parse().unwrap();
+
     rig.decide(&run, &[runs::reply(1, Vec::new())]).await;
-    let rest = rig
-        .another_gateway(MODEL)
-        .await
-        .follow(&run, first.last().unwrap()["sequence"].as_u64().unwrap())
-        .await
-        .finish()
-        .await;
-    assert_eq!(text_of(&first).len() + text_of(&rest).len(), 3_600_000);
+    let rest = rig.another_gateway(MODEL).await.follow(&run, last).await.finish().await;
+    assert_eq!(whole_frames.matches("text.delta").count() * 60_000 + text_of(&rest).len(), 3_600_000);
+    assert!(!text_of(&rest).is_empty());
 }

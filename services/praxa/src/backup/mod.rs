@@ -17,7 +17,7 @@ use std::{
 use anyhow::{Context as _, ensure};
 use clap::ValueEnum;
 use praxa_config::Config;
-use praxa_service::{Context, Environment, JOURNAL, connect_nats};
+use praxa_service::{Context, Environment, JOURNAL, connect_nats, family};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -48,7 +48,10 @@ pub async fn create(environment: &Environment, directory: &Path) -> anyhow::Resu
     ensure!(fs::read_dir(directory).with_context(cannot_use)?.next().is_none(), "{} is not empty", directory.display());
     let nats = connect_nats(environment, async_nats::ConnectOptions::new()).await?;
     let mut connection = JOURNAL.connect_for_long(environment).await?;
-    sqlx::query("select pg_advisory_lock($1)").bind(praxa_journal::TRIM_LOCK).execute(&mut connection).await?;
+    sqlx::query("select pg_advisory_lock($1)")
+        .bind(praxa_journal::retention::TRIM_LOCK)
+        .execute(&mut connection)
+        .await?;
 
     let database = tables::save(&mut connection, directory).await?;
     let mut manifest = Manifest { format: FORMAT, database, streams: BTreeMap::new(), files: BTreeMap::new() };
@@ -99,8 +102,12 @@ pub async fn restore(
     // Before the work queue is made again, so that no scheduler can take a run first.
     let mut cancelled = 0;
     if open_runs == OpenRuns::Cancel {
-        let journal = Context::new(config.clone(), environment.clone()).await?.journal;
-        cancelled = journal.cancel_all("operator", "It was open in a backup, and may have gone on since.").await?;
+        let log = Context::new(config.clone(), environment.clone()).await?.open_log().await?;
+        for key in log.unfinished_runs().await? {
+            cancelled += usize::from(
+                family::cancel(&log, &key, "operator", "It was open in a backup, and may have gone on since.").await?,
+            );
+        }
     }
     crate::launch::migrate(&config, &environment).await.map(|()| cancelled)
 }

@@ -11,7 +11,7 @@ use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use crate::launch::schemas;
 
 /// Migrations put rows in these.
-const SEEDED: [&str; 2] = ["journal.cursors", "journal.trimming"];
+const SEEDED: [&str; 3] = ["journal.cursors", "journal.open_runs", "journal.trimming"];
 
 #[derive(Serialize, Deserialize)]
 pub struct Layout {

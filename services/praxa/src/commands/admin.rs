@@ -1,15 +1,17 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Subcommand, ValueEnum};
+use praxa_client::Method;
 use praxa_contract::{
     Identifier,
-    access::{Tenant, TenantRequest},
+    access::{CancelledRuns, Tenant, TenantRequest},
     billing::{CreditRequest, Credited},
+    run::RunSummary,
 };
 use praxa_service::{Environment, JOURNAL, projection, random_id};
 use serde_json::json;
 
-use super::parse_dollars;
+use super::{parse_dollars, runs};
 use crate::{
     backup::{self, OpenRuns},
     connection::{Connection, local_dev},
@@ -25,7 +27,7 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// List tenants
+    /// List tenants, with how much of the run log each takes up
     Tenants,
     /// Make a tenant, and print its first key this once
     CreateTenant {
@@ -42,6 +44,29 @@ enum Command {
         #[arg(long, value_name = "KEY")]
         idempotency_key: Option<String>,
     },
+    /// List a tenant's runs, newest first
+    Runs {
+        tenant: String,
+        #[command(flatten)]
+        filter: runs::Filter,
+    },
+    /// Cancel one of a tenant's runs, or all that are open
+    #[command(group = clap::ArgGroup::new("which").required(true))]
+    Cancel {
+        tenant: String,
+        #[arg(group = "which")]
+        run: Option<String>,
+        /// Every run that has not ended
+        #[arg(long, group = "which")]
+        all: bool,
+        /// What the tenant is told
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
+    /// Keep a tenant from starting runs. Its open runs go on
+    Suspend { tenant: String },
+    /// Let a suspended tenant start runs again
+    Resume { tenant: String },
     /// Make a projection anew from the records behind it
     Rebuild { projection: Rebuildable },
     /// Copy NATS's streams and PostgreSQL's tables into a new directory. The services may be running
@@ -80,8 +105,25 @@ pub async fn run(arguments: Arguments, json: bool) -> anyhow::Result<()> {
         Command::Tenants => {
             let connection = connect()?;
             let page = connection.client.list(&["v1", "admin", "tenants"], &(), usize::MAX).await?;
-            connection.show_page(&page, ["ID", "NAME"], |tenant: &Tenant| [tenant.id.clone(), tenant.name.clone()])
+            connection.show_page(&page, ["ID", "NAME", "STATE", "IN LOG"], |tenant: &Tenant| {
+                let in_log = format!("{:.1} MiB", tenant.log_bytes as f64 / f64::from(1 << 20));
+                [tenant.id.clone(), tenant.name.clone(), state(tenant).to_owned(), in_log]
+            })
         }
+        Command::Runs { tenant, filter } => {
+            runs::list(&connect()?, &["v1", "admin", "tenants", &tenant, "runs"], filter).await
+        }
+        Command::Cancel { tenant, run: Some(run), reason, .. } => {
+            let (connection, route) = (connect()?, ["v1", "admin", "tenants", &tenant, "runs", &run, "cancel"]);
+            let run: RunSummary = connection.client.post(&route, &json!({"reason": reason})).await?;
+            connection.show(&run, |run| output::print(format_args!("Cancelled {}.", run.id)))
+        }
+        Command::Cancel { tenant, reason, .. } => {
+            let cancelled = cancel_all(&connect()?, &tenant, reason).await?;
+            report(json!({"cancelled": cancelled}), format!("Runs cancelled: {cancelled}."))
+        }
+        Command::Suspend { tenant } => change_state(&connect()?, &tenant, "suspend").await,
+        Command::Resume { tenant } => change_state(&connect()?, &tenant, "resume").await,
         Command::CreateTenant { name, credit } => {
             let connection = connect()?;
             let tenant: Tenant = connection
@@ -125,6 +167,36 @@ pub async fn run(arguments: Arguments, json: bool) -> anyhow::Result<()> {
         Command::Restore { directory, open_runs, stream_replicas, files } => {
             let cancelled = backup::restore(files.load()?, stores(), &directory, open_runs, stream_replicas).await?;
             report(json!({"cancelledRuns": cancelled}), format!("Restored. Open runs cancelled: {cancelled}."))
+        }
+    }
+}
+
+fn state(tenant: &Tenant) -> &'static str {
+    if tenant.suspended { "suspended" } else { "active" }
+}
+
+async fn change_state(connection: &Connection, tenant: &str, verb: &str) -> anyhow::Result<()> {
+    let tenant = connection
+        .client
+        .json(connection.client.request(Method::POST, &["v1", "admin", "tenants", tenant, verb]))
+        .await?;
+    connection.show(&tenant, |tenant: &Tenant| output::print(format_args!("{} is {}.", tenant.id, state(tenant))))
+}
+
+async fn cancel_all(
+    Connection { client, .. }: &Connection,
+    tenant: &str,
+    reason: Option<String>,
+) -> anyhow::Result<u32> {
+    let (mut total, mut cursor) = (0, None);
+    loop {
+        let request = client
+            .request(Method::POST, &["v1", "admin", "tenants", tenant, "cancel-runs"])
+            .query(&[("cursor", cursor)]);
+        let CancelledRuns { cancelled, next_cursor } = client.json(request.json(&json!({"reason": reason}))).await?;
+        (total, cursor) = (total + cancelled, next_cursor);
+        if cursor.is_none() {
+            return Ok(total);
         }
     }
 }

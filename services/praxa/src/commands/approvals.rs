@@ -2,6 +2,7 @@ use clap::{Args, Subcommand, ValueEnum};
 use praxa_contract::{
     Page,
     approval::{ApproveRequest, Decided, Decision, InboxItem, Pending, ReconcileRequest, Reconciled},
+    run::RunResource,
     wire_name,
 };
 use serde_json::Value;
@@ -35,6 +36,9 @@ enum Command {
         run: String,
         call: String,
         finding: Finding,
+        /// The attempt that you looked into. The answer is refused if the call was sent again since [default: the latest]
+        #[arg(long, value_name = "NUMBER")]
+        attempt: Option<u32>,
         /// What the model is told that the call returned
         #[arg(long, value_name = "TEXT")]
         result: Option<String>,
@@ -58,10 +62,21 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         }
         Command::Approve { approval } => decide(connection, approval, Decision::Approved).await?,
         Command::Reject { approval } => decide(connection, approval, Decision::Rejected).await?,
-        Command::Reconcile { run, call, finding, result } => {
+        Command::Reconcile { run, call, finding, attempt, result } => {
             let outcome =
                 if matches!(finding, Finding::Happened) { Reconciled::Happened } else { Reconciled::NotHappened };
-            let request = ReconcileRequest { tool_call_id: call, outcome, result: result.map(Value::from) };
+            let attempt = match attempt {
+                None => {
+                    let doubt = client
+                        .get::<RunResource>(&["v1", "runs", &run])
+                        .await
+                        .ok()
+                        .and_then(|run| run.pending_reconciliation);
+                    doubt.filter(|doubt| doubt.tool_call_id == call).and_then(|doubt| doubt.attempt)
+                }
+                given => given,
+            };
+            let request = ReconcileRequest { tool_call_id: call, attempt, outcome, result: result.map(Value::from) };
             client.post(&["v1", "runs", &run, "reconcile"], &request).await?
         }
     };
@@ -87,7 +102,11 @@ fn list(page: &Page<InboxItem>) -> anyhow::Result<()> {
                 &call.summary,
                 &call.ruling,
                 call.expires_at,
-                format!("reconcile {run_id} {} happened|not-happened", call.tool_call_id),
+                format!(
+                    "reconcile {run_id} {}{} happened|not-happened",
+                    call.tool_call_id,
+                    call.attempt.map(|number| format!(" --attempt {number}")).unwrap_or_default()
+                ),
             ),
         };
         output::print(format_args!(

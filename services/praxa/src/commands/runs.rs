@@ -43,7 +43,7 @@ enum Command {
 }
 
 #[derive(Args, Serialize)]
-struct Filter {
+pub struct Filter {
     /// Such as running, waiting_approval or failed
     #[arg(long)]
     status: Option<String>,
@@ -72,13 +72,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     let client = &connection.client;
     match arguments.command.unwrap_or(Command::List(arguments.filter)) {
         Command::Watch { run } => return watch::watch(connection, &run).await,
-        Command::List(filter) => {
-            let page = client.list(&["v1", "runs"], &filter, filter.limit).await?;
-            connection.show_page(&page, ["RUN", "CREATED", "STATUS", "SUBJECT", "COST"], |run: &RunSummary| {
-                let cost = format!("${}", dollars(run.usage.billable_amount_micros));
-                [run.id.to_string(), time(run.created_at), status(run), run.subject.clone(), cost]
-            })
-        }
+        Command::List(filter) => list(connection, &["v1", "runs"], filter).await,
         Command::Show { run } => connection.show(&client.get(&["v1", "runs", &run]).await?, describe),
         Command::Cancel { run } => {
             connection.show(&client.post(&["v1", "runs", &run, "cancel"], &json!({})).await?, describe)
@@ -94,6 +88,14 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         }
     }
     .map(|()| ExitCode::SUCCESS)
+}
+
+pub async fn list(connection: &Connection, route: &[&str], filter: Filter) -> anyhow::Result<()> {
+    let page = connection.client.list(route, &filter, filter.limit).await?;
+    connection.show_page(&page, ["RUN", "CREATED", "STATUS", "SUBJECT", "COST"], |run: &RunSummary| {
+        let cost = format!("${}", dollars(run.usage.billable_amount_micros));
+        [run.id.to_string(), time(run.created_at), status(run), run.subject.clone(), cost]
+    })
 }
 
 fn status(run: &RunSummary) -> String {

@@ -99,10 +99,9 @@ impl Watcher<'_> {
             EventBody::ToolProposed { tool_call_id, summary, .. } => format!("{tool_call_id}: {summary}"),
             EventBody::ToolCompleted { tool_call_id, .. } => format!("{tool_call_id}: completed"),
             EventBody::ToolFailed { tool_call_id, code, .. } => format!("{tool_call_id}: {}", code.as_str()),
-            EventBody::Warning { code, message } if code == "outcome_unknown" => format!(
-                "Warning: {message}\nFind out, then run: praxa approvals reconcile {} CALL happened|not-happened",
-                self.run_id
-            ),
+            EventBody::Warning { code, message } if code == "outcome_unknown" => {
+                format!("Warning: {message}\nFind out, then answer with the command that `praxa approvals` shows.")
+            }
             EventBody::Warning { message, .. } => format!("Warning: {message}"),
             EventBody::RequestFailed { problem } => format!("Failed: {problem}"),
             EventBody::RequestCancelled { reason } => format!("Cancelled: {reason}"),

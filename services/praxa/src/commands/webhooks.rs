@@ -98,10 +98,12 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     };
     let endpoint: WebhookEndpoint = match arguments.command.unwrap_or(Command::List) {
         Command::Create { url, events, description } => {
-            client.post(&["v1", "webhooks"], &WebhookRegistration { url, events, description }).await?
+            client
+                .post(&["v1", "webhooks"], &WebhookRegistration { event_types: None, url, events, description })
+                .await?
         }
         Command::Change { id, url, events, description } => {
-            change(&id, WebhookChange { url, events, description, enabled: None }).await?
+            change(&id, WebhookChange { event_types: None, url, events, description, enabled: None }).await?
         }
         Command::Disable { id } => {
             change(&id, WebhookChange { enabled: Some(false), ..WebhookChange::default() }).await?

@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context as _, bail};
+use backon::{ConstantBuilder, Retryable};
 use clap::{Args, ValueEnum};
 use praxa_client::Client;
 use praxa_config::{Config, NO_MODEL_ADVICE, process_variables};
@@ -24,6 +25,8 @@ use crate::output;
 
 pub const DEFAULT_PORT: u16 = 7420;
 const CREDIT_MICROS: u64 = 100_000_000;
+/// A second apart.
+const MAX_TRIES: usize = 60;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -109,7 +112,8 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         let operator_token = secrets.variables["PRAXA_OPERATOR_TOKEN"].clone();
         let info =
             DevInfo { url, api_key, tenant_id, operator_token, nats_url: nats.url(), database_url: postgres.url() };
-        let link = crate::commands::console::link(&Client::new(&info.url, &info.api_key)?).await?;
+        let client = Client::new(&info.url, &info.api_key)?;
+        let link = patiently(|| crate::commands::console::link(&client)).await?;
         write_private(&directory.join("dev.json"), &serde_json::to_string_pretty(&info)?)?;
         output::note(banner(&context.config, &info, &link, &directory, nats.syncs_every_write));
         supervise(&mut nats, &mut postgres).await
@@ -122,6 +126,18 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     shutdown.cancel();
     services.join_all().await;
     outcome
+}
+
+/// On a busy machine, a service's first connection to PostgreSQL can take longer than a request waits for one.
+async fn patiently<T, F: Future<Output = Result<T, praxa_client::Error>>>(
+    request: impl FnMut() -> F,
+) -> Result<T, praxa_client::Error> {
+    let pauses = ConstantBuilder::new().with_max_times(MAX_TRIES);
+    request
+        .retry(pauses)
+        .when(praxa_client::Error::is_passing)
+        .notify(|error, _| output::note(format_args!("Waiting: {error}")))
+        .await
 }
 
 /// The lock goes with the process, so a start right after `kill -9` need only wait a moment.
@@ -195,7 +211,7 @@ impl Secrets {
         if self.tenant.is_none() {
             let operator = Client::new(url, self.variables.get("PRAXA_OPERATOR_TOKEN").map_or("", String::as_str))?;
             let request = TenantRequest { name: "dev".to_owned(), credit_micros: CREDIT_MICROS };
-            self.tenant = Some(operator.post(&["v1", "admin", "tenants"], &request).await?);
+            self.tenant = Some(patiently(|| operator.post(&["v1", "admin", "tenants"], &request)).await?);
             self.save(directory)?;
         }
         self.tenant

@@ -124,8 +124,9 @@ fn describe(config: &Config) -> String {
     format!("Models: {}\nTools:  {}", listed(models.collect()), listed(config.tools.keys().cloned().collect()))
 }
 
+/// In the order of migration. The gateway's is last, since it has views of the scheduler's.
 pub fn schemas() -> impl Iterator<Item = Schema> {
-    [praxa_service::JOURNAL].into_iter().chain(Service::value_variants().iter().map(|service| service.schema()))
+    [praxa_service::JOURNAL].into_iter().chain(Service::value_variants().iter().rev().map(|service| service.schema()))
 }
 
 pub async fn migrate(config: &Config, environment: &Environment) -> anyhow::Result<()> {

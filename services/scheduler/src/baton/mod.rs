@@ -14,7 +14,7 @@ use chrono::{DateTime, SecondsFormat, Utc};
 pub use outbox::Outbox;
 use praxa_baton::surface_hash;
 use praxa_config::Telemetry;
-use praxa_contract::event::stored_json;
+use praxa_contract::stored_json;
 use praxa_run::{Call, CallOutcome, Run, RunKey, events::Admitted};
 use praxa_service::{Cache, Context};
 use praxa_tools::{Called, ListRequest, Operation, Server, Tool};
@@ -114,7 +114,7 @@ impl Emitter {
             self.emit(&source, event_type, None, started + took, payload);
         }
         let (listing, key) = (server.last_listing(), (run.key.tenant.clone(), source.vendor.clone()));
-        let reported = self.reported_surfaces.get(&key);
+        let reported = self.reported_surfaces.get(&key).await;
         if listing.surface.is_null() || reported.as_ref().is_some_and(|reported| Arc::ptr_eq(reported, &listing)) {
             return;
         }
@@ -123,7 +123,7 @@ impl Emitter {
             snapshot["surface_hash"] = surface_hash(&listing.surface).into();
             self.emit(&source, "surface_snapshot", None, SystemTime::now(), snapshot);
         }
-        _ = self.reported_surfaces.reload(key, async { Ok::<_, ()>(listing) }).await;
+        _ = self.reported_surfaces.load_fresh(key, async { Ok::<_, ()>(listing) }).await;
     }
 
     pub fn start(self: &Arc<Self>, run: &Run, call: &Call, tool: &Tool) -> Observed {

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use praxa_contract::{Problem, event::stored_json, memory::MAX_MEMORY_CHARS};
+use praxa_contract::{Problem, memory::MAX_MEMORY_CHARS, stored_json};
 use praxa_run::{
     Call, MemoryUse, Run,
     context::scope_name,
     events::{MemoryAccess, MemoryRead, MemoryScope, MemoryWritten},
 };
-use praxa_service::Outcome;
+use praxa_service::Result;
 use serde_json::{Value, json};
 
 use super::{Memories, Shelf};
@@ -119,7 +119,7 @@ impl Memories {
     }
 }
 
-async fn promptly<T>(work: impl Future<Output = Outcome<T>>) -> Result<T, String> {
+async fn promptly<T>(work: impl Future<Output = Result<T>>) -> Result<T, String> {
     let outcome =
         tokio::time::timeout(TIMEOUT, work).await.unwrap_or_else(|_| Err(Problem::unavailable("Memory").into()));
     outcome.map_err(|failure| failure.0.detail)

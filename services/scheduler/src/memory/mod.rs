@@ -4,14 +4,14 @@ mod in_runs;
 
 pub use in_runs::{definitions, open_scopes};
 use praxa_contract::{
-    ErrorCode, Page, PageQuery, Problem,
+    ErrorCode, Page, PageQuery, Problem, Timestamp,
     memory::{Erased, Memory, MemoryFilter, MemoryRequest, MemoryScope},
     wire_name,
 };
 use praxa_json::text::clip;
 use praxa_proto::api::Caller;
-use praxa_service::{Outcome, random_id};
-use sqlx::{PgPool, Row, postgres::PgRow};
+use praxa_service::{Result, random_id};
+use sqlx::PgPool;
 use uuid::Uuid;
 
 const MAX_MEMORIES_PER_SHELF: i64 = 10_000;
@@ -28,6 +28,17 @@ struct Shelf<'a> {
     owner: &'a str,
 }
 
+#[derive(sqlx::FromRow)]
+struct Row {
+    serial: i64,
+    id: String,
+    scope: String,
+    scope_id: String,
+    content: Vec<u8>,
+    run_id: Option<Uuid>,
+    created_at: Timestamp,
+}
+
 impl<'a> Shelf<'a> {
     /// A person can name any conversation or organization, so each `person` has shelves of their own for those.
     fn new(tenant: &'a str, scope: MemoryScope, id: &'a str, person: Option<&'a str>) -> Self {
@@ -36,7 +47,7 @@ impl<'a> Shelf<'a> {
 }
 
 impl Memories {
-    pub async fn create(&self, caller: &Caller, request: MemoryRequest) -> Outcome<Memory> {
+    pub async fn create(&self, caller: &Caller, request: MemoryRequest) -> Result<Memory> {
         let person = (!caller.sees_whole_tenant).then_some(caller.subject.as_str());
         let shelf = Shelf::new(&caller.tenant_id, request.scope, &request.scope_id.0, person);
         if person.is_some_and(|person| person != shelf.owner) {
@@ -47,8 +58,8 @@ impl Memories {
         self.save(&shelf, &random_id::<12>("mem_"), &request.text, None).await
     }
 
-    pub async fn page(&self, caller: &Caller, filter: MemoryFilter, limit: u32, cursor: &str) -> Outcome<Page<Memory>> {
-        let rows = sqlx::query(
+    pub async fn page(&self, caller: &Caller, filter: MemoryFilter, limit: u32, cursor: &str) -> Result<Page<Memory>> {
+        let rows: Vec<Row> = sqlx::query_as(
             "select serial, id, scope, scope_id, content, run_id, created_at from memories
              where tenant_id = $1 and ($2 or owner = $3) and ($4::text is null or scope = $4) and ($5::text is null or scope_id = $5)
                  and serial < $6 order by serial desc limit $7",
@@ -64,11 +75,11 @@ impl Memories {
         .persistent(false)
         .fetch_all(&self.0)
         .await?;
-        let memories = rows.iter().map(|row| Ok((row.get::<i64, _>("serial"), memory_of(row)?)));
-        Ok(Page::of(memories.collect::<Outcome<Vec<_>>>()?, limit))
+        let memories = rows.into_iter().map(|row| Ok((row.serial, memory_of(row)?)));
+        Ok(Page::of(memories.collect::<Result<Vec<_>>>()?, limit))
     }
 
-    pub async fn erase(&self, caller: &Caller, id: &str) -> Outcome<()> {
+    pub async fn erase(&self, caller: &Caller, id: &str) -> Result<()> {
         let erase = sqlx::query("delete from memories where tenant_id = $1 and ($2 or owner = $3) and id = $4");
         let erase = erase.bind(&caller.tenant_id).bind(caller.sees_whole_tenant).bind(&caller.subject).bind(id);
         if erase.execute(&self.0).await?.rows_affected() == 0 {
@@ -78,7 +89,7 @@ impl Memories {
         }
     }
 
-    pub async fn erase_all(&self, caller: &Caller, filter: MemoryFilter) -> Outcome<Erased> {
+    pub async fn erase_all(&self, caller: &Caller, filter: MemoryFilter) -> Result<Erased> {
         let required = |name| Problem::invalid_field(name, "is required, to say whose memories are erased");
         let erased = sqlx::query(
             "delete from memories where tenant_id = $1 and ($2 or owner = $3) and scope = $4 and scope_id = $5",
@@ -94,12 +105,12 @@ impl Memories {
     }
 
     /// Saving under the same id again adds nothing.
-    async fn save(&self, shelf: &Shelf<'_>, id: &str, text: &str, run_id: Option<Uuid>) -> Outcome<Memory> {
-        let row = sqlx::query(
+    async fn save(&self, shelf: &Shelf<'_>, id: &str, text: &str, run_id: Option<Uuid>) -> Result<Memory> {
+        let row = sqlx::query_as(
             "insert into memories (tenant_id, scope, scope_id, owner, id, content, words, run_id)
              select $1, $2, $3, $4, $5, $6, to_tsvector('english', $7), $8
              where (select count(*) from memories where tenant_id = $1 and scope = $2 and scope_id = $3 and owner = $4 and id <> $5) < $9
-             on conflict (id) do update set id = $5 returning id, scope, scope_id, content, run_id, created_at",
+             on conflict (id) do update set id = $5 returning serial, id, scope, scope_id, content, run_id, created_at",
         )
         .bind(shelf.tenant)
         .bind(wire_name(shelf.scope))
@@ -114,13 +125,13 @@ impl Memories {
         .await?;
         let full =
             || format!("This {} has {MAX_MEMORIES_PER_SHELF} memories, which is the limit.", wire_name(shelf.scope));
-        memory_of(&row.ok_or_else(|| Problem::new(ErrorCode::Conflict, full()))?)
+        memory_of(row.ok_or_else(|| Problem::new(ErrorCode::Conflict, full()))?)
     }
 
     /// Those that share any word with the text, best first.
-    async fn search(&self, shelf: &Shelf<'_>, text: &str, limit: i64) -> Outcome<Vec<Memory>> {
-        let rows = sqlx::query(
-            "select id, scope, scope_id, content, run_id, created_at
+    async fn search(&self, shelf: &Shelf<'_>, text: &str, limit: i64) -> Result<Vec<Memory>> {
+        let rows: Vec<Row> = sqlx::query_as(
+            "select serial, id, scope, scope_id, content, run_id, created_at
              from memories, cast(replace(plainto_tsquery('english', $5)::text, ' & ', ' | ') as tsquery) as query
              where tenant_id = $1 and scope = $2 and scope_id = $3 and owner = $4 and words @@ query
              order by ts_rank(words, query) desc, serial desc limit $6",
@@ -133,10 +144,10 @@ impl Memories {
         .bind(limit)
         .fetch_all(&self.0)
         .await?;
-        rows.iter().map(memory_of).collect()
+        rows.into_iter().map(memory_of).collect()
     }
 
-    async fn forget(&self, shelf: &Shelf<'_>, id: &str) -> Outcome<bool> {
+    async fn forget(&self, shelf: &Shelf<'_>, id: &str) -> Result<bool> {
         let forget = sqlx::query(
             "delete from memories where tenant_id = $1 and scope = $2 and scope_id = $3 and owner = $4 and id = $5",
         );
@@ -150,13 +161,7 @@ fn searchable(text: &str) -> String {
     text.replace(['\0', '<', '>'], " ")
 }
 
-fn memory_of(row: &PgRow) -> Outcome<Memory> {
-    Ok(Memory {
-        id: row.get("id"),
-        scope: serde_json::from_value(row.get::<&str, _>("scope").into())?,
-        scope_id: row.get("scope_id"),
-        text: String::from_utf8_lossy(row.get("content")).into_owned(),
-        run_id: row.get("run_id"),
-        created_at: row.get("created_at"),
-    })
+fn memory_of(Row { id, scope, scope_id, content, run_id, created_at, .. }: Row) -> Result<Memory> {
+    let (scope, text) = (serde_json::from_value(scope.into())?, String::from_utf8_lossy(&content).into_owned());
+    Ok(Memory { id, scope, scope_id, text, run_id, created_at })
 }

@@ -1,4 +1,4 @@
-use praxa_journal::{RunLog, now_ms};
+use praxa_journal::{History, now_ms, queue::Offers};
 use praxa_run::{
     Input, Phase,
     events::{NameList, Outcome, Status, ToolFilter},
@@ -22,7 +22,7 @@ async fn model_tool_model_takes_six_appends_and_the_tool_knows_whom_it_serves() 
         rig.run(json!({"steps": [[["lookup", {"amount": 9_007_199_254_740_993_u64}]]]}), &["openai"]).await;
     let expected = "request.accepted model.started usage tool.proposed tool.started tool.completed model.started text.delta usage response.final";
     assert_eq!(types_of(&events).join(" "), expected);
-    assert!(rig.context.journal.read_after(&run.key, 0).await.unwrap().len() <= 6);
+    assert!(rig.log.read_after(&run.key, 0).await.unwrap().entries.len() <= 6);
 
     let call = rig.tools.state().calls[0].clone();
     assert_eq!(call["arguments"]["amount"], 9_007_199_254_740_993_u64);
@@ -33,14 +33,14 @@ async fn model_tool_model_takes_six_appends_and_the_tool_knows_whom_it_serves() 
 #[tokio::test]
 async fn an_offered_run_starts_with_its_admission_even_when_that_must_be_checked_against_the_archive() {
     let rig = Rig::start("[storage]\nkeep_in_log_seconds = 0.01").await;
-    let journal = &rig.context.journal;
+    let log = &rig.log;
     // The first finds no tools listed, and a busy machine lets an offer grow old.
     let events = eventually("an offer to be taken up", async || {
-        let mut log = RunLog::new(runs::new_key());
-        let admission = log.log.admit("request", runs::terms("go", &["openai"]), &[], now_ms() - 10).unwrap();
-        journal.admit(&mut log, admission).await.unwrap();
-        let (_, events) = rig.ended(&log.log.key).await;
-        log.run().unwrap().model_call.is_some().then_some(events)
+        let mut history = History::new(runs::new_key());
+        let admission = history.chain.admit("request", runs::terms("go", &["openai"]), &[], now_ms() - 10).unwrap();
+        Offers::new(log).admit(&mut history, admission).await.unwrap();
+        let (_, events) = rig.ended(&history.chain.key).await;
+        history.run().unwrap().model_call.is_some().then_some(events)
     })
     .await;
     assert_eq!(types_of(&events).join(" "), "request.accepted model.started text.delta usage response.final");
@@ -120,18 +120,18 @@ async fn ceilings_and_timeouts_stop_what_does_not_stop_itself() {
 async fn a_run_beyond_a_limit_waits_as_queued_and_a_cancel_frees_its_place() {
     for (config, provider) in [("[limits]\nconcurrent_runs_per_tenant = 1", "openai"), ("", "deepseek")] {
         let rig = Rig::start(config).await;
-        let journal = &rig.context.journal;
+        let log = &rig.log;
         rig.model.queue([ending(vec![delta(json!({"content": "busy"})), Piece::Hold], "stop", 1)]);
         let first = rig.admit(runs::terms("first", &[provider])).await;
-        runs::until(journal, &first, |run| run.text() == "busy").await;
+        runs::until(log, &first, |run| run.text() == "busy").await;
         let second = rig.admit(runs::terms("second", &[provider])).await;
         tokio::time::sleep(std::time::Duration::from_millis(800)).await;
         assert_eq!(
-            (journal.load(&second).await.unwrap().run().unwrap().phase, rig.model.requests().len()),
+            (log.load(&second).await.unwrap().run().unwrap().phase, rig.model.requests().len()),
             (Phase::Queued, 1)
         );
 
-        runs::decide(journal, &first, &[Input::Cancel { by: "alice".into(), reason: String::new() }]).await;
+        runs::decide(log, &first, &[Input::Cancel { by: "alice".into(), reason: String::new() }]).await;
         assert_eq!(rig.ended(&second).await.0.status(), Status::Completed);
         eventually("the cancelled call to be closed", async || (rig.model.open_streams() == 0).then_some(())).await;
     }
@@ -141,7 +141,7 @@ async fn a_run_beyond_a_limit_waits_as_queued_and_a_cancel_frees_its_place() {
 async fn a_run_whose_log_is_damaged_fails_alone() {
     let rig = Rig::start("").await;
     let key = rig.admit(runs::terms(&json!({"hold": true}).to_string(), &["openai"])).await;
-    runs::until(&rig.context.journal, &key, |run| run.text() == "done").await;
+    runs::until(&rig.log, &key, |run| run.text() == "done").await;
     rig.context.nats.publish(format!("runs.{}.{}", key.tenant, key.run), "not a commit".into()).await.unwrap();
     assert_eq!(rig.ended(&key).await.1.last().unwrap()["problem"]["code"], "internal_failed");
     assert_eq!(rig.run("next", &["openai"]).await.0.status(), Status::Completed);
@@ -180,4 +180,26 @@ async fn a_long_run_stays_inside_the_window_with_each_call_beside_its_result() {
     let sizes: Vec<_> =
         rig.model.requests().iter().rev().take(2).map(|request| request["messages"].to_string().len()).collect();
     assert!(of_type(&events, "response.final").len() == 1 && sizes[0] < sizes[1] * 2 / 3, "{sizes:?}");
+}
+
+#[tokio::test]
+async fn a_reply_that_ignores_its_output_limit_is_cut_near_it_and_the_run_ends() {
+    let rig = Rig::start("").await;
+    let arguments =
+        |text| json!({"tool_calls": [{"index": 0, "id": "c", "function": {"name": "lookup", "arguments": text}}]});
+    for piece in [
+        json!({"content": "word ".repeat(100)}),
+        json!({"content": "é".repeat(500)}),
+        json!({"reasoning_content": "x".repeat(500)}),
+        arguments("x".repeat(500)),
+    ] {
+        let endless = || [vec![delta(piece.clone()); 2000], vec![Piece::Hold]].concat();
+        rig.model.queue([endless()]);
+        let (run, _) = rig.run("go", &["openai"]).await;
+        let stored: usize =
+            rig.log.read_after(&run.key, 0).await.unwrap().entries.iter().map(|entry| entry.sealed.content.len()).sum();
+        // The limit is 1,000 tokens.
+        assert!(stored < 40_000 && run.text().split_whitespace().count() < 1300, "{stored} bytes of {piece}");
+        eventually("the call to be closed", async || (rig.model.open_streams() == 0).then_some(())).await;
+    }
 }

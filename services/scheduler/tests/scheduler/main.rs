@@ -14,6 +14,7 @@ struct Rig {
     backing: Backing,
     config: String,
     context: Context,
+    log: praxa_journal::Log,
     model: Model,
     tools: Tools,
 }
@@ -37,15 +38,15 @@ impl Rig {
         ]
         .concat();
         let (context, _) = backing.run(praxa_scheduler::SCHEMA, praxa_scheduler::run, &config).await;
-        Self { backing, config, context, model, tools }
+        Self { log: context.open_log().await.unwrap(), backing, config, context, model, tools }
     }
 
     async fn admit(&self, terms: Admitted) -> RunKey {
-        runs::admit(&self.context.journal, terms).await
+        runs::admit(&self.log, terms).await
     }
 
     async fn ended(&self, key: &RunKey) -> (Run, Vec<Value>) {
-        runs::ended(&self.context.journal, key).await
+        runs::ended(&self.log, key).await
     }
 
     async fn run(&self, input: impl ToString, lane: &[&str]) -> (Run, Vec<Value>) {
@@ -54,7 +55,7 @@ impl Rig {
 
     /// Waits for the run to park, replaces the scheduler, and answers each pending approval in turn.
     async fn restart_and_decide(&mut self, key: &RunKey, answers: &[bool]) {
-        let run = runs::until(&self.context.journal, key, |run| run.phase == praxa_run::Phase::Parked).await;
+        let run = runs::until(&self.log, key, |run| run.phase == praxa_run::Phase::Parked).await;
         self.context.shutdown.cancel();
         (self.context, _) = self.backing.run(praxa_scheduler::SCHEMA, praxa_scheduler::run, &self.config).await;
         let decisions = run.open_calls().zip(answers).map(|(call, approved)| Input::Approve {
@@ -63,7 +64,7 @@ impl Rig {
             approver: "bob".into(),
             carrier: String::new(),
         });
-        runs::decide(&self.context.journal, key, &decisions.collect::<Vec<_>>()).await;
+        runs::decide(&self.log, key, &decisions.collect::<Vec<_>>()).await;
     }
 
     /// The messages of the last request.

@@ -123,7 +123,7 @@ async fn a_repeated_call_id_needs_its_own_approval_and_is_made_legal_for_the_nex
     rig.model.queue([pay(1), pay(2), vec![Piece::Refuse(400, "")], answer]);
     let key = rig.admit(runs::terms("go", &["openai", "anthropic"])).await;
     rig.restart_and_decide(&key, &[true]).await;
-    runs::until(&rig.context.journal, &key, |run| run.steps.len() == 2).await;
+    runs::until(&rig.log, &key, |run| run.steps.len() == 2).await;
     assert_eq!(rig.tools.runs_of("refund").len(), 1);
     rig.restart_and_decide(&key, &[true]).await;
 

@@ -1,0 +1,69 @@
+//! Where a run stands, and how it ended.
+
+use praxa_run::events as stored;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Queued,
+    Running,
+    WaitingApproval,
+    ReconcileRequired,
+    Completed,
+    Failed,
+    Cancelled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Completed,
+    Partial,
+    Failed,
+    Cancelled,
+    Expired,
+    OutcomeUnknown,
+}
+
+impl From<stored::Status> for Status {
+    fn from(status: stored::Status) -> Self {
+        match status {
+            stored::Status::Queued | stored::Status::Unspecified => Self::Queued,
+            stored::Status::Running => Self::Running,
+            stored::Status::WaitingApproval => Self::WaitingApproval,
+            stored::Status::ReconcileRequired => Self::ReconcileRequired,
+            stored::Status::Completed => Self::Completed,
+            stored::Status::Failed => Self::Failed,
+            stored::Status::Cancelled => Self::Cancelled,
+        }
+    }
+}
+
+impl From<Status> for stored::Status {
+    fn from(status: Status) -> Self {
+        match status {
+            Status::Queued => Self::Queued,
+            Status::Running => Self::Running,
+            Status::WaitingApproval => Self::WaitingApproval,
+            Status::ReconcileRequired => Self::ReconcileRequired,
+            Status::Completed => Self::Completed,
+            Status::Failed => Self::Failed,
+            Status::Cancelled => Self::Cancelled,
+        }
+    }
+}
+
+impl From<stored::Outcome> for Outcome {
+    fn from(outcome: stored::Outcome) -> Self {
+        match outcome {
+            stored::Outcome::Completed => Self::Completed,
+            stored::Outcome::Partial => Self::Partial,
+            stored::Outcome::Failed | stored::Outcome::Unspecified => Self::Failed,
+            stored::Outcome::Cancelled => Self::Cancelled,
+            stored::Outcome::Expired => Self::Expired,
+            stored::Outcome::Unknown => Self::OutcomeUnknown,
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Reading a run, and appending to it.
+//!
+//! A run is one subject of the stream, and a message is one commit. The stream keeps only the latest messages, so a
+//! read goes on into the archive when it finds one missing.
+
+mod append;
+mod archive;
+mod bookmark;
+mod entry;
+mod follow;
+mod history;
+mod openings;
+mod read;
+mod replay;
+mod turns;
+mod usage;
+
+use std::{sync::Arc, time::Duration};
+
+pub(crate) use append::{MAX_INLINE_CONTENT_BYTES, PATIENCE};
+pub(crate) use archive::decode_part;
+use async_nats::{
+    Client,
+    jetstream::{self, stream::Stream},
+};
+pub(crate) use bookmark::unreadable_to_format_1;
+pub use entry::{Entry, Tail};
+pub use follow::{Follower, Notice};
+pub use history::History;
+pub use replay::Replayed;
+pub use usage::Usage;
+
+use crate::{
+    Error,
+    nats::{CONTENT_BUCKET, Objects, STREAM},
+};
+
+/// Every run's commits. Once [`append`](Self::append) returns, the commit is stored and no other took its place.
+#[derive(Clone)]
+pub struct Log {
+    pub(crate) client: Client,
+    pub(crate) jetstream: jetstream::Context,
+    pub(crate) stream: Arc<Stream<()>>,
+    /// Content that is too large for a message.
+    pub(crate) objects: Objects,
+    /// Its search path is the schema `journal`.
+    pub(crate) database: sqlx::PgPool,
+    /// How long every message stays in the stream, at least.
+    pub(crate) keep: Duration,
+    turns: Arc<turns::Turns>,
+}
+
+impl Log {
+    pub async fn new(client: &Client, database: sqlx::PgPool, config: &praxa_config::Config) -> Result<Self, Error> {
+        let jetstream = jetstream::new(client.clone());
+        Ok(Self {
+            stream: Arc::new(jetstream.get_stream_no_info(STREAM).await.map_err(Error::nats)?),
+            objects: Objects::new(client, CONTENT_BUCKET).await?,
+            client: client.clone(),
+            jetstream,
+            database,
+            keep: config.storage.keep_in_log_seconds.0,
+            turns: Arc::new(turns::Turns::new(config.limits.appends_per_tenant.get())),
+        })
+    }
+}

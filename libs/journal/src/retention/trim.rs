@@ -1,0 +1,94 @@
+//! Removing the oldest part of the stream.
+//!
+//! A message goes once it is `keep` old, is archived, and no wake before it is still held. No run holds the trim back,
+//! and no projection: both can be read from the archive.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use async_nats::jetstream::stream::State;
+
+use super::{
+    erase::expire_content,
+    old_replicas::{OldReplicas, guard_open_runs},
+    remove::Removal,
+};
+use crate::{Error, Log, nats::STREAM, queue::Queue};
+
+pub struct Trimmer {
+    log: Log,
+    queue: Queue,
+    content_lifetime: Option<Duration>,
+    old_replicas: OldReplicas,
+    /// Where the stream ended at each recent pass, oldest first.
+    ends: VecDeque<(Instant, u64)>,
+    aged: u64,
+}
+
+#[derive(sqlx::FromRow)]
+struct Cursor {
+    projection: String,
+    position: i64,
+}
+
+impl Trimmer {
+    pub fn new(log: &Log, content_lifetime: Option<Duration>) -> Self {
+        let (queue, old_replicas) = (Queue::new(log), OldReplicas::default());
+        Self { log: log.clone(), queue, content_lifetime, old_replicas, ends: VecDeque::new(), aged: 0 }
+    }
+
+    /// One pass. Every replica may make one, about once a second.
+    ///
+    /// Returns the position up to which held wakes are in its way. Their holders should [carry](Queue::carry) them.
+    pub async fn trim(&mut self) -> Result<u64, Error> {
+        let (stream, usage) = self.log.measure().await?;
+        metrics::gauge!("praxa_log_fullness_ratio").set(usage.fullness);
+        self.ends.push_back((Instant::now(), stream.last_sequence));
+        while let Some((_, end)) = self.ends.pop_front_if(|(at, _)| at.elapsed() >= self.log.keep) {
+            self.aged = end;
+        }
+        let due = self.aged.min(self.archived_through(&stream).await?);
+        let needed_by_old = self.old_replicas.limit(&self.log.database, self.log.keep).await?;
+        let last = due.min(self.queue.answered_through().await?).min(needed_by_old.unwrap_or(u64::MAX));
+        self.remove(&stream, last).await?;
+        Ok(if needed_by_old.is_some() { 0 } else { due })
+    }
+
+    /// Also reports how far behind each projection is.
+    async fn archived_through(&self, stream: &State) -> Result<u64, Error> {
+        let cursors = sqlx::query_as("select projection, position from cursors where stream = $1").bind(STREAM);
+        let mut archived = 0;
+        for Cursor { projection, position } in cursors.fetch_all(&self.log.database).await? {
+            if projection == "archive" {
+                archived = position.unsigned_abs();
+            }
+            let lag = stream.last_sequence.saturating_sub(position.unsigned_abs());
+            metrics::gauge!("praxa_consumer_lag", "consumer" => projection).set(lag as f64);
+        }
+        Ok(archived)
+    }
+
+    async fn remove(&self, stream: &State, mut last: u64) -> Result<(), Error> {
+        let has_messages = stream.messages > 0 && stream.first_sequence <= last;
+        if has_messages {
+            // Committed before anything goes, so that a projection can always tell that it may have missed something.
+            let Some(mut notice) = Removal::begin(&self.log).await? else { return Ok(()) };
+            guard_open_runs(notice.database(), stream.first_sequence, last).await?;
+            let announce = sqlx::query("update trimming set purged = $1 where purged < $1");
+            announce.bind(last as i64).execute(notice.database()).await?;
+            notice.commit().await?;
+        }
+        let Some(mut removal) = Removal::begin(&self.log).await? else { return Ok(()) };
+        if has_messages {
+            last = removal.purge_prefix(last).await?;
+        }
+        sqlx::query("delete from log_usage where position <= $1").bind(last as i64).execute(removal.database()).await?;
+        removal.delete_objects_through(last).await?;
+        if let Some(lifetime) = self.content_lifetime {
+            expire_content(removal.database(), lifetime).await?;
+        }
+        removal.commit().await
+    }
+}

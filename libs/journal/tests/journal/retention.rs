@@ -1,0 +1,142 @@
+use std::time::Duration;
+
+use praxa_journal::{
+    Error, Files, History, Log, now_ms,
+    queue::Queue,
+    retention::{Archiver, Trimmer, sweep_orphans},
+};
+use praxa_run::{Input, RunKey};
+use praxa_service::Context;
+use praxa_testkit::{Backing, eventually, runs};
+
+use crate::warn;
+
+struct Stores {
+    context: Context,
+    log: Log,
+}
+
+impl Stores {
+    async fn open(backing: &Backing) -> Self {
+        let context = backing.context("[storage]\nkeep_in_log_seconds = 0.05").await;
+        Self { log: context.open_log().await.unwrap(), context }
+    }
+
+    async fn messages(&self) -> u64 {
+        let stream = async_nats::jetstream::new(self.context.nats.clone()).get_stream("RUNS").await.unwrap();
+        stream.cached_info().state.messages
+    }
+
+    /// Plays a scheduler that has nothing to do for the run, until the stream is empty.
+    async fn trim_away(&self, key: &RunKey) {
+        archive(&self.context, &self.log, &[key]).await;
+        let (mut trimmer, mut wakes) = (Trimmer::new(&self.log, None), Queue::new(&self.log).wakes().await.unwrap());
+        let acknowledging = async {
+            loop {
+                wakes.next().await.unwrap().lease.finish().await;
+            }
+        };
+        let trimming = eventually("an empty stream", async || {
+            trimmer.trim().await.unwrap();
+            (self.messages().await == 0).then_some(())
+        });
+        tokio::select! {
+            () = trimming => {}
+            _ = acknowledging => {}
+        }
+    }
+}
+
+/// Copies what is new of these runs, and moves the archive's cursor to the stream's end.
+async fn archive(context: &Context, log: &Log, keys: &[&RunKey]) {
+    let mut transaction = context.journal_database.begin().await.unwrap();
+    let copied = praxa_service::projection::cursor(&mut *transaction, "archive").await.unwrap();
+    for key in keys {
+        let entries = log.read_after(key, copied).await.unwrap().entries;
+        Archiver::new(log).copy(&mut transaction, entries).await.unwrap();
+    }
+    let end = praxa_journal::last_position(&context.nats, "RUNS").await.unwrap();
+    let advance = sqlx::query("update cursors set position = $1 where projection = 'archive'").bind(end as i64);
+    advance.execute(&mut *transaction).await.unwrap();
+    transaction.commit().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_writer_that_slept_through_other_commits_and_their_trim_cannot_append_over_them() {
+    let backing = Backing::start().await;
+    let stores = Stores::open(&backing).await;
+    let (log, key) = (&stores.log, runs::admit(&stores.log, runs::terms(&"x".repeat(100_000), &["main"])).await);
+    let mut sleeper = log.load(&key).await.unwrap();
+    for message in ["first", "second"] {
+        stores.trim_away(&key).await;
+        runs::decide(log, &key, &[warn(message)]).await;
+    }
+    stores.trim_away(&key).await;
+
+    let stale = sleeper.chain.decide(&[warn("third")], now_ms()).unwrap().unwrap();
+    assert!(matches!(log.append(&mut sleeper, stale).await, Err(Error::Conflict)));
+    log.update::<Error>(&mut sleeper, |chain| Ok(chain.decide(&[warn("third")], now_ms()).unwrap())).await.unwrap();
+    let read = log.load(&key).await.unwrap();
+    assert_eq!((read.chain.last_sequence, &read.chain.damage, read.run()), (4, &None, sleeper.run()));
+}
+
+#[tokio::test]
+async fn an_admission_that_was_paused_past_the_trim_reopens_no_run_open_or_finished() {
+    let backing = Backing::start().await;
+    let stores = Stores::open(&backing).await;
+    let (log, looked_at_ms) = (&stores.log, now_ms());
+    let key = runs::admit(log, runs::terms("original", &["main"])).await;
+    for input in [warn("open"), Input::Cancel { by: "alice".into(), reason: String::new() }] {
+        let before = runs::decide(log, &key, &[input]).await;
+        stores.trim_away(&key).await;
+        let mut paused = History::new(key.clone());
+        let opening = paused.chain.admit("late", runs::terms("late", &["main"]), &[], looked_at_ms).unwrap();
+        assert!(matches!(log.append(&mut paused, opening).await, Err(Error::Conflict)));
+        assert_eq!(log.load(&key).await.unwrap().run(), Some(&before));
+    }
+    // It checks that exactly one event is terminal.
+    runs::ended(log, &key).await;
+}
+
+#[tokio::test]
+async fn open_runs_stay_in_the_stream_while_a_format_1_replica_is_connected() {
+    let backing = Backing::start().await;
+    let stores = Stores::open(&backing).await;
+    let old = format!("{}?application_name=gateway", backing.postgres.url());
+    let old = <sqlx::PgConnection as sqlx::Connection>::connect(&old).await.unwrap();
+    let key = runs::admit(&stores.log, runs::terms("x", &["main"])).await;
+    let mut trimming = std::pin::pin!(stores.trim_away(&key));
+    assert!(tokio::time::timeout(Duration::from_secs(2), &mut trimming).await.is_err());
+    assert_eq!(stores.messages().await, 1);
+    drop(old);
+    trimming.await;
+}
+
+#[tokio::test]
+async fn large_values_that_no_commit_refers_to_are_swept_and_no_others() {
+    let backing = Backing::start().await;
+    let Stores { context, log, .. } = &Stores::open(&backing).await;
+    let (files, jetstream) =
+        (Files::new(&context.nats).await.unwrap(), async_nats::jetstream::new(context.nats.clone()));
+    let terms = runs::terms(&"x".repeat(200_000), &["main"]);
+    let (open, finished) = (runs::admit(log, terms.clone()).await, runs::admit(log, terms.clone()).await);
+    runs::decide(log, &finished, &[Input::Cancel { by: "alice".into(), reason: String::new() }]).await;
+    archive(context, log, &[&finished]).await;
+    files.put(&open.tenant, "file", b"kept").await.unwrap();
+
+    let store = jetstream.get_object_store("RUN_CONTENT").await.unwrap();
+    let messages = async || jetstream.get_stream("OBJ_RUN_CONTENT").await.unwrap().cached_info().state.messages;
+    let committed = messages().await;
+    for key in [&finished, &runs::new_key()] {
+        store.put(&*format!("{}/{}/00", key.tenant, key.run), &mut &b"orphan"[..]).await.unwrap();
+    }
+    jetstream.publish("$O.RUN_CONTENT.C.cutoff", "orphan".into()).await.unwrap().await.unwrap();
+
+    // An object is a chunk and a description.
+    sweep_orphans(log, Duration::from_secs(3600)).await.unwrap();
+    assert_eq!(messages().await, committed + 3);
+    sweep_orphans(log, Duration::ZERO).await.unwrap();
+    assert_eq!(messages().await, committed);
+    assert!(*log.load(&open).await.unwrap().run().unwrap().terms == terms);
+    assert_eq!(files.get(&open.tenant, "file").await.unwrap().unwrap(), b"kept");
+}

@@ -1,0 +1,129 @@
+//! Where each field of each event is stored. An event or a field that is not listed here does not compile.
+//!
+//! - `facts` stay in the record for ever.
+//! - `content` is what people, models and tools wrote. It can be erased.
+//! - `internal` is what only the operator may see.
+//! - `nested` is a message whose own fields are listed.
+
+use std::mem;
+
+use crate::events::{event::Kind, *};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Part {
+    Content,
+    Internal,
+}
+
+trait Split: Sized {
+    /// Moves the part's fields into an otherwise empty message. `None` if the message has no such fields.
+    fn take(&mut self, part: Part) -> Option<Self>;
+}
+
+macro_rules! fields {
+    ($($message:ident {
+        $(facts: $($fact:ident)+;)? $(content: $($content:ident)+;)? $(internal: $($internal:ident)+;)? $(nested: $nested:ident;)?
+    })+) => {$(
+        impl Split for $message {
+            #[allow(unused_mut, unused_variables, reason = "some messages are all facts")]
+            fn take(&mut self, part: Part) -> Option<Self> {
+                let Self { $($($fact: _,)+)? $($($content,)+)? $($($internal,)+)? $($nested,)? } = self;
+                let mut taken: Option<Self> = None;
+                $(if part == Part::Content {
+                    $(taken.get_or_insert_default().$content = mem::take($content);)+
+                })?
+                $(if part == Part::Internal {
+                    $(taken.get_or_insert_default().$internal = mem::take($internal);)+
+                })?
+                $(if let Some(within) = $nested.as_mut().and_then(|within| within.take(part)) {
+                    taken.get_or_insert_default().$nested = Some(within);
+                })?
+                taken
+            }
+        }
+    )+};
+}
+
+macro_rules! events {
+    ($(format $format:literal { $($event:ident $fields:tt)+ })+) => {
+        fields! { $($($event $fields)+)+ }
+
+        pub(crate) fn take(event: &mut Kind, part: Part) -> Option<Kind> {
+            match event {
+                $($(Kind::$event(event) => event.take(part).map(|taken| Kind::$event(taken.into())),)+)+
+            }
+        }
+
+        /// The lowest format whose readers understand the event.
+        pub(crate) fn format(event: &Kind) -> u32 {
+            match event {
+                $($(Kind::$event(_))|+ => $format,)+
+            }
+        }
+    };
+}
+
+fields! {
+    Verdict { facts: tier rule policy_version grant_id approvers ttl_ms; content: error; }
+}
+
+events! {
+    format 1 {
+        Admitted {
+            facts: mode subject api_key_id request_hash user_id conversation_id organization_id traceparent limits tools
+                policy_version risk_ceiling approval_mode hold_id budget models webhook_ids confined memory agent_id
+                agent_version parent own_tool_servers output_mode schema_id;
+            content: prompt;
+            internal: pricing;
+        }
+        HoldFenced { facts: hold_id; }
+        Claimed { internal: token; }
+        Queued {}
+        Parked { facts: for_children; }
+        Woken {}
+        Warned { facts: code; content: message; }
+        UsageTotalled { facts: input_tokens output_tokens model_calls tool_calls billed_micros; }
+        StopRequested { nested: ending; }
+        Finished { facts: outcome cancelled_by finish_reason code retryable; content: message; }
+
+        ModelStarted { facts: position model max_output_tokens cut_by_budget estimated_input_tokens input_size judges; }
+        ModelStreamed { facts: estimated_output_tokens reported_input; content: text; }
+        ReasoningBegan {}
+        ModelEnded {
+            facts: model result finish_reason tokens estimated billed_micros judges;
+            content: blocks;
+            internal: counted_micros excess_micros;
+        }
+        RetryScheduled { facts: attempt position delay_ms judges; content: reason; }
+
+        CallProposed { facts: call_id tool traits; content: arguments_json summary; }
+        CallRuled { facts: call_id digest; nested: verdict; }
+        ApprovalRequested { facts: call_id digest expires_at_ms; content: summary; }
+        ApprovalDecided { facts: call_id approved approver carrier; }
+        CallStarted { facts: call_id tool send_by_ms timeout_ms billed_micros; }
+        CallInterrupted { facts: call_id unsent; }
+        CallDoubted { facts: call_id expires_at_ms; content: message; }
+        CallReconciled { facts: call_id happened reconciler; }
+        CallCompleted { facts: call_id; content: result_json; }
+        CallFailed { facts: call_id code retryable refunded_micros; content: message; }
+
+        MemoryRead { facts: scope count; content: recalled; }
+        MemoryWritten { facts: scope memory_id; }
+        RecallEnded {}
+        ContextShortened { facts: dropped_messages dropped_steps shortened_steps latest_result_bytes; }
+
+        Answered { facts: to_be_judged; content: value_json; }
+        Judged { facts: model met; content: reasons; }
+        CorrectionAsked { facts: attempt; content: text; }
+        OutputGiven { facts: schema_id; content: value_json; }
+        ComponentShown { content: component_json; }
+
+        ChildSpawned { facts: call_id run_id agent_id allowance; }
+        ChildAsked {
+            facts: call_id path run_id tool digest expires_at_ms quiet_at_ms attempt;
+            content: arguments_json summary verdict;
+        }
+        ChildReported { facts: call_id sequence waiting_paths; }
+        ChildEnded { facts: call_id outcome usage estimated log_head; internal: counted_micros; }
+    }
+}

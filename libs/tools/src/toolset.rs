@@ -1,0 +1,91 @@
+//! The tools that one run may use, under the names that its model sees.
+
+use std::{collections::HashMap, sync::Arc};
+
+use futures::future::join_all;
+use praxa_json::text::with_hash;
+use praxa_run::{allows_tool, events::ToolFilter, may_allow_server};
+
+use crate::{Server, Tool};
+
+const MAX_ALIAS_CHARS: usize = 64;
+
+#[derive(Default)]
+pub struct Toolset {
+    /// Each with its alias.
+    pub tools: Vec<(String, Arc<Tool>)>,
+    /// Codes and messages, for what the run would have been offered and is not.
+    pub warnings: Vec<(&'static str, String)>,
+    /// Those that the run's filter rules out, with their aliases.
+    withheld: Vec<(String, Arc<Tool>)>,
+}
+
+impl Toolset {
+    pub async fn gather(servers: &[Arc<Server>], built_in: Vec<Arc<Tool>>, filter: &ToolFilter) -> Self {
+        let wanted = servers.iter().filter(|server| may_allow_server(filter, server.name()));
+        let listings = join_all(wanted.map(|server| async move { (server.name(), server.listing().await) })).await;
+        let mut warnings = Vec::new();
+        let mut reachable = Vec::from(praxa_config::ToolServerConfig::RESERVED_NAMES);
+        for (server, listing) in listings {
+            match listing {
+                Ok(listing) => {
+                    let unusable = listing.unusable.iter().filter(|(tool, _)| allows_tool(filter, tool));
+                    warnings
+                        .extend(unusable.map(|(tool, why)| ("tool_unusable", format!("{tool} is left out: {why}."))));
+                    reachable.push(server);
+                }
+                Err(why) => {
+                    warnings.push(("tool_server_unavailable", format!("The tools of {server} are left out: {why}")))
+                }
+            }
+        }
+        // Aliases are dealt over every tool ever seen, so that a filter or an outage does not rename the others.
+        let known = servers.iter().flat_map(|server| server.last_listing().tools.clone()).chain(built_in).collect();
+        let (mut tools, withheld): (Vec<_>, _) =
+            deal_aliases(known).into_iter().partition(|(_, tool)| allows_tool(filter, &tool.name));
+        tools.retain(|(_, tool)| reachable.contains(&tool.server()));
+        Self { tools, warnings, withheld }
+    }
+
+    /// The tool that a model means by a name, and whether it was offered.
+    pub fn resolve(&self, written: &str) -> Option<(&Arc<Tool>, bool)> {
+        let all =
+            || self.tools.iter().map(|entry| (entry, true)).chain(self.withheld.iter().map(|entry| (entry, false)));
+        let found = all()
+            .find(|((alias, _), _)| alias == written)
+            .or_else(|| all().find(|((_, tool), _)| tool.name == written));
+        found.map(|((_, tool), offered)| (tool, offered))
+    }
+
+    /// A legal name for a call that was made earlier, also if its tool is gone.
+    pub fn alias_of(&self, tool: &str, written: &str) -> String {
+        match self.tools.iter().find(|(_, offered)| offered.name == tool) {
+            Some((alias, _)) => alias.clone(),
+            None if is_legal(written) => written.to_owned(),
+            None => with_hash(&legalised(written), written, MAX_ALIAS_CHARS),
+        }
+    }
+}
+
+/// A tool keeps its own name if that is legal and no other tool has it. Failing that it gets its server's name in
+/// front, and failing that a hash behind.
+fn deal_aliases(tools: Vec<Arc<Tool>>) -> Vec<(String, Arc<Tool>)> {
+    let candidates = |tool: &Tool| [tool.own_name.clone(), format!("{}__{}", tool.server(), tool.own_name)];
+    let mut claims = HashMap::<String, usize>::new();
+    for candidate in tools.iter().flat_map(|tool| candidates(tool)) {
+        *claims.entry(candidate).or_default() += 1;
+    }
+    let alias = |tool: &Tool| {
+        let unique = candidates(tool).into_iter().find(|candidate| is_legal(candidate) && claims[candidate] == 1);
+        unique.unwrap_or_else(|| with_hash(&legalised(&tool.own_name), &tool.name, MAX_ALIAS_CHARS))
+    };
+    tools.into_iter().map(|tool| (alias(&tool), tool)).collect()
+}
+
+fn is_legal(name: &str) -> bool {
+    (1..=MAX_ALIAS_CHARS).contains(&name.len()) && legalised(name) == name
+}
+
+fn legalised(name: &str) -> String {
+    name.replace(|character: char| !character.is_ascii_alphanumeric() && character != '-', "_")
+}

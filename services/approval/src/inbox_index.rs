@@ -1,0 +1,126 @@
+//! The projection of the calls that wait for a person, and of the runs that policy has ruled on.
+
+use std::collections::HashMap;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use praxa_contract::timestamp;
+use praxa_journal::{Entry, Log};
+use praxa_run::{Call, Run, RunKey, events::event::Kind};
+use praxa_service::{column, projection::Projection};
+use serde_json::{Value, json};
+use sqlx::PgConnection;
+use uuid::Uuid;
+
+use crate::READS_AT_ONCE;
+
+pub struct Inbox(pub Log);
+
+#[derive(Default)]
+pub struct Changes {
+    ruled: Vec<Ruled>,
+    closed: Vec<Closed>,
+    /// Rows of `inbox`.
+    rows: Vec<Value>,
+}
+
+struct Ruled {
+    key: RunKey,
+    position: i64,
+}
+
+struct Closed {
+    run_id: Uuid,
+    /// `None` for all of the run's calls.
+    call_id: Option<String>,
+}
+
+impl Projection for Inbox {
+    const NAME: &str = "inbox";
+    const CLEAR: Option<&str> = Some("truncate inbox, ruled_runs");
+
+    type Source = Log;
+    type Changes = Changes;
+
+    async fn read(&self, batch: Vec<Entry>) -> anyhow::Result<Changes> {
+        let (mut changes, mut opened) = (Changes::default(), HashMap::new());
+        for entry in batch {
+            for (_, event) in entry.commit.events() {
+                let mut close = |call_id: Option<&String>| {
+                    changes.closed.push(Closed { run_id: entry.key.run, call_id: call_id.cloned() })
+                };
+                match event {
+                    Kind::ApprovalRequested(_) | Kind::CallDoubted(_) => {
+                        _ = opened.insert(entry.key.clone(), entry.position)
+                    }
+                    Kind::ApprovalDecided(call) => close(Some(&call.call_id)),
+                    Kind::CallReconciled(call) => close(Some(&call.call_id)),
+                    Kind::CallFailed(call) => close(Some(&call.call_id)),
+                    Kind::Finished(_) => close(None),
+                    Kind::CallRuled(_) => {
+                        changes.ruled.push(Ruled { key: entry.key.clone(), position: entry.position as i64 })
+                    }
+                    _ => {}
+                }
+            }
+        }
+        // A log may be ahead of this batch. Whatever has changed since comes in a later one.
+        let mut histories = stream::iter(opened)
+            .map(|(key, position)| async move { self.0.load_through(&key, position).await })
+            .buffer_unordered(READS_AT_ONCE);
+        while let Some(history) = histories.try_next().await? {
+            let Some(run) = history.run() else { continue };
+            let waited = run.calls().filter(|call| call.expires_at_ms().is_some() || call.decision.is_some());
+            changes.rows.extend(waited.map(|call| row(run, call)));
+        }
+        Ok(changes)
+    }
+
+    async fn write(
+        &self,
+        transaction: &mut PgConnection,
+        Changes { ruled, closed, rows }: Changes,
+    ) -> anyhow::Result<()> {
+        if !ruled.is_empty() {
+            let insert = sqlx::query("insert into ruled_runs select * from unnest($1, $2, $3) on conflict do nothing");
+            insert
+                .bind(column(&ruled, |run| run.key.run))
+                .bind(column(&ruled, |run| &run.key.tenant))
+                .bind(column(&ruled, |run| run.position))
+                .execute(&mut *transaction)
+                .await?;
+        }
+        if !closed.is_empty() {
+            let close = sqlx::query(
+                "update inbox set expires_at = null from unnest($1, $2) as closed (run_id, call_id)
+                 where inbox.run_id = closed.run_id and inbox.call_id = coalesce(closed.call_id, inbox.call_id)",
+            );
+            close
+                .bind(column(&closed, |call| call.run_id))
+                .bind(column(&closed, |call| &call.call_id))
+                .execute(&mut *transaction)
+                .await?;
+        }
+        if !rows.is_empty() {
+            let open = sqlx::query(
+                "insert into inbox (tenant_id, run_id, call_id, digest, subject, approvers, expires_at)
+                 select tenant_id, run_id, call_id, digest, subject, approvers, expires_at
+                 from json_populate_recordset(null::inbox, $1::json)
+                 on conflict (run_id, call_id) do update set expires_at = excluded.expires_at",
+            );
+            open.bind(Value::from(rows).to_string()).execute(transaction).await?;
+        }
+        Ok(())
+    }
+}
+
+fn row(run: &Run, call: &Call) -> Value {
+    json!({
+        "tenant_id": run.key.tenant,
+        "run_id": run.key.run,
+        "call_id": call.id(),
+        "digest": call.digest,
+        "subject": run.terms.subject,
+        "approvers": call.approvers(),
+        "expires_at": call.expires_at_ms().filter(|_| run.finished.is_none()).map(timestamp),
+    })
+}

@@ -1,0 +1,181 @@
+//! Listing runs, and finding one by its request id.
+
+mod rows;
+
+use std::time::Duration;
+
+use praxa_contract::{
+    Identifier, Page, PageQuery, Timestamp,
+    run::{Links, RunSummary, Status, Usage},
+    time_range,
+};
+use praxa_journal::Log;
+use praxa_proto::api::Caller;
+use praxa_run::{RunKey, events as stored};
+use praxa_service::{Context, Result, access, projection};
+use rows::Rows;
+use serde::Deserialize;
+use sqlx::PgPool;
+use utoipa::IntoParams;
+use uuid::Uuid;
+
+/// For a caller who needs every run that has been admitted.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct RunFilter {
+    #[param(inline)]
+    status: Option<Status>,
+    /// Runs created on this date or at this RFC 3339 time, or later.
+    from: Option<String>,
+    /// Runs created before then.
+    to: Option<String>,
+    #[serde(alias = "conversationId")]
+    conversation_id: Option<String>,
+    #[serde(alias = "agentId")]
+    agent_id: Option<String>,
+    /// Only this run's children.
+    #[serde(alias = "parentRunId")]
+    parent_run_id: Option<Uuid>,
+}
+
+#[derive(Clone)]
+pub struct RunIndex {
+    context: Context,
+    database: PgPool,
+    log: Log,
+}
+
+#[derive(sqlx::FromRow)]
+struct Row {
+    id: Uuid,
+    position: i64,
+    request_id: String,
+    subject: String,
+    mode: i32,
+    conversation_id: String,
+    agent_id: String,
+    parent_id: Option<Uuid>,
+    created_at: Timestamp,
+    updated_at: Timestamp,
+    status: i32,
+    outcome: Option<i32>,
+    usage: [i64; 5],
+}
+
+impl RunIndex {
+    pub fn new(context: &Context, database: &PgPool, log: &Log) -> Self {
+        Self { context: context.clone(), database: database.clone(), log: log.clone() }
+    }
+
+    /// Runs until shutdown.
+    pub async fn keep(&self) {
+        projection::keep(&self.context, &self.database, &self.log, Rows).await;
+    }
+
+    async fn catch_up(&self, patience: Duration) -> Result<()> {
+        projection::catch_up::<Rows>(&self.context, &self.database, patience).await
+    }
+
+    /// The latest finished root runs of the conversation that a run with these terms would go on with, newest first.
+    pub async fn conversation(&self, tenant: &str, terms: &stored::Admitted, limit: usize) -> Result<Vec<Uuid>> {
+        self.catch_up(PATIENCE).await?;
+        // A person's conversations are their own, whatever they name them.
+        let find = sqlx::query_scalar(
+            "select id from runs where tenant_id = $1 and conversation_id = $2 and conversation_id <> ''
+                 and confined = $3 and (not confined or subject = $4) and parent_id is null and outcome is not null
+             order by position desc limit $5",
+        );
+        let find = find.bind(tenant).bind(&terms.conversation_id).bind(terms.confined).bind(&terms.subject);
+        Ok(find.bind(limit as i64).fetch_all(&self.database).await?)
+    }
+
+    /// The tenant's root runs that have not ended, newest first.
+    pub async fn open_roots(&self, tenant: &str, page: PageQuery) -> Result<Page<RunKey>> {
+        let (limit, before) = (page.limit()?, PageQuery::before(page.cursor.as_deref())?);
+        self.catch_up(PATIENCE).await?;
+        let open = [Status::Queued, Status::Running, Status::WaitingApproval, Status::ReconcileRequired];
+        let find = sqlx::query_as(
+            "select * from runs where tenant_id = $1 and status = any ($2) and position < $3 and parent_id is null
+             order by position desc limit $4",
+        );
+        let find = find.bind(tenant).bind(open.map(|status| stored::Status::from(status) as i32)).bind(before);
+        let rows: Vec<Row> = find.bind(i64::from(limit) + 1).persistent(false).fetch_all(&self.database).await?;
+        Ok(Page::of(rows.into_iter().map(|row| (row.position, RunKey::new(tenant, row.id))), limit))
+    }
+
+    /// The run with this id, else the caller's latest with this request id.
+    pub async fn resolve(&self, caller: &Caller, id: &str) -> Result<RunKey> {
+        Identifier::is_valid(id).then_some(()).ok_or_else(access::no_such_run)?;
+        if let Ok(key) = access::run_key(caller, id)
+            && self.log.exists(&key).await?
+        {
+            return Ok(key);
+        }
+        self.catch_up(PATIENCE).await?;
+        let run = sqlx::query_scalar("select id from runs where tenant_id = $1 and subject = $2 and request_id = $3 order by position desc limit 1")
+            .bind(&caller.tenant_id)
+            .bind(&caller.subject)
+            .bind(id)
+            .fetch_optional(&self.database)
+            .await?;
+        Ok(RunKey::new(&caller.tenant_id, run.ok_or_else(access::no_such_run)?))
+    }
+
+    pub async fn page(&self, caller: &Caller, filter: RunFilter, page: PageQuery) -> Result<Page<RunSummary>> {
+        let (limit, before) = (page.limit()?, PageQuery::before(page.cursor.as_deref())?);
+        let (from, to) = time_range(filter.from.as_deref(), filter.to.as_deref())?;
+        // A list may lag, but seldom needs to.
+        _ = self.catch_up(Duration::from_millis(500)).await;
+        let rows: Vec<Row> = sqlx::query_as(
+            "select * from runs
+             where tenant_id = $1 and position < $2 and created_at >= $3 and created_at < $4 and ($5 or subject = $6)
+               and ($7::integer is null or status = $7)
+               and ($8::text is null or conversation_id = $8 and conversation_id <> '')
+               and ($10::text is null or agent_id = $10 and agent_id <> '')
+               and ($11::uuid is null or parent_id = $11)
+             order by position desc limit $9",
+        )
+        .bind(&caller.tenant_id)
+        .bind(before)
+        .bind(from)
+        .bind(to)
+        .bind(caller.sees_whole_tenant)
+        .bind(&caller.subject)
+        .bind(filter.status.map(|status| stored::Status::from(status) as i32))
+        .bind(filter.conversation_id)
+        .bind(i64::from(limit) + 1)
+        .bind(filter.agent_id)
+        .bind(filter.parent_run_id)
+        // Planned each time, for the filters that are given.
+        .persistent(false)
+        .fetch_all(&self.database)
+        .await?;
+        Ok(Page::of(rows.into_iter().map(|row| (row.position, summary_of(row))), limit))
+    }
+}
+
+fn summary_of(row: Row) -> RunSummary {
+    let (id, updated_at) = (row.id, row.updated_at);
+    let outcome = row.outcome.map(|outcome| stored::Outcome::try_from(outcome).unwrap_or_default().into());
+    let [input_tokens, output_tokens, model_calls, tool_calls, billable_amount_micros] =
+        row.usage.map(i64::cast_unsigned);
+    RunSummary {
+        id,
+        run_id: id,
+        request_id: row.request_id,
+        mode: stored::Mode::try_from(row.mode).unwrap_or_default().into(),
+        subject: row.subject,
+        status: stored::Status::try_from(row.status).unwrap_or_default().into(),
+        outcome,
+        conversation_id: Some(row.conversation_id).filter(|id| !id.is_empty()),
+        agent_id: Some(row.agent_id).filter(|id| !id.is_empty()),
+        parent_run_id: row.parent_id,
+        created_at: row.created_at,
+        updated_at,
+        completed_at: outcome.map(|_| updated_at),
+        usage: Usage { input_tokens, output_tokens, model_calls, tool_calls, billable_amount_micros },
+        links: Links::of(id),
+    }
+}

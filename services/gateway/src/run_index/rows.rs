@@ -1,0 +1,111 @@
+//! The projection that keeps the table `runs`.
+
+use std::collections::HashMap;
+
+use praxa_contract::{Timestamp, timestamp};
+use praxa_journal::{Entry, Log};
+use praxa_run::events::event::Kind;
+use praxa_service::{column, projection::Projection};
+use serde::Serialize;
+use sqlx::PgConnection;
+use uuid::Uuid;
+
+pub struct Rows;
+
+/// What a batch says of one run.
+#[derive(Default, Serialize)]
+pub struct Change {
+    id: Uuid,
+    #[serde(flatten)]
+    opening: Option<Opening>,
+    updated_at: Timestamp,
+    status: i32,
+    outcome: Option<i32>,
+    usage: Option<[i64; 5]>,
+}
+
+#[derive(Serialize)]
+struct Opening {
+    tenant_id: String,
+    position: u64,
+    request_id: String,
+    subject: String,
+    mode: i32,
+    conversation_id: String,
+    confined: bool,
+    agent_id: String,
+    parent_id: Option<String>,
+    created_at: Timestamp,
+}
+
+impl Projection for Rows {
+    const NAME: &str = "runs";
+    const CLEAR: Option<&str> = Some("truncate runs");
+    type Source = Log;
+    type Changes = HashMap<Uuid, Change>;
+
+    async fn read(&self, batch: Vec<Entry>) -> anyhow::Result<Self::Changes> {
+        let mut changes = Self::Changes::new();
+        for Entry { key, position, commit, .. } in
+            batch.into_iter().filter(|entry| entry.commit.fenced_hold().is_none())
+        {
+            let (change, record) = (changes.entry(key.run).or_default(), &commit.record);
+            (change.id, change.updated_at, change.status) = (key.run, timestamp(record.at_ms), record.status);
+            for (_, event) in commit.events() {
+                match event {
+                    Kind::Admitted(terms) => {
+                        change.usage = Some([0; 5]);
+                        change.opening = Some(Opening {
+                            tenant_id: key.tenant.clone(),
+                            position,
+                            request_id: record.request_id.clone(),
+                            subject: terms.subject.clone(),
+                            mode: terms.mode,
+                            conversation_id: terms.conversation_id.clone(),
+                            confined: terms.confined,
+                            agent_id: terms.agent_id.clone(),
+                            parent_id: terms.parent.as_ref().map(|parent| parent.run_id.clone()),
+                            created_at: change.updated_at,
+                        });
+                    }
+                    Kind::UsageTotalled(usage) => {
+                        let counts = [
+                            usage.input_tokens,
+                            usage.output_tokens,
+                            usage.model_calls,
+                            usage.tool_calls,
+                            usage.billed_micros,
+                        ];
+                        change.usage = Some(counts.map(u64::cast_signed));
+                    }
+                    Kind::Finished(ending) => change.outcome = Some(ending.outcome),
+                    _ => {}
+                }
+            }
+        }
+        Ok(changes)
+    }
+
+    /// A run is inserted as the batch leaves it, which spares most short runs an update.
+    async fn write(&self, transaction: &mut PgConnection, changes: Self::Changes) -> anyhow::Result<()> {
+        let (opened, others): (Vec<_>, Vec<_>) = changes.into_values().partition(|change| change.opening.is_some());
+        sqlx::query(
+            "with inserted as (
+                 insert into runs select * from json_populate_recordset(null::runs, $1::json)
+                 on conflict (id) do update
+                 set updated_at = excluded.updated_at, status = excluded.status, outcome = excluded.outcome, usage = excluded.usage
+                 where runs.outcome is null
+             )
+             update runs set updated_at = new.updated_at, status = new.status, outcome = new.outcome,
+                 usage = coalesce(new.usage, runs.usage)
+             from json_populate_recordset(null::runs, $2::json) as new
+             where runs.id = new.id and runs.id = any ($3) and runs.outcome is null",
+        )
+        .bind(serde_json::to_string(&opened)?)
+        .bind(serde_json::to_string(&others)?)
+        .bind(column(&others, |change| change.id))
+        .execute(transaction)
+        .await?;
+        Ok(())
+    }
+}
