@@ -164,7 +164,7 @@ async fn once_a_cancel_has_answered_no_descendant_starts_a_call_or_can_be_approv
 
     api.post(&format!("{parked}/cancel"), json!({})).await.ok();
     for run in [&format!("/v1/runs/{}", grandchild.as_str().unwrap()), &parked] {
-        assert_eq!(api.decide(run, &approval, "approved").await.refusal(), (409, "conflict"));
+        assert_eq!(api.decide(run, &approval, "approved").await.refusal(), (409, "cancelled"));
     }
     api.post(&format!("{looping}/cancel"), json!({})).await.ok();
     let lowest = child(&fabric, &child(&fabric, &api.get(&looping).await.ok(), 0).await, 0).await;

@@ -11,7 +11,7 @@ use praxa_testkit::{Api, eventually, receiver::Receiver, types_of};
 use serde_json::{Value, json};
 use sqlx::Row;
 
-use crate::fabric::{EGRESS, Fabric, calls, id_of, settled, start, task};
+use crate::fabric::{EGRESS, Fabric, id_of, settled, start, task};
 
 pub const BRIEF: &str = "[storage]\nkeep_in_log_seconds = 1\n";
 
@@ -191,8 +191,9 @@ async fn erasing_a_run_removes_its_familys_content_from_both_stores_and_its_rece
     api.post("/v1/webhooks", json!({"url": receiver.url})).await.ok();
     fabric.put("/v1/agents/clerk", json!({})).await;
     fabric.put("/v1/agents/lead", json!({"agents": ["clerk"]})).await;
-    let delegation = json!(["delegate", {"agent": "clerk", "task": refund_task(SECRET)["task"]["input"].to_string()}]);
-    let body = task(json!({"input": calls(json!([[delegation]])), "agentId": "lead"}), json!({}));
+    let errand = json!({"steps": [[["refund", {"note": SECRET}]]], "say": SECRET}).to_string();
+    let script = json!({"steps": [[["delegate", {"agent": "clerk", "task": errand}]]], "padding": "x".repeat(70_000)});
+    let body = task(json!({"input": script, "agentId": "lead"}), json!({}));
     let (run, spared) = (approved_run(api, body).await, approved_run(api, refund_task("spared")).await);
     let (before, spared_before) = (portrait(api, &run).await, portrait(api, &spared).await);
     let child = format!("/v1/runs/{}", before["run"]["children"][0]["runId"].as_str().unwrap());

@@ -31,7 +31,12 @@ async fn make_backup(directory: &Path) -> Fabric {
     let (mut fabric, receiver) = (Fabric::start(&format!("{SETTINGS}{EGRESS}")).await, Receiver::start(200).await);
     let api = fabric.api.clone();
     let endpoint = api.post("/v1/webhooks", json!({"url": receiver.url, "events": ["response.final"]})).await.ok();
-    fabric.put_policy(json!([{"name": "ask", "tool": "shop.refund", "decision": "human_approval"}])).await;
+    // The longest that an approval can wait.
+    fabric
+        .put_policy(
+            json!([{"name": "ask", "tool": "shop.refund", "decision": "human_approval", "ttlSeconds": 31_536_000}]),
+        )
+        .await;
     fabric.put("/v1/agents/clerk", json!({})).await;
     fabric.put("/v1/agents/lead", json!({"agents": ["clerk"]})).await;
     api.post("/v1/memories", json!({"scope": "user", "scopeId": "ann", "text": "Prefers email"})).await.ok();
@@ -146,9 +151,15 @@ async fn what_each_release_stored_opens_whole_and_work_goes_on_from_it() {
         let (resumed, expected) = restore(&release, "resume").await;
         let (api, parked) = (&resumed.api, expected["parked"].as_str().unwrap());
         resumed.until_messages_in("RUNS", 0).await;
-        api.decide(parked, &api.get(parked).await.ok()["pendingApproval"], "approved").await.ok();
-        assert_eq!(api.until(parked, "completed").await["result"]["text"], "parked");
-        assert_eq!(resumed.tools.runs_of("refund"), [json!({"note": "parked"})]);
+        let approval = api.follow(parked, 0).await.until("approval.required").await;
+        let expires_at: chrono::DateTime<chrono::Utc> = approval["expiresAt"].as_str().unwrap().parse().unwrap();
+        if expires_at > chrono::Utc::now() {
+            api.decide(parked, &approval, "approved").await.ok();
+            assert_eq!(api.until(parked, "completed").await["result"]["text"], "parked");
+            assert_eq!(resumed.tools.runs_of("refund"), [json!({"note": "parked"})]);
+        } else {
+            assert_eq!(api.until(parked, "failed").await["outcome"], "expired");
+        }
         settled(api).await;
         drop(resumed);
 

@@ -129,7 +129,10 @@ impl Fabric {
     }
 
     pub async fn log(&self) -> praxa_journal::Log {
-        self.context().await.open_log().await.unwrap()
+        let config = fs::read_to_string(&self.backing.variables["PRAXA_CONFIG"]).unwrap();
+        let context =
+            praxa_service::Context::new(praxa_config::Config::parse(&config).unwrap(), self.backing.environment());
+        context.await.unwrap().open_log().await.unwrap()
     }
 
     pub async fn until_messages_in(&self, stream: &str, count: u64) {

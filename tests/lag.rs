@@ -25,7 +25,7 @@ type Swaps = Arc<Mutex<Vec<(&'static str, &'static str)>>>;
 
 /// Sends a read of the run log to an empty stream.
 const STALE_READ: (&str, &str) = ("MSG.GET.RUNS", "MSG.GET.LAGS");
-const QUIET_CONSUMER: (&str, &str) = (r#""opt_start_seq":1,"#, r#""opt_start_seq":9,"#);
+const QUIET_CONSUMER: (&str, &str) = (r#""opt_start_seq":2,"#, r#""opt_start_seq":9,"#);
 
 /// Fronts NATS, and returns the URL.
 async fn lagging_leader(fabric: &Fabric, swaps: Swaps) -> String {
@@ -54,6 +54,12 @@ async fn a_wake_that_the_leader_does_not_have_yet_is_not_dropped() {
     let (mut fabric, swaps) = (Fabric::start("").await, Swaps::new(vec![STALE_READ; 2].into()));
     let nats_url = lagging_leader(&fabric, swaps.clone()).await;
     fabric.kill("scheduler");
+    // Keeps the archive from answering in the leader's place.
+    let mut archiver = praxa_service::JOURNAL.connect_for_long(&fabric.backing.environment()).await.unwrap();
+    sqlx::query("select pg_advisory_lock(hashtext('journal'), hashtext('archive'))")
+        .execute(&mut archiver)
+        .await
+        .unwrap();
     // Too large to travel with its wake, so the worker must read it.
     let run = fabric.api.submit(json!({"padding": "x".repeat(10_000)}), json!({})).await;
     fabric.add_replica("scheduler", &[("PRAXA_NATS_URL", &nats_url)]).await;
@@ -68,7 +74,7 @@ async fn a_projection_does_not_skip_what_one_stale_answer_calls_purged() {
     fabric.park(json!({})).await;
     fabric.kill("approval");
     fabric.sql("delete from approval.inbox").await;
-    fabric.sql("update journal.cursors set position = 0 where projection = 'inbox'").await;
+    fabric.sql("update journal.cursors set position = 1 where projection = 'inbox'").await;
     fabric.add_replica("approval", &[("PRAXA_NATS_URL", &nats_url)]).await;
     eventually("the approval", async || fabric.sql("select from approval.inbox").await.pop()).await;
     assert_eq!(*swaps.lock().unwrap(), []);

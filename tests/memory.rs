@@ -67,7 +67,9 @@ async fn memory_is_ranked_follows_the_request_then_the_agent_and_fails_softly() 
         (Some(&*ids[1]), 3)
     );
 
-    fabric.put("/v1/agents/forgetful", json!({"memory": {"write": "deny"}, "tools": {"allow": []}})).await;
+    fabric
+        .put("/v1/agents/forgetful", json!({"memory": {"write": "deny"}, "tools": {"allow": ["praxa.memory_*"]}}))
+        .await;
     for (agent, context, tools, reads) in [
         (Value::Null, json!({}), "", 0),
         (Value::Null, json!({"userId": "ann", "memory": {"read": "deny"}}), "memory_forget memory_save", 0),

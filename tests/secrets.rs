@@ -17,7 +17,7 @@ async fn a_secret_that_no_key_opens_fails_its_call_and_the_run_ends() {
 
     api.decide(&run, &approval, "approved").await.ok();
     let events = api.events(&run).await;
-    assert!(first(&events, "tool.failed").to_string().contains("master key"), "{events:?}");
+    assert!(first(&events, "warning").to_string().contains("cannot be decrypted"), "{events:?}");
     assert_eq!((of_type(&events, "tool.started").len(), own.runs_of("refund").len()), (0, 0));
 
     api.post("/v1/provider-keys", json!({"provider": "main", "key": "sk-made-up-for-a-test"})).await.ok();

@@ -5,6 +5,7 @@ import { execFile, spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import fs from "node:fs";
+import net from "node:net";
 import os from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
@@ -21,6 +22,19 @@ export async function until(isDone, pauseMs = 20) {
     assert(Date.now() < deadline, `gave up on ${isDone}`);
     await sleep(pauseMs);
   }
+}
+
+// The run log's size, as NATS reports it.
+async function streamState(natsUrl) {
+  const { hostname, port, username: user, password: pass } = new URL(natsUrl);
+  const socket = net.connect(Number(port), hostname).setEncoding("utf8");
+  socket.write(`CONNECT ${JSON.stringify({ user, pass })}\r\nSUB size 1\r\nPUB $JS.API.STREAM.INFO.RUNS size 0\r\n\r\n`);
+  let text = "";
+  for await (const chunk of socket) {
+    const answer = (text += chunk).match(/^MSG size .*\r\n(.*)\r\n/m);
+    if (answer) return JSON.parse(answer[1]).state;
+  }
+  assert.fail(text);
 }
 
 class Tenant {
@@ -91,6 +105,7 @@ export async function startFabric(settings = "") {
   return {
     stubUrl,
     sql,
+    streamState: () => streamState(info.nats_url),
     pids: [server.pid],
     async newTenant() {
       const operator = new Tenant(info.url, info.operator_token);

@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
+import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { startFabric, until } from "./fabric.js";
 import {
@@ -17,12 +18,28 @@ import {
 
 const SETTINGS = {
   streams: "providers.stub.concurrent_calls = 2000\nlimits.concurrent_runs_per_tenant = 2000",
+  bodies: "billing.default_cap_usd = 100",
 };
+const SOAK_MINUTES = Number(process.env.PRAXA_SOAK_MINUTES ?? 30);
 
 const throughput = (fabric, tenant, { parked = 0, tool, ...limits } = { seconds: 10 }) =>
   withCpu(fabric.pids, () =>
     closedLoop(() => tenant.agent3(tool), { clients: 64, ...limits, finish: () => fabric.catchUp(parked) }),
   );
+
+async function park(fabric, tenant, count) {
+    const submit = async () =>
+      assert.equal((await tenant.submit(`${randomUUID()} ask 1`, { streams: false })).status, 200);
+    const waiting = () => fabric.sql("select sum(waiting_runs) from billing.accounts");
+    for (let batch = 0; batch < count / 2000; batch++) {
+      await closedLoop(submit, { clients: 32, count: 2000 });
+      await until(async () => (await waiting()) < 1000, 100);
+    }
+    await until(
+      async () => (await fabric.sql("select count(*) from approval.inbox where expires_at is not null")) === count,
+      500,
+    );
+}
 
 const MEASURES = {
   async agent3(fabric, tenant) {
@@ -88,19 +105,58 @@ const MEASURES = {
   async parked(fabric, tenant) {
     await throughput(fabric, tenant, { seconds: 3 });
     const [before, memoryBefore] = [await throughput(fabric, tenant), memoryMb(fabric.pids)];
-    const park = async () =>
-      assert.equal((await tenant.submit(`${randomUUID()} ask 1`, { streams: false })).status, 200);
-    const waiting = () => fabric.sql("select sum(waiting_runs) from billing.accounts");
-    for (let batch = 0; batch < 50; batch++) {
-      await closedLoop(park, { clients: 32, count: 2000 });
-      await until(async () => (await waiting()) < 1000, 100);
-    }
-    await until(
-      async () => (await fabric.sql("select count(*) from approval.inbox where expires_at is not null")) === 100_000,
-      500,
-    );
+    await park(fabric, tenant, 100_000);
     const after = await throughput(fabric, tenant, { seconds: 10, parked: 100_000 });
     return { before, after, memoryBefore, memoryAfter: memoryMb(fabric.pids) };
+  },
+
+  // Full rate for half an hour beside parked runs, which are then all approved.
+  async soak(fabric, tenant) {
+    const [parked, minutes] = [10_000, []];
+    await park(fabric, tenant, parked);
+    while (minutes.length < SOAK_MINUTES) {
+      const minute = await withCpu(fabric.pids, () => closedLoop(() => tenant.agent3(), { clients: 64, seconds: 60 }));
+      const [{ bytes }, memory] = [await fabric.streamState(), memoryMb(fabric.pids)];
+      minutes.push({
+        perSecond: minute.perSecond,
+        cpuMsEach: minute.cpuMsEach.total,
+        streamMb: round(bytes / 2 ** 20),
+        natsMb: memory["nats-server"],
+        servicesMb: memory.praxa,
+        stolenPercent: minute.stolenPercent,
+      });
+      console.error(JSON.stringify(minutes.at(-1)));
+    }
+    await fabric.catchUp(parked);
+
+    const [started, waiting] = [performance.now(), []];
+    for (let query = ""; query !== null; ) {
+      const { data, nextCursor } = await tenant.call("GET", `/v1/approvals?limit=200${query}`);
+      waiting.push(...data);
+      query = nextCursor ? `&cursor=${nextCursor}` : null;
+    }
+    assert.equal(waiting.length, parked);
+    const approve = ({ runId, approvalId }) =>
+      tenant.call("POST", `/v1/runs/${runId}/approve`, { action_digest: approvalId, decision: "approved" });
+    await closedLoop(() => approve(waiting.pop()), { clients: 32, count: parked, finish: () => fabric.catchUp() });
+    const resumedInSeconds = round((performance.now() - started) / 1000);
+    assert.equal(await fabric.sql("select count(*) from gateway.runs where outcome = 1"), tenant.admitted);
+    return { runs: tenant.admitted, resumedInSeconds, minutes };
+  },
+
+  // 48 tasks of 15 MB at once, from four tenants.
+  async bodies(fabric, tenant) {
+    const tenants = [tenant, await fabric.newTenant(), await fabric.newTenant(), await fabric.newTenant()];
+    const [input, answers, started] = [`big read 0 ${"word ".repeat(3e6)}`, {}, performance.now()];
+    const submit = async (_, number) => {
+      const { status } = await tenants[number % 4].submit(input, { streams: false });
+      answers[status] = (answers[status] ?? 0) + 1;
+    };
+    await Promise.all(Array.from({ length: 48 }, submit));
+    await fabric.catchUp();
+    const peakKb = fs.readFileSync(`/proc/${fabric.pids[0]}/status`, "utf8").match(/VmHWM:\s+(\d+)/)[1];
+    const completed = await fabric.sql("select count(*) from gateway.runs where outcome = 1");
+    return { answers, completed, servicesPeakMb: round(peakKb / 1024), seconds: round((performance.now() - started) / 1000) };
   },
 
   async stored(fabric, tenant) {

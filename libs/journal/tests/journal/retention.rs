@@ -102,7 +102,7 @@ async fn an_admission_that_was_paused_past_the_trim_reopens_no_run_open_or_finis
 async fn open_runs_stay_in_the_stream_while_a_format_1_replica_is_connected() {
     let backing = Backing::start().await;
     let stores = Stores::open(&backing).await;
-    let old = format!("{}?application_name=gateway", backing.postgres.url());
+    let old = format!("{}&application_name=gateway", backing.postgres.url());
     let old = <sqlx::PgConnection as sqlx::Connection>::connect(&old).await.unwrap();
     let key = runs::admit(&stores.log, runs::terms("x", &["main"])).await;
     let mut trimming = std::pin::pin!(stores.trim_away(&key));

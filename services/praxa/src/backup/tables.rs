@@ -52,9 +52,13 @@ pub async fn prepare(environment: &Environment, connection: &mut PgConnection, l
             sqlx::query(AssertSqlSafe(format!("select from {table} limit 1"))).fetch_optional(&mut *connection).await?;
         ensure!(row.is_none(), "PostgreSQL already has data in {table}");
     }
-    for (name, count) in &layout.migrations {
-        let schema = schemas().find(|schema| schema.name == name && schema.migrations.len() >= *count);
-        let migrated = schema.context("the backup was made by a newer release")?.migrate_to(environment, *count).await;
+    let is_known = |(name, count): (&String, &usize)| {
+        schemas().any(|schema| schema.name == name && schema.migrations.len() >= *count)
+    };
+    ensure!(layout.migrations.iter().all(is_known), "the backup was made by a newer release");
+    for schema in schemas() {
+        let Some(count) = layout.migrations.get(schema.name) else { continue };
+        let migrated = schema.migrate_to(environment, *count).await;
         migrated.context("an older backup needs a database that has not been migrated")?;
     }
     Ok(())
