@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, File},
+    path::{Path, PathBuf},
     process::{Child, Command, Output},
 };
 
@@ -37,8 +38,16 @@ impl Process {
 
 /// The binary, or `PRAXA_BINARY`, with none of the variables that the person running the tests has set.
 pub fn praxa() -> Command {
+    praxa_at(&binary())
+}
+
+pub fn binary() -> PathBuf {
+    std::env::var_os("PRAXA_BINARY").unwrap_or(env!("CARGO_BIN_EXE_praxa").into()).into()
+}
+
+fn praxa_at(binary: &Path) -> Command {
     let kept = ["PATH", "PRAXA_LOG", "PRAXA_NATS_SERVER", "PRAXA_POSTGRES_BIN"];
-    let mut command = Command::new(std::env::var_os("PRAXA_BINARY").unwrap_or(env!("CARGO_BIN_EXE_praxa").into()));
+    let mut command = Command::new(binary);
     command
         .env_clear()
         .envs(std::env::vars().filter(|(name, _)| kept.contains(&name.as_str())))
@@ -82,6 +91,8 @@ pub async fn finish(api: &Api, task: Value) -> (Value, Vec<Value>) {
 
 pub struct Fabric {
     processes: Vec<(&'static str, Process)>,
+    /// What is started from now on.
+    pub binary: PathBuf,
     pub backing: Backing,
     pub model: Model,
     pub tools: Tools,
@@ -114,7 +125,16 @@ impl Fabric {
             backing.set(&url_variable(service), &format!("http://127.0.0.1:{}", free_port().unwrap()));
         }
         let operator = Api::new(&backing.variables["PRAXA_GATEWAY_URL"], &backing.variables["PRAXA_OPERATOR_TOKEN"]);
-        Self { processes: Vec::new(), backing, model, tools, api: operator.clone(), operator, tenant: String::new() }
+        Self {
+            processes: Vec::new(),
+            binary: binary(),
+            backing,
+            model,
+            tools,
+            api: operator.clone(),
+            operator,
+            tenant: String::new(),
+        }
     }
 
     pub async fn restart_all(&mut self) {
@@ -165,7 +185,7 @@ impl Fabric {
 
     /// The binary with the services' variables, and the tenant's key.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = praxa();
+        let mut command = praxa_at(&self.binary);
         command
             .args(arguments)
             .envs(&self.backing.variables)

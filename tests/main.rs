@@ -24,4 +24,5 @@ mod receipts;
 mod secrets;
 mod telemetry;
 mod tenants;
+mod upgrade;
 mod webhooks;

@@ -177,6 +177,20 @@ async fn assert_prometheus_takes(fabric: &Fabric, targets: &[String], alerts: us
 }
 
 #[tokio::test]
+async fn an_alert_for_an_absent_service_watches_a_metric_that_it_reports_while_idle() {
+    let mut fabric = Fabric::start("").await;
+    let alerts = fs::read_to_string(format!("{ROOT}/deploy/helm/praxa/files/alerts.yaml")).unwrap();
+    for (service, alert) in [("billing", "PraxaBillingAway"), ("scheduler", "PraxaSchedulerAway")] {
+        let rule = alerts.split_once(alert).unwrap().1;
+        let metric = rule.split_once("absent(").unwrap().1.split_once(')').unwrap().0;
+        let address = format!("127.0.0.1:{}", free_port().unwrap());
+        fabric.add_replica(service, &[("PRAXA_METRICS_LISTEN", &address)]).await;
+        let scraper = Api::new(&format!("http://{address}"), "");
+        eventually(metric, async || scraper.get("/metrics").await.text.contains(metric).then_some(())).await;
+    }
+}
+
+#[tokio::test]
 async fn services_start_before_their_stores_and_are_ready_only_when_they_can_work() {
     let mut fabric = Fabric::configure(Backing::start().await, "").await;
     fabric.backing.nats.kill();

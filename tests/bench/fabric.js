@@ -28,7 +28,9 @@ export async function until(isDone, pauseMs = 20) {
 async function streamState(natsUrl) {
   const { hostname, port, username: user, password: pass } = new URL(natsUrl);
   const socket = net.connect(Number(port), hostname).setEncoding("utf8");
-  socket.write(`CONNECT ${JSON.stringify({ user, pass })}\r\nSUB size 1\r\nPUB $JS.API.STREAM.INFO.RUNS size 0\r\n\r\n`);
+  socket.write(
+    `CONNECT ${JSON.stringify({ user, pass })}\r\nSUB size 1\r\nPUB $JS.API.STREAM.INFO.RUNS size 0\r\n\r\n`,
+  );
   let text = "";
   for await (const chunk of socket) {
     const answer = (text += chunk).match(/^MSG size .*\r\n(.*)\r\n/m);

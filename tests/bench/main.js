@@ -28,17 +28,17 @@ const throughput = (fabric, tenant, { parked = 0, tool, ...limits } = { seconds:
   );
 
 async function park(fabric, tenant, count) {
-    const submit = async () =>
-      assert.equal((await tenant.submit(`${randomUUID()} ask 1`, { streams: false })).status, 200);
-    const waiting = () => fabric.sql("select sum(waiting_runs) from billing.accounts");
-    for (let batch = 0; batch < count / 2000; batch++) {
-      await closedLoop(submit, { clients: 32, count: 2000 });
-      await until(async () => (await waiting()) < 1000, 100);
-    }
-    await until(
-      async () => (await fabric.sql("select count(*) from approval.inbox where expires_at is not null")) === count,
-      500,
-    );
+  const submit = async () =>
+    assert.equal((await tenant.submit(`${randomUUID()} ask 1`, { streams: false })).status, 200);
+  const waiting = () => fabric.sql("select sum(waiting_runs) from billing.accounts");
+  for (let batch = 0; batch < count / 2000; batch++) {
+    await closedLoop(submit, { clients: 32, count: 2000 });
+    await until(async () => (await waiting()) < 1000, 100);
+  }
+  await until(
+    async () => (await fabric.sql("select count(*) from approval.inbox where expires_at is not null")) === count,
+    500,
+  );
 }
 
 const MEASURES = {
@@ -130,7 +130,7 @@ const MEASURES = {
     await fabric.catchUp(parked);
 
     const [started, waiting] = [performance.now(), []];
-    for (let query = ""; query !== null; ) {
+    for (let query = ""; query !== null;) {
       const { data, nextCursor } = await tenant.call("GET", `/v1/approvals?limit=200${query}`);
       waiting.push(...data);
       query = nextCursor ? `&cursor=${nextCursor}` : null;
@@ -156,7 +156,12 @@ const MEASURES = {
     await fabric.catchUp();
     const peakKb = fs.readFileSync(`/proc/${fabric.pids[0]}/status`, "utf8").match(/VmHWM:\s+(\d+)/)[1];
     const completed = await fabric.sql("select count(*) from gateway.runs where outcome = 1");
-    return { answers, completed, servicesPeakMb: round(peakKb / 1024), seconds: round((performance.now() - started) / 1000) };
+    return {
+      answers,
+      completed,
+      servicesPeakMb: round(peakKb / 1024),
+      seconds: round((performance.now() - started) / 1000),
+    };
   },
 
   async stored(fabric, tenant) {

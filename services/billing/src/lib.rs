@@ -44,6 +44,8 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
     let log = context.open_log().await?;
     let billing =
         Billing { context: context.clone(), log: log.clone(), database: database.clone(), signers, reservations };
+    // An alert takes its absence to mean that no replica is running.
+    metrics::counter!("praxa_spend_micros_total").increment(0);
     let routes = Routes::new(BillingServiceServer::new(billing.clone())).add_service(audit::service(&database));
     let serving = async {
         tokio::select! {

@@ -6,19 +6,25 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "The consumer {{ $labels.consumer }} is behind. The log is not trimmed until it catches up."
+          summary: "The consumer {{ $labels.consumer }} is behind. The log is not trimmed while `archive` or `scheduler` is."
       - alert: PraxaLogFilling
         expr: max(praxa_log_fullness_ratio) > 0.5
         for: 5m
         labels: { severity: critical }
         annotations:
           summary: The run log is over half full. Admission stops at 70%.
-      - alert: PraxaBillingAway
+      - alert: PraxaSchedulerAway
         expr: absent(praxa_log_fullness_ratio)
         for: 5m
         labels: { severity: critical }
         annotations:
-          summary: No billing replica is reporting. Runs are not admitted, settled or archived without one.
+          summary: No scheduler is reporting. Runs are not driven, archived or trimmed without one.
+      - alert: PraxaBillingAway
+        expr: absent(praxa_spend_micros_total)
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: No billing replica is reporting. Runs are not admitted or settled without one.
       - alert: PraxaRequestsFailing
         expr: sum(rate(praxa_http_request_seconds_count{status=~"5.."}[5m])) / sum(rate(praxa_http_request_seconds_count[5m])) > 0.05
         for: 10m
