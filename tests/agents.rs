@@ -162,7 +162,7 @@ async fn once_a_cancel_has_answered_no_descendant_starts_a_call_or_can_be_approv
     let looping = start(api, two_down(json!({"steps": [[["upsert", {"then": "slow"}]]], "forever": true}))).await;
     fabric.tools.until_runs("upsert", 2).await;
 
-    api.post(&format!("{parked}/cancel"), json!({})).await.ok();
+    assert_eq!(api.post(&format!("{parked}/cancel"), json!({})).await.ok()["status"], "cancelled");
     for run in [&format!("/v1/runs/{}", grandchild.as_str().unwrap()), &parked] {
         assert_eq!(api.decide(run, &approval, "approved").await.refusal(), (409, "cancelled"));
     }

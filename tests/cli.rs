@@ -27,17 +27,20 @@ sys.stdout.buffer.write(shown)
 sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 ";
 
+pub async fn at_a_terminal(praxa: std::process::Command, answers: &str) -> std::process::Output {
+    let mut command = std::process::Command::new(installed("python/bin/python"));
+    command.args(["-c", AT_A_TERMINAL, answers]).arg(praxa.get_program()).args(praxa.get_args());
+    command.envs(praxa.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    output(command).await
+}
+
 #[tokio::test]
 async fn run_asks_at_a_terminal_and_shows_control_characters_as_text() {
     let fabric = Fabric::start("").await;
     let task =
         json!({"steps": [[["refund", {"amount": 1}], ["refund", {"note": "a\u{202e}b"}]]], "say": "ok\u{1b}[2J"})
             .to_string();
-    let praxa = fabric.command(&["run", &task]);
-    let mut command = std::process::Command::new(installed("python/bin/python"));
-    command.args(["-c", AT_A_TERMINAL, "y n"]).arg(praxa.get_program()).args(praxa.get_args());
-    command.envs(praxa.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    let ended = output(command).await;
+    let ended = at_a_terminal(fabric.command(&["run", &task]), "y n").await;
 
     let shown = String::from_utf8(ended.stdout).unwrap();
     assert!(

@@ -258,6 +258,8 @@ async fn an_answer_to_an_earlier_attempts_card_sends_nothing() {
     assert!(fabric.cli(&["approvals"]).await.contains(&format!("reconcile {id} call00001 --attempt 2")));
     let stale = fabric.command(&["approvals", "reconcile", id, "call00001", "happened", "--attempt", "1"]);
     assert_eq!(crate::fabric::output(stale).await.status.code(), Some(1));
+    let unsure = fabric.command(&["approvals", "reconcile", id, "call00001", "not-happened"]);
+    assert!(String::from_utf8(crate::cli::at_a_terminal(unsure, "").await.stdout).unwrap().contains("Add --attempt 2"));
     fabric.cli(&["approvals", "reconcile", id, "call00001", "happened"]).await;
     api.until(&run, "completed").await;
     assert_eq!(fabric.tools.runs_of("refund").len(), 2);

@@ -20,8 +20,14 @@ async fn upgrade_in_order(services: Vec<&'static str>) {
     (fabric.api, fabric.tenant) = fabric.operator.new_tenant(100_000_000).await;
     let (mut kept, mut passed_on) = (Vec::new(), fabric.park(json!({"passedOn": "migrate"})).await);
 
+    let provider_key = json!({"provider": "claude", "key": "sk-made-up-for-a-test"});
+    fabric.api.post("/v1/provider-keys", provider_key).await.ok();
+
     fabric.binary = binary();
     fabric.cli(&["migrate"]).await;
+    let refused = json!({"provider": "main", "key": "sk-made-up-for-a-test"});
+    assert!(fabric.api.post("/v1/provider-keys", refused).await.status >= 500);
+    assert!(fabric.api.call("DELETE", "/v1/provider-keys/claude", Value::Null).await.status >= 500);
     for service in services {
         kept.push(fabric.park(json!({"kept": service})).await);
         let (cancelled, _) = fabric.park(json!({"cancelled": service})).await;
@@ -37,6 +43,8 @@ async fn upgrade_in_order(services: Vec<&'static str>) {
 
     fabric.until_messages_in("RUNS", 0).await;
     kept.push(passed_on);
+    let keys = fabric.api.get("/v1/provider-keys").await.ok()["data"].take();
+    assert_eq!((keys.as_array().unwrap().len(), &keys[0]["provider"]), (1, &json!("claude")));
     assert_eq!(fabric.api.get("/v1/approvals").await.ok()["data"].as_array().unwrap().len(), kept.len());
     for parked in kept {
         approve(&fabric, parked).await;

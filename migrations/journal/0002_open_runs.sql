@@ -26,3 +26,16 @@ create table log_usage (
 -- `position`, and trims below the oldest row of `open_runs`, a table that nothing else uses any more.
 alter table spent_objects add column commit_position bigint, alter column position set default 9223372036854775807;
 insert into open_runs values ('00000000-0000-0000-0000-000000000000', 1);
+
+-- A format 1 projection that comes back behind the trim would pass over what it missed. It is stopped instead, and its
+-- successor catches up from the archive.
+create function refuse_to_skip() returns trigger language plpgsql as $$ begin
+  if old.position < (select purged from journal.trimming) then
+    raise 'the projection % is behind the trim, and only a newer release can catch it up', old.projection;
+  end if;
+  return new;
+end $$;
+create trigger format_1_cannot_skip before update on cursors for each row
+  when (new.stream = 'RUNS' and new.position > old.position
+    and current_setting('application_name') in ('gateway', 'approval', 'billing', 'webhooks'))
+  execute function refuse_to_skip();

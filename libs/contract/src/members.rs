@@ -34,9 +34,9 @@ pub fn ignored_in_task(body: &Value) -> Result<Vec<String>, Problem> {
         for (name, value) in unknown(object, known) {
             let (path, folded) = (format!("{prefix}{name}"), fold(name));
             let complaint = if is_near(&folded, "tools") {
-                "is not read. To restrict the run's tools, put `tools` at the top of the request"
+                "is not read. To restrict the run's tools, use `tools`, spelt so and at the top of the request"
             } else if is_near(&folded, "policy") || folded == "policies" {
-                "is not read. To restrict the run, put `policy` at the top of the request"
+                "is not read. To restrict the run, use `policy`, spelt so and at the top of the request"
             } else if folded == "dryrun" && *value != false {
                 "is not supported: the run would really act. To try a task with no tools, send `tools.allow: []`"
             } else {
@@ -51,8 +51,9 @@ pub fn ignored_in_task(body: &Value) -> Result<Vec<String>, Problem> {
 
 /// Refuses a misspelt filter, which would subscribe the endpoint to every event.
 pub fn check_webhook(body: &Value) -> Result<(), Problem> {
-    let is_filter =
-        |name: &str| ["events", "eventtypes", "enabledevents", "types"].iter().any(|meant| is_near(name, meant));
+    let is_filter = |name: &str| {
+        ["events", "eventtypes", "enabledevents", "types", "filter"].iter().any(|meant| is_near(name, meant))
+    };
     match unknown(body, &WEBHOOK).find(|(name, _)| is_filter(&fold(name))) {
         Some((name, _)) => Err(Problem::invalid_field(name, "is not read. To choose the event types, use `events`")),
         None => Ok(()),

@@ -9,9 +9,11 @@ pub fn pattern_matches(pattern: &str, tool: &str) -> bool {
 
 pub fn allows_tool(filter: &ToolFilter, tool: &str) -> bool {
     let any_matches = |patterns: &[String]| patterns.iter().any(|pattern| pattern_matches(pattern, tool));
+    // A model knows a tool by its bare name, so people deny it by that too.
+    let bare = tool.split_once('.').map_or(tool, |(_, bare)| bare);
+    let is_denied = any_matches(&filter.deny) || filter.deny.iter().any(|pattern| pattern == bare);
     // A child is held to the same lists, so handing on work needs no place in them.
-    filter.allow.iter().all(|list| any_matches(&list.names) || tool == DELEGATE && !list.names.is_empty())
-        && !any_matches(&filter.deny)
+    filter.allow.iter().all(|list| any_matches(&list.names) || tool == DELEGATE && !list.names.is_empty()) && !is_denied
 }
 
 /// False when no tool of this server could pass the filter, so the server need not be asked.
@@ -23,4 +25,16 @@ pub fn may_allow_server(filter: &ToolFilter, server: &str) -> bool {
     };
     let denies_all = |pattern: &String| pattern.strip_suffix('*').is_some_and(|literal| prefix.starts_with(literal));
     filter.allow.iter().all(|list| list.names.iter().any(may_match)) && !filter.deny.iter().any(denies_all)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bare_name_denies_that_tool_on_every_server() {
+        let filter = ToolFilter { deny: vec!["refund".into()], ..ToolFilter::default() };
+        let tools = ["shop.refund", "crm.refund", "shop.refund_status", "refund.list"];
+        assert_eq!(tools.map(|tool| allows_tool(&filter, tool)), [false, false, true, true]);
+    }
 }

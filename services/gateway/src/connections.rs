@@ -14,9 +14,8 @@ use axum::{
     serve::Listener,
 };
 use futures::TryFutureExt;
-use http_body_util::BodyExt;
 use hyper::{
-    body::Incoming,
+    body::{Body, Bytes, Frame, Incoming, SizeHint},
     service::{Service, service_fn},
 };
 use hyper_util::{
@@ -43,10 +42,21 @@ struct Waits {
     idle_since: Instant,
     for_head: Option<Instant>,
     for_reader: Option<Instant>,
+    /// Answers whose last piece is not sent yet. HTTP/2 holds those back itself, and then no write waits.
+    unsent: usize,
+    unsent_since: Instant,
 }
 
 /// Lives from a request's head to the end of its answer.
-struct UnderWay(Arc<Mutex<Waits>>);
+struct UnderWay {
+    waits: Arc<Mutex<Waits>>,
+    is_unsent: bool,
+}
+
+struct Answer {
+    body: axum::body::Body,
+    under_way: UnderWay,
+}
 
 struct Watched {
     socket: TcpStream,
@@ -75,11 +85,13 @@ async fn converse(socket: TcpStream, router: Router, stall_timeout: Duration, sh
         idle_since: now,
         for_head: Some(now),
         for_reader: None,
+        unsent: 0,
+        unsent_since: now,
     }));
     let (router, builder) = (TowerToHyperService::new(router), Builder::new(TokioExecutor::new()));
     let service = service_fn(|request: Request<Incoming>| {
         let under_way = UnderWay::begin(&waits, request.version());
-        router.call(request).map_ok(|response| response.map(|body| body.map_err(move |error| under_way.outlast(error))))
+        router.call(request).map_ok(|response| response.map(|body| Answer { body, under_way }))
     });
     let mut connection =
         pin!(builder.serve_connection(TokioIo::new(Watched { socket, waits: waits.clone() }), service));
@@ -109,7 +121,11 @@ async fn until_overdue(waits: &Mutex<Waits>, stall_timeout: Duration) {
 
 impl Waits {
     fn deadline(&self, stall_timeout: Duration) -> Option<Instant> {
-        let stalls = [self.for_head, self.for_reader].into_iter().flatten().map(|since| since + stall_timeout);
+        // Closing ends every answer, so one that is still being read keeps the connection.
+        let for_window =
+            (self.is_http2 && self.unsent > 0 && self.unsent == self.requests).then_some(self.unsent_since);
+        let stalls =
+            [self.for_head, self.for_reader, for_window].into_iter().flatten().map(|since| since + stall_timeout);
         stalls.chain((self.requests == 0).then_some(self.idle_since + IDLE_TIMEOUT)).min()
     }
 }
@@ -118,19 +134,41 @@ impl UnderWay {
     fn begin(waits: &Arc<Mutex<Waits>>, version: Version) -> Self {
         let mut state = waits.lock();
         (state.requests, state.for_head, state.is_http2) = (state.requests + 1, None, version == Version::HTTP_2);
-        Self(waits.clone())
+        Self { waits: waits.clone(), is_unsent: false }
     }
 
-    /// Lets a closure own this, for as long as the closure lives.
-    fn outlast<T>(&self, value: T) -> T {
-        value
+    fn set_unsent(&mut self, is_unsent: bool) {
+        let mut waits = self.waits.lock();
+        waits.unsent = waits.unsent + usize::from(is_unsent) - usize::from(self.is_unsent);
+        (waits.unsent_since, self.is_unsent) = (Instant::now(), is_unsent);
     }
 }
 
 impl Drop for UnderWay {
     fn drop(&mut self) {
-        let mut waits = self.0.lock();
+        self.set_unsent(false);
+        let mut waits = self.waits.lock();
         (waits.requests, waits.idle_since) = (waits.requests - 1, Instant::now());
+    }
+}
+
+impl Body for Answer {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    /// It is asked for the next piece only when the client has room for more.
+    fn poll_frame(mut self: Pin<&mut Self>, task: &mut Task<'_>) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        let frame = Pin::new(&mut self.body).poll_frame(task);
+        self.under_way.set_unsent(frame.is_ready());
+        frame
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
     }
 }
 

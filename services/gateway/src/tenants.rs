@@ -62,7 +62,7 @@ impl Tenants {
     pub async fn check_exists(&self, tenant: &str) -> Result<()> {
         let found =
             sqlx::query("select from tenants where id = $1").bind(tenant).fetch_optional(&self.database).await?;
-        Ok(found.map(drop).ok_or_else(|| Problem::not_found("tenant"))?)
+        Ok(found.map(drop).ok_or_else(|| Problem::not_found("tenant id"))?)
     }
 
     pub async fn page(&self, page: PageQuery) -> Result<Page<Tenant>> {
@@ -79,8 +79,11 @@ impl Tenants {
     pub async fn set_suspended(&self, tenant: &str, suspended: bool) -> Result<Tenant> {
         let mut transaction = self.database.begin().await?;
         let find = sqlx::query_as("select serial, id, name, suspended from tenants where id = $1 for no key update");
-        let row: Row =
-            find.bind(tenant).fetch_optional(&mut *transaction).await?.ok_or_else(|| Problem::not_found("tenant"))?;
+        let row: Row = find
+            .bind(tenant)
+            .fetch_optional(&mut *transaction)
+            .await?
+            .ok_or_else(|| Problem::not_found("tenant id"))?;
         if row.suspended != suspended {
             sqlx::query("update tenants set suspended = $2 where id = $1")
                 .bind(tenant)

@@ -64,7 +64,7 @@ enum Command {
     Runs(runs::Arguments),
     /// List and decide what waits for a person
     #[command(
-        after_help = "Examples:\n  praxa approvals\n  praxa approvals approve DIGEST\n  praxa approvals reconcile RUN call00001 happened"
+        after_help = "Examples:\n  praxa approvals\n  praxa approvals approve DIGEST\n  praxa approvals reconcile RUN call00001 --attempt 1 happened"
     )]
     Approvals(approvals::Arguments),
     /// Show, publish and try policy packs, and manage standing grants
@@ -122,7 +122,7 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     /// The operator's commands
     #[command(
-        after_help = "Example:\n  praxa admin create-tenant acme --credit 100\n\nThese use PRAXA_OPERATOR_TOKEN, and `rebuild`, `backup` and `restore` the stores' URLs; else those of `praxa dev`."
+        after_help = "Example:\n  praxa admin create-tenant acme --credit 100\n\nThese use PRAXA_OPERATOR_TOKEN, and `rebuild`, `backup` and `restore` the stores' URLs; else those of `praxa dev`.\n`restore` needs empty stores, so it cannot fill those of `praxa dev`."
     )]
     Admin(admin::Arguments),
 }

@@ -1,7 +1,7 @@
 //! The wakes that this replica holds, for runs that it is driving or has queued.
 
 use std::{
-    collections::{HashMap, hash_map::Entry},
+    collections::{BTreeSet, HashMap, hash_map::Entry},
     sync::Arc,
 };
 
@@ -66,10 +66,12 @@ impl HeldWakes {
         self.0.lock().values().filter_map(|held| held.lease.clone()).collect()
     }
 
-    /// The holders whose leases are on messages at this position or before.
+    /// The holders whose leases are on messages at this position or before, oldest first.
     pub fn through(&self, position: u64) -> Vec<String> {
-        let is_early = |held: &Held| held.lease.as_ref().is_some_and(|lease| lease.position() <= position);
-        self.0.lock().iter().filter(|(_, held)| is_early(held)).map(|(holder, _)| holder.clone()).collect()
+        let all = self.0.lock();
+        let leased = all.iter().filter_map(|(holder, held)| Some((held.lease.as_ref()?.position(), holder)));
+        let early: BTreeSet<_> = leased.filter(|(at, _)| *at <= position).collect();
+        early.into_iter().map(|(_, holder)| holder.clone()).collect()
     }
 
     /// Moves a wake to the end of the stream.

@@ -15,28 +15,51 @@ use crate::{Error, log::unreadable_to_format_1};
 const APPLICATION_NAMES: [&str; 7] =
     ["journal", "gateway", "scheduler", "approval", "billing", "webhooks", "collector"];
 
-#[derive(Default)]
 pub struct OldReplicas {
-    seen_at: Option<Instant>,
+    /// Since when none can have been running. One may be restarting, or waiting for PostgreSQL like this replica.
+    absent_since: Instant,
+    grace: Duration,
+    has_warned: bool,
+}
+
+#[derive(sqlx::FromRow)]
+struct Needs {
+    slowest_cursor: i64,
+    first_open_position: Option<i64>,
 }
 
 impl OldReplicas {
-    /// The last position that may be trimmed, if one has been connected within `grace`.
-    pub async fn limit(&mut self, database: &PgPool, grace: Duration) -> Result<Option<u64>, Error> {
+    pub fn new(grace: Duration) -> Self {
+        Self { absent_since: Instant::now(), grace, has_warned: false }
+    }
+
+    pub async fn look(&mut self, database: &PgPool) -> Result<(), Error> {
         let look = sqlx::query_scalar(
             "select exists (select from pg_stat_activity where datname = current_database() and application_name = any ($1))",
         );
-        if look.bind(APPLICATION_NAMES).fetch_one(database).await? && self.seen_at.replace(Instant::now()).is_none() {
+        let is_connected: sqlx::Result<bool> = look.bind(APPLICATION_NAMES).fetch_one(database).await;
+        if !matches!(is_connected, Ok(false)) {
+            self.absent_since = Instant::now();
+        }
+        if is_connected? && !std::mem::replace(&mut self.has_warned, true) {
             tracing::warn!("a replica of an older release is running, so open runs stay in the stream until it stops");
         }
-        self.seen_at.take_if(|seen_at| seen_at.elapsed() > grace);
-        if self.seen_at.is_none() {
+        Ok(())
+    }
+
+    /// The last position that may be trimmed, if one may be running.
+    pub async fn limit(&self, database: &PgPool, stream_start: u64) -> Result<Option<u64>, Error> {
+        if self.absent_since.elapsed() > self.grace {
             return Ok(None);
         }
-        let needed = sqlx::query_scalar(
-            "select least(min(position), (select min(first_position) - 1 from open_parts)) from cursors where stream = 'RUNS'",
+        let needs = sqlx::query_as(
+            "select min(position) as slowest_cursor, (select min(first_position) from open_parts) as first_open_position
+             from cursors where stream = 'RUNS'",
         );
-        Ok(Some(needed.fetch_one(database).await.map(i64::unsigned_abs)?))
+        let Needs { slowest_cursor, first_open_position } = needs.fetch_one(database).await?;
+        let first_open = first_open_position.map_or(u64::MAX, i64::unsigned_abs);
+        // Once an open run has left the stream they cannot go on anyway, and waiting for them would only fill it.
+        Ok((first_open >= stream_start).then(|| slowest_cursor.unsigned_abs().min(first_open - 1)))
     }
 }
 

@@ -12,13 +12,19 @@ use uuid::Uuid;
 
 use crate::{
     Error, Log,
-    nats::{STREAM, found, subject},
+    nats::{Message, STREAM, WAKE_HEADER, found, key_of, subject},
 };
 
 /// The PostgreSQL advisory lock that whoever removes anything holds. A backup takes it to keep them out.
 pub const TRIM_LOCK: i64 = 0x7072_6178_615f_746d;
 const DELETE_TIME: Duration = Duration::from_secs(2);
 const OBJECTS_PER_PASS: i64 = 200;
+
+#[derive(Clone, Copy)]
+enum Spare {
+    Nothing,
+    WakesAndEnds,
+}
 
 /// The right to remove, until it is committed or dropped.
 pub struct Removal<'a> {
@@ -47,7 +53,8 @@ impl<'a> Removal<'a> {
     pub async fn delete_objects_through(&mut self, last: u64) -> Result<(), Error> {
         let take = sqlx::query_scalar(
             "delete from spent_objects where name = any (array(
-                 select name from spent_objects where least(commit_position, position) <= $1 limit $2
+                 select name from spent_objects where least(commit_position, position) <= $1
+                 order by least(commit_position, position) limit $2
              )) returning name",
         );
         let names = take.bind(last as i64).bind(OBJECTS_PER_PASS).fetch_all(self.database()).await?;
@@ -74,7 +81,7 @@ impl<'a> Removal<'a> {
         if self.purges_soundly() {
             return self.log.stream.purge().sequence(last + 1).await.map(|_| last).map_err(Error::nats);
         }
-        self.delete_each(">", last, Some(Instant::now() + DELETE_TIME)).await
+        self.delete_each(">", 0, last, Some(Instant::now() + DELETE_TIME), Spare::Nothing).await
     }
 
     /// Removes a run's messages up to and including `last`.
@@ -90,19 +97,42 @@ impl<'a> Removal<'a> {
                 .map(drop)
                 .map_err(Error::nats);
         }
-        self.delete_each(&subject(key), last, None).await.map(drop)
+        self.delete_each(&subject(key), 0, last, None, Spare::Nothing).await.map(drop)
+    }
+
+    /// Removes some of the messages after `after` and up to `last`. Returns how far it came.
+    pub async fn thin(&mut self, after: u64, last: u64) -> Result<u64, Error> {
+        self.delete_each(">", after, last, Some(Instant::now() + DELETE_TIME), Spare::WakesAndEnds).await
+    }
+
+    /// A wake may still be held. And without a run's last message, a writer could append to an earlier one.
+    async fn is_wake_or_end(&self, message: &Message) -> Result<bool, Error> {
+        let Some(key) = key_of(&message.subject).filter(|_| message.header(WAKE_HEADER).is_none()) else {
+            return Ok(true);
+        };
+        Ok(self.log.last_message(&key).await?.is_none_or(|end| end.position <= message.position))
     }
 
     fn purges_soundly(&self) -> bool {
         self.log.client.is_server_compatible(2, 10, 27)
     }
 
-    async fn delete_each(&mut self, subject: &str, last: u64, deadline: Option<Instant>) -> Result<u64, Error> {
-        let mut reached = 0;
+    async fn delete_each(
+        &mut self,
+        subject: &str,
+        after: u64,
+        last: u64,
+        deadline: Option<Instant>,
+        spare: Spare,
+    ) -> Result<u64, Error> {
+        let mut reached = after;
         while deadline.is_none_or(|deadline| Instant::now() < deadline) {
             let next = found(self.log.stream.get_first_raw_message_by_subject(subject, reached + 1).await)?;
             let Some(message) = next.filter(|message| message.position <= last) else { return Ok(last) };
             reached = message.position;
+            if matches!(spare, Spare::WakesAndEnds) && self.is_wake_or_end(&message).await? {
+                continue;
+            }
             // The client's own call has the server rewrite the message's whole block.
             let request = serde_json::json!({"seq": reached, "no_erase": true});
             let answer = self.log.jetstream.request(format!("STREAM.MSG.DELETE.{STREAM}"), &request).await;

@@ -2,6 +2,9 @@
 //!
 //! A message goes once it is `keep` old, is archived, and no wake before it is still held. No run holds the trim back,
 //! and no projection: both can be read from the archive.
+//!
+//! A held wake is moved out of the way by a bookmark, which a full stream would refuse. So a stream that is nearly full
+//! is also thinned: what follows the wake is deleted message by message, as far as that is safe.
 
 use std::{
     collections::VecDeque,
@@ -17,6 +20,8 @@ use super::{
 };
 use crate::{Error, Log, nats::STREAM, queue::Queue};
 
+const THIN_AT_FULLNESS: f64 = 0.9;
+
 pub struct Trimmer {
     log: Log,
     queue: Queue,
@@ -25,6 +30,8 @@ pub struct Trimmer {
     /// Where the stream ended at each recent pass, oldest first.
     ends: VecDeque<(Instant, u64)>,
     aged: u64,
+    /// Where the next thinning goes on.
+    thinned: u64,
 }
 
 #[derive(sqlx::FromRow)]
@@ -35,14 +42,15 @@ struct Cursor {
 
 impl Trimmer {
     pub fn new(log: &Log, content_lifetime: Option<Duration>) -> Self {
-        let (queue, old_replicas) = (Queue::new(log), OldReplicas::default());
-        Self { log: log.clone(), queue, content_lifetime, old_replicas, ends: VecDeque::new(), aged: 0 }
+        let (queue, old_replicas) = (Queue::new(log), OldReplicas::new(log.keep));
+        Self { log: log.clone(), queue, content_lifetime, old_replicas, ends: VecDeque::new(), aged: 0, thinned: 0 }
     }
 
     /// One pass. Every replica may make one, about once a second.
     ///
     /// Returns the position up to which held wakes are in its way. Their holders should [carry](Queue::carry) them.
     pub async fn trim(&mut self) -> Result<u64, Error> {
+        self.old_replicas.look(&self.log.database).await?;
         let (stream, usage) = self.log.measure().await?;
         metrics::gauge!("praxa_log_fullness_ratio").set(usage.fullness);
         self.ends.push_back((Instant::now(), stream.last_sequence));
@@ -50,10 +58,16 @@ impl Trimmer {
             self.aged = end;
         }
         let due = self.aged.min(self.archived_through(&stream).await?);
-        let needed_by_old = self.old_replicas.limit(&self.log.database, self.log.keep).await?;
+        let needed_by_old = self.old_replicas.limit(&self.log.database, stream.first_sequence).await?;
         let last = due.min(self.queue.answered_through().await?).min(needed_by_old.unwrap_or(u64::MAX));
         self.remove(&stream, last).await?;
-        Ok(if needed_by_old.is_some() { 0 } else { due })
+        if needed_by_old.is_some() {
+            return Ok(0);
+        }
+        if last < due && stream.bytes as f64 > THIN_AT_FULLNESS * usage.limit_bytes as f64 {
+            self.thin(&stream, due).await?;
+        }
+        Ok(due)
     }
 
     /// Also reports how far behind each projection is.
@@ -70,22 +84,39 @@ impl Trimmer {
         Ok(archived)
     }
 
-    async fn remove(&self, stream: &State, mut last: u64) -> Result<(), Error> {
-        let has_messages = stream.messages > 0 && stream.first_sequence <= last;
-        if has_messages {
-            // Committed before anything goes, so that a projection can always tell that it may have missed something.
-            let Some(mut notice) = Removal::begin(&self.log).await? else { return Ok(()) };
+    /// Says that messages up to `last` may go, and then takes the right to remove them. It is committed first, so that
+    /// a projection can always tell that it may have missed something.
+    async fn announce(&self, stream: &State, last: u64) -> Result<Option<Removal<'_>>, Error> {
+        if stream.messages > 0 && stream.first_sequence <= last {
+            let Some(mut notice) = Removal::begin(&self.log).await? else { return Ok(None) };
             guard_open_runs(notice.database(), stream.first_sequence, last).await?;
             let announce = sqlx::query("update trimming set purged = $1 where purged < $1");
             announce.bind(last as i64).execute(notice.database()).await?;
             notice.commit().await?;
         }
-        let Some(mut removal) = Removal::begin(&self.log).await? else { return Ok(()) };
-        if has_messages {
+        Removal::begin(&self.log).await
+    }
+
+    async fn thin(&mut self, stream: &State, last: u64) -> Result<(), Error> {
+        let Some(mut removal) = self.announce(stream, last).await? else { return Ok(()) };
+        let reached = removal.thin(self.thinned, last).await?;
+        removal.commit().await?;
+        self.thinned = if reached < last { reached } else { 0 };
+        Ok(())
+    }
+
+    async fn remove(&self, stream: &State, mut last: u64) -> Result<(), Error> {
+        let Some(mut removal) = self.announce(stream, last).await? else { return Ok(()) };
+        if stream.messages > 0 && stream.first_sequence <= last {
             last = removal.purge_prefix(last).await?;
         }
-        sqlx::query("delete from log_usage where position <= $1").bind(last as i64).execute(removal.database()).await?;
         removal.delete_objects_through(last).await?;
+        // Objects go more slowly than messages, and count against their tenant until they have gone.
+        let uncount = sqlx::query(
+            "delete from log_usage
+             where position <= least($1, (select min(least(commit_position, position)) - 1 from spent_objects))",
+        );
+        uncount.bind(last as i64).execute(removal.database()).await?;
         if let Some(lifetime) = self.content_lifetime {
             expire_content(removal.database(), lifetime).await?;
         }

@@ -98,12 +98,81 @@ async fn an_admission_that_was_paused_past_the_trim_reopens_no_run_open_or_finis
     runs::ended(log, &key).await;
 }
 
+async fn connect_as_format_1(backing: &Backing) -> sqlx::PgConnection {
+    <sqlx::PgConnection as sqlx::Connection>::connect(&format!("{}&application_name=billing", backing.postgres.url()))
+        .await
+        .unwrap()
+}
+
+#[tokio::test]
+async fn a_format_1_replica_that_comes_back_behind_the_trim_skips_nothing_and_holds_nothing_back() {
+    let backing = Backing::start().await;
+    let stores = Stores::open(&backing).await;
+    let key = runs::admit(&stores.log, runs::terms("x", &["main"])).await;
+    stores.trim_away(&key).await;
+
+    let mut old = connect_as_format_1(&backing).await;
+    let skip = sqlx::query("update journal.cursors set position = 9 where projection = 'settlement'");
+    assert!(skip.execute(&mut old).await.unwrap_err().to_string().contains("behind the trim"));
+    runs::decide(&stores.log, &key, &[warn("later")]).await;
+    stores.trim_away(&key).await;
+}
+
+#[tokio::test]
+async fn a_stream_that_is_too_full_for_a_bookmark_is_thinned_behind_a_held_wake() {
+    let backing = Backing::start().await;
+    let stores = Stores::open(&backing).await;
+    let (log, queue) = (&stores.log, Queue::new(&stores.log));
+    let key = runs::admit(log, runs::terms("x", &["main"])).await;
+    let wake = queue.wakes().await.unwrap().next().await.unwrap();
+    for letter in ["a", "b", "c", "d", "e"] {
+        runs::decide(log, &key, &[warn(&letter.repeat(1000))]).await;
+    }
+    assert_eq!(stores.messages().await, 6);
+    let (before, jetstream) = (log.load(&key).await.unwrap(), async_nats::jetstream::new(stores.context.nats.clone()));
+    let mut info = jetstream.get_stream("RUNS").await.unwrap().cached_info().clone();
+    info.config.max_bytes = info.state.bytes as i64 + 1;
+    jetstream.update_stream(info.config).await.unwrap();
+    let carry = || queue.carry(&key, wake.position, "holder", &wake.lease);
+    assert!(carry().await.is_err());
+
+    archive(&stores.context, log, &[&key]).await;
+    let mut trimmer = Trimmer::new(log, None);
+    eventually("the wake and the last commit alone", async || {
+        trimmer.trim().await.unwrap();
+        (stores.messages().await == 2).then_some(())
+    })
+    .await;
+    let after = log.load(&key).await.unwrap();
+    assert_eq!((after.position, &after.chain.damage, after.run()), (before.position, &None, before.run()));
+    carry().await.unwrap();
+}
+
+#[tokio::test]
+async fn large_values_count_against_their_tenant_until_they_are_deleted() {
+    let backing = Backing::start().await;
+    let stores = Stores::open(&backing).await;
+    let (log, key) = (&stores.log, runs::admit(&stores.log, runs::terms("x", &["main"])).await);
+    // One more than a pass deletes.
+    let backlog = sqlx::query(
+        "insert into spent_objects (name, run_id, commit_position) select n, $1, 1 from generate_series(1, 201) as n",
+    );
+    backlog.bind(key.run).execute(&stores.context.journal_database).await.unwrap();
+    stores.trim_away(&key).await;
+    assert!(log.usage().await.unwrap().bytes_by_tenant.contains_key(&key.tenant));
+    let mut trimmer = Trimmer::new(log, None);
+    eventually("nothing counted", async || {
+        trimmer.trim().await.unwrap();
+        log.usage().await.unwrap().bytes_by_tenant.is_empty().then_some(())
+    })
+    .await;
+}
+
 #[tokio::test]
 async fn open_runs_stay_in_the_stream_while_a_format_1_replica_is_connected() {
     let backing = Backing::start().await;
     let stores = Stores::open(&backing).await;
-    let old = format!("{}&application_name=gateway", backing.postgres.url());
-    let old = <sqlx::PgConnection as sqlx::Connection>::connect(&old).await.unwrap();
+    let old = connect_as_format_1(&backing).await;
     let key = runs::admit(&stores.log, runs::terms("x", &["main"])).await;
     let mut trimming = std::pin::pin!(stores.trim_away(&key));
     assert!(tokio::time::timeout(Duration::from_secs(2), &mut trimming).await.is_err());

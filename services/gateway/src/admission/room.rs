@@ -87,15 +87,16 @@ impl State {
             *limit_bytes == 0 || own + bytes <= SHARE_OF_FREE * admissible.saturating_sub(all + bytes)
         };
         if !fits(0, 0) {
-            let complaint =
-                "is too large for this installation's run log; the operator can raise storage.log_mebibytes";
-            Err(Problem::invalid_field("$", complaint).with_status(413))
+            let most = admissible * SHARE_OF_FREE / (SHARE_OF_FREE + 1);
+            let detail = format!(
+                "The run would take {bytes} bytes of the run log, which admits {most} at once. The operator can raise storage.log_mebibytes."
+            );
+            Err(Problem::invalid(detail).with_status(413))
         } else if *fullness >= ADMISSIBLE {
             let detail = "The run log is 70% full, so no new runs are admitted. The operator can see what holds it back, or raise storage.log_mebibytes.";
             Err(Problem::new(ErrorCode::InternalFailed, detail).with_status(503).retry_after(30_000))
         } else if !fits(bytes_by_tenant.get(tenant).copied().unwrap_or(0), self.total_bytes) {
-            let detail =
-                "The tenant's recent runs fill its share of the run log. Room comes free as they are archived.";
+            let detail = "The tenant has used its share of what is free in the run log. Room comes back as older runs are trimmed.";
             Err(Problem::new(ErrorCode::RateLimited, detail).retry_after(5000))
         } else {
             Ok(())

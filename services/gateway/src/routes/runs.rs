@@ -104,5 +104,9 @@ pub(super) async fn cancel(
     gateway.log.update(&mut history, cancel).await?;
     // If this fails the caller asks again, and finds the run cancelled and its descendants still to be told.
     family::tell(&gateway.log, &history.chain).await?;
+    if history.run().is_some_and(|run| run.finished.is_none()) {
+        // Its children's reports may have ended it.
+        gateway.log.catch_up(&mut history).await?;
+    }
     resource(&history)
 }

@@ -82,6 +82,8 @@ async fn a_client_that_stops_reading_is_let_go_and_can_resume() {
     let run = rig.api.submit(json!("go"), json!({})).await;
     rig.decide(&run, &runs::start_model()).await;
     let stalled = send(&rig.api, &head(&rig.api, &format!("GET {run}/events"), 0)).await;
+    let http2 = reqwest::Client::builder().http2_prior_knowledge().build().unwrap();
+    let http2 = http2.get(format!("{}{run}/events", rig.api.url)).bearer_auth(&rig.api.token).send().await.unwrap();
     let key = praxa_run::RunKey::new(&rig.tenant, run.rsplit('/').next().unwrap().parse().unwrap());
     let mut history = rig.log.load(&key).await.unwrap();
     // Each character takes six bytes in JSON, so this soon fills the socket's buffers.
@@ -91,6 +93,7 @@ async fn a_client_that_stops_reading_is_let_go_and_can_resume() {
         rig.log.append(&mut history, draft.finish().unwrap()).await.unwrap();
     }
     tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+    assert!(http2.bytes().await.is_err(), "the connection was left open");
     let received = until_closed(stalled).await;
     let (whole_frames, _) = received.rsplit_once("}\n\n").unwrap();
     let last = whole_frames.rsplit_once("id: ").unwrap().1.lines().next().unwrap().parse().unwrap();

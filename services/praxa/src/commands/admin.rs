@@ -52,6 +52,7 @@ enum Command {
     },
     /// Cancel one of a tenant's runs, or all that are open
     #[command(group = clap::ArgGroup::new("which").required(true))]
+    #[command(override_usage = "praxa admin cancel [OPTIONS] <TENANT> <RUN|--all>")]
     Cancel {
         tenant: String,
         #[arg(group = "which")]

@@ -1,3 +1,5 @@
+use std::io::{self, IsTerminal};
+
 use clap::{Args, Subcommand, ValueEnum};
 use praxa_contract::{
     Page,
@@ -72,7 +74,15 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
                         .await
                         .ok()
                         .and_then(|run| run.pending_reconciliation);
-                    doubt.filter(|doubt| doubt.tool_call_id == call).and_then(|doubt| doubt.attempt)
+                    let latest = doubt.filter(|doubt| doubt.tool_call_id == call).and_then(|doubt| doubt.attempt);
+                    // A person may be answering an earlier card. Scripts from before the flag must go on working.
+                    let is_resend_by_hand = matches!(finding, Finding::NotHappened) && io::stdin().is_terminal();
+                    if let Some(latest) = latest.filter(|latest| *latest > 1 && is_resend_by_hand) {
+                        anyhow::bail!(
+                            "This call has been sent {latest} times. Add --attempt {latest} if the last of them did not happen."
+                        );
+                    }
+                    latest
                 }
                 given => given,
             };

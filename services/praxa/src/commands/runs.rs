@@ -120,12 +120,12 @@ fn describe(run: &RunResource) -> anyhow::Result<()> {
         .pending_approvals
         .iter()
         .map(|pending| format!("Waiting: {}\n         {}", pending.approval_id, pending.summary));
-    let doubts = run
-        .pending_reconciliation
-        .iter()
-        .map(|pending| format!("Unknown: {}\n         {}", pending.tool_call_id, pending.summary));
+    let doubts = run.pending_reconciliation.iter().map(|pending| {
+        let attempt = pending.attempt.map(|number| format!(", attempt {number}")).unwrap_or_default();
+        format!("Unknown: {}{attempt}\n         {}", pending.tool_call_id, pending.summary)
+    });
     let cancelling =
-        run.cancel_requested.then(|| "It will be cancelled once a write in flight has answered.".to_owned());
+        run.cancel_requested.then(|| "It ends once its writes in flight and its child runs have.".to_owned());
     let text = run.result.iter().map(|result| format!("\n{}", result.text));
     failure.chain(approvals).chain(doubts).chain(cancelling).chain(text).try_for_each(output::print)
 }
