@@ -156,6 +156,7 @@ const MEASURES = {
     await fabric.catchUp();
     const peakKb = fs.readFileSync(`/proc/${fabric.pids[0]}/status`, "utf8").match(/VmHWM:\s+(\d+)/)[1];
     const completed = await fabric.sql("select count(*) from gateway.runs where outcome = 1");
+    assert.equal(completed, 48);
     return {
       answers,
       completed,

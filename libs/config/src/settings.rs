@@ -36,7 +36,7 @@ impl Default for Limits {
                 concurrent_runs_per_tenant: NonZeroUsize::new(256).unwrap(),
                 waiting_runs_per_tenant: NonZeroU32::new(10_000).unwrap(),
                 appends_per_tenant: NonZeroU32::new(2).unwrap(),
-                mebibytes_in_flight: NonZeroU32::new(64).unwrap(),
+                mebibytes_in_flight: NonZeroU32::new(32).unwrap(),
             }
         }
     }

@@ -70,8 +70,10 @@ pub async fn guard_open_runs(transaction: &mut PgConnection, first: u64, last: u
         ArchivedPart { commits: vec![ArchivedCommit { position: u64::MAX, commit: Some(unreadable_to_format_1()) }] };
     let insert = sqlx::query(
         "insert into archive (run_id, part, tenant_id, position, commits)
-         select distinct run_id, 0, tenant_id, 0, $3 from open_parts where first_position between $1 and $2
-         order by run_id on conflict do nothing",
+         select distinct run_id, 0, tenant_id, 0, $3 from (
+             -- A locked run is being moved to the archive, and waiting for that could deadlock.
+             select run_id, tenant_id from open_parts where first_position between $1 and $2 for key share skip locked
+         ) as open order by run_id on conflict do nothing",
     );
     insert.bind(first as i64).bind(last as i64).bind(guard.encode_to_vec()).execute(transaction).await?;
     Ok(())
