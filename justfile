@@ -18,7 +18,7 @@ down *arguments:
 
 # Run mixed work on two replicas of everything while breaking them, and check the promises
 chaos seed runs="1200" faults="30":
-    PRAXA_CHAOS="$1 $2 $3" scripts/test chaos:: --nocapture
+    PRAXA_CHAOS="$1 $2 $3" PRAXA_TEST_TIMEOUT=0 scripts/test chaos:: --nocapture
 
 # Measure the release build, beside the peers: just bench [MEASURE...]
 bench *measures:

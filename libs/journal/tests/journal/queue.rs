@@ -66,7 +66,8 @@ async fn an_offered_admission_is_stored_once_whether_it_is_accepted_declined_or_
 async fn an_admission_whose_answer_is_lost_is_still_known_as_its_makers_own() {
     let backing = Backing::start().await;
     let context = backing.context("").await;
-    let log = backing.log().await;
+    // On one connection, since NATS orders a subscription and a later message only there.
+    let log = context.open_log().await.unwrap();
     let (queue, maker) = (Queue::new(&log), Offers::new(&log));
     let (inbox, mut history) = (queue.holder_inbox(), History::new(runs::new_key()));
     let mut requests = context.nats.subscribe("offers.>").await.unwrap();
