@@ -168,6 +168,9 @@ async fn what_each_release_stored_opens_whole_and_work_goes_on_from_it() {
         assert_restored(api, &expected, "/v1/runs").await;
         assert_eq!(api.get(parked).await.ok()["status"], "cancelled");
         approved_run(api, refund_task("new")).await;
+        // A key that had every scope still has.
+        let keys = api.get("/v1/keys").await.ok()["data"].take();
+        assert!(keys.as_array().unwrap().last().unwrap()["scopes"].to_string().contains("calls:execute"));
         let spent_before = expected["balance"]["spentMicros"].as_u64().unwrap();
         assert_eq!(settled(api).await["balance"]["spentMicros"], spent_before + 15 + 30);
 

@@ -241,6 +241,31 @@ impl Fabric {
         self.api.call("PUT", "/v1/policy", json!({"rules": rules})).await.ok();
     }
 
+    /// Small refunds pass, huge ones are denied, and those between wait for a person.
+    pub async fn rule_refunds(&self) {
+        let rule = |when: &str, decision: &str| json!({"name": decision, "tool": "*.refund", "when": when, "decision": decision});
+        let rules = [
+            rule("args.amount <= 50", "auto"),
+            rule("args.amount > 50", "human_approval"),
+            rule("args.amount > 1000", "deny"),
+        ];
+        self.put_policy(json!(rules)).await;
+    }
+
+    /// Waits until the inbox has this many items.
+    pub async fn inbox(&self, count: usize) -> Vec<Value> {
+        let items = async || self.api.get("/v1/approvals").await.body["data"].as_array().cloned();
+        eventually(&format!("{count} in the inbox"), async || items().await.filter(|items| items.len() == count)).await
+    }
+
+    /// Decides the one approval that is pending, and returns its run's path.
+    pub async fn decide_pending(&self, decision: &str) -> String {
+        let item = self.inbox(1).await.remove(0);
+        let run = format!("/v1/runs/{}", item["runId"].as_str().unwrap());
+        self.api.decide(&run, &item, decision).await.ok();
+        run
+    }
+
     /// A run that waits for approval of one refund, and that approval.
     pub async fn park(&self, arguments: Value) -> (String, Value) {
         let run = self.api.submit(calls(json!([[["refund", arguments]]])), json!({})).await;

@@ -16,8 +16,11 @@ def before_call(_context: Any, case: Any, _arguments: dict[str, Any]) -> None:
     case.headers = {**(case.headers or {}), "Authorization": f"Bearer {token}"}
     if isinstance(case.body, dict) and ":" in str(case.body.get("url")):
         case.body["url"] = "http://127.0.0.1:1/"
-    if case.path == "/v1/chat/completions" and any(name in str(case.body) for name in ("image_url", "file_data")):
+    names_a_url = any(name in str(case.body) for name in ("image_url", "file_data", "file_url"))
+    if case.path in ("/v1/chat/completions", "/v1/responses") and names_a_url:
         case.body = {}
+    if isinstance(case.body, dict) and isinstance(case.body.get("waitSeconds"), int | float):
+        case.body["waitSeconds"] = 0
     # Ids from earlier answers are tried too, and revoking this very key would end the test.
     if case.path == "/v1/keys/{id}":
         case.path_parameters = {"id": f"x{case.path_parameters.get('id')}"}

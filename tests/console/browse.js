@@ -117,6 +117,21 @@ try {
   await page.getByRole("button", { name: "Approve" }).waitFor({ state: "detached" });
 
   await follow("Runs");
+  await press("New call");
+  await page.getByLabel("Tool").fill("shop.get_order");
+  await page.getByLabel("Arguments").fill('{"order_id": 7}');
+  await press("Call");
+  await see("kettle");
+  const call = { function: { name: "peek", readOnly: true }, arguments: { note: MARKUP } };
+  const offered = await page.request.post(`${origin}/v1/calls`, {
+    data: call,
+    headers: { authorization: `Bearer ${apiKey}` },
+  });
+  await page.goto(`${origin}/console#/runs/${(await offered.json()).id}`);
+  await see("Nobody yet");
+  assert.equal(await page.locator("main img, main b").count(), 0);
+
+  await follow("Runs");
   await page.getByLabel("Status").selectOption("cancelled");
   await page.waitForFunction(() => document.querySelectorAll("tbody tr").length === 1);
   await see("upsert");

@@ -13,6 +13,8 @@ pub struct Limits {
     pub max_steps: NonZeroU32,
     pub max_duration_seconds: Seconds,
     pub reconcile_ttl_seconds: Seconds,
+    /// How long a function's call waits to be claimed.
+    pub claim_ttl_seconds: Seconds,
     /// On each scheduler replica.
     pub concurrent_runs: NonZeroUsize,
     /// On each scheduler replica.
@@ -32,6 +34,7 @@ impl Default for Limits {
                 max_steps: NonZeroU32::new(100).unwrap(),
                 max_duration_seconds: Seconds::whole(3600),
                 reconcile_ttl_seconds: Seconds::whole(24 * 3600),
+                claim_ttl_seconds: Seconds::whole(3600),
                 concurrent_runs: NonZeroUsize::new(4096).unwrap(),
                 concurrent_runs_per_tenant: NonZeroUsize::new(256).unwrap(),
                 waiting_runs_per_tenant: NonZeroU32::new(10_000).unwrap(),

@@ -25,10 +25,12 @@ pub enum Scope {
     EventsWrite,
     #[serde(rename = "admin")]
     Admin,
+    #[serde(rename = "calls:execute")]
+    CallsExecute,
 }
 
 impl Scope {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::ExecuteWrite,
         Self::RunsRead,
         Self::RunsWrite,
@@ -38,6 +40,7 @@ impl Scope {
         Self::AuditRead,
         Self::EventsWrite,
         Self::Admin,
+        Self::CallsExecute,
     ];
 
     pub fn named(name: &str) -> Option<Self> {

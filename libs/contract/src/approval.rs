@@ -25,6 +25,9 @@ pub struct Pack {
     /// The strictest one that matches wins.
     #[schema(max_items = 500)]
     pub rules: Vec<Rule>,
+    /// The tier of a function that an OpenAI client brings, when no rule matches. The default is `auto`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub undeclared: Option<Tier>,
     /// Tolerated so that a pack can be read, edited and put back. The server numbers the versions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<u32>,
@@ -59,6 +62,8 @@ pub struct PolicyVersion {
     /// 0 is the default pack.
     pub version: u32,
     pub rules: Vec<Rule>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub undeclared: Option<Tier>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -66,6 +71,8 @@ pub struct PolicyVersion {
 pub struct SimulateRequest {
     #[schema(max_items = 500)]
     pub rules: Vec<Rule>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub undeclared: Option<Tier>,
     /// How many of the latest runs that called tools to try. The default is 200.
     #[schema(minimum = 1, maximum = 2000)]
     pub runs: Option<u32>,

@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 use crate::{
     Identifier, Timestamp,
     approval::Tier,
+    call::Function,
     request::{ApprovalMode, MemoryPolicy, Name, ToolsFilter},
 };
 
@@ -59,6 +60,10 @@ pub struct AgentDefinition {
     #[serde(default)]
     #[schema(max_items = 32)]
     pub agents: Vec<Identifier>,
+    /// Any key with the scope `calls:execute` can claim their calls.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(max_items = 512)]
+    pub functions: Vec<Function>,
 }
 
 /// As in a task's `policy`. Of the two, the tighter holds.
@@ -133,4 +138,14 @@ pub struct Tool {
     pub labels: Vec<String>,
     /// What a call gets when no rule of the pack matches.
     pub default_tier: Tier,
+}
+
+/// A tool as one run's model would be offered it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OfferedTool {
+    /// What a model calls it.
+    pub alias: String,
+    pub tool: Tool,
+    /// Its server's own hints, trusted or not.
+    pub annotations: BTreeMap<String, bool>,
 }

@@ -5,6 +5,7 @@
 pub mod access;
 pub mod approval;
 pub mod billing;
+pub mod call;
 pub mod catalog;
 mod common;
 pub mod event;

@@ -2,6 +2,8 @@
 //!
 //! Ignoring most of them does no harm. But one that was meant to restrict a run must not let it go unrestricted.
 
+use std::borrow::Cow;
+
 use serde_json::Value;
 
 use crate::{FieldError, Problem};
@@ -20,7 +22,9 @@ const TASK_REQUEST: [&str; 12] = [
     "sessionId",
     "client",
 ];
-const TASK: [&str; 5] = ["input", "instructions", "agentId", "acceptance", "output"];
+const TASK: [&str; 6] = ["input", "instructions", "agentId", "acceptance", "output", "functions"];
+/// In a task with no `input` these are data, since callers may have used their names for that first.
+const NEED_INPUT: [&str; 1] = ["functions"];
 const WEBHOOK: [&str; 4] = ["url", "events", "event_types", "description"];
 
 /// The paths of a task request's members that are ignored. It is refused if one of them looks like a guard.
@@ -47,6 +51,15 @@ pub fn ignored_in_task(body: &Value) -> Result<Vec<String>, Problem> {
         }
     }
     if faults.is_empty() { Ok(ignored) } else { Err(Problem::invalid_fields(faults)) }
+}
+
+/// A task request without the members that are only data in it.
+pub fn without_data(body: &Value) -> Cow<'_, Value> {
+    let (mut read, has_input) = (Cow::Borrowed(body), !body["task"]["input"].is_null());
+    for name in NEED_INPUT.into_iter().filter(|name| !has_input && body["task"].get(name).is_some()) {
+        read.to_mut()["task"][name] = Value::Null;
+    }
+    read
 }
 
 /// Refuses a misspelt filter, which would subscribe the endpoint to every event.

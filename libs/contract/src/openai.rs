@@ -21,6 +21,10 @@ pub struct ChatRequest {
     #[schema(minimum = 1)]
     pub max_completion_tokens: Option<u64>,
     pub response_format: Option<ResponseFormat>,
+    /// Functions that the client runs. The model is then offered only these, which policy knows as `app.NAME`.
+    pub tools: Option<Value>,
+    /// `auto`, `none`, `required`, or one function.
+    pub tool_choice: Option<Value>,
     /// Told to tools and to policy, as a task's `userId` is.
     pub user: Option<Subject>,
     /// Sampling members go to the model. Any that cannot be honoured is refused.
@@ -30,12 +34,40 @@ pub struct ChatRequest {
 
 #[derive(Debug, Deserialize, ToSchema)]
 pub struct ChatMessage {
-    /// `system`, `developer`, `user` or `assistant`.
+    /// `system`, `developer`, `user`, `assistant` or `tool`.
     pub role: String,
     /// Text, or a list of `text`, `image_url` and `file` parts.
     pub content: Option<Value>,
-    /// Refused, since a run's tools are the fabric's.
     pub tool_calls: Option<Vec<Value>>,
+    /// On a `tool` message.
+    pub tool_call_id: Option<Value>,
+}
+
+#[derive(Debug, Deserialize, ToSchema)]
+pub struct ResponseRequest {
+    /// A lane, a model or an agent.
+    pub model: String,
+    /// Text, or up to 4,096 messages, function calls, their outputs, and references to earlier items.
+    pub input: Option<Value>,
+    pub instructions: Option<String>,
+    pub previous_response_id: Option<String>,
+    pub stream: Option<bool>,
+    /// For each model call of the run.
+    #[schema(minimum = 1)]
+    pub max_output_tokens: Option<u64>,
+    /// Functions that the client runs. The model is then offered only these, which policy knows as `app.NAME`.
+    pub tools: Option<Value>,
+    /// `auto`, `none`, `required`, or one function.
+    pub tool_choice: Option<Value>,
+    /// Its `format` and `verbosity`.
+    pub text: Option<Map<String, Value>>,
+    /// Its `effort`.
+    pub reasoning: Option<Map<String, Value>>,
+    /// Told to tools and to policy, as a task's `userId` is.
+    pub user: Option<Subject>,
+    /// Sampling members go to the model. Any that cannot be honoured is refused.
+    #[serde(flatten)]
+    pub rest: Map<String, Value>,
 }
 
 #[derive(Debug, Default, Deserialize, ToSchema)]

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use crate::{ApiVersion, Identifier, Subject, approval::Tier};
+use crate::{ApiVersion, Identifier, Subject, approval::Tier, call::Function};
 
 /// Documents `POST /v1/execute`. The gateway tells the two apart by `mode`.
 #[derive(Deserialize, ToSchema)]
@@ -218,6 +218,9 @@ pub struct Task {
     #[serde(default)]
     #[schema(max_items = 32)]
     pub acceptance: Vec<Criterion>,
+    /// Tools that your own code runs. In a task with no `input`, this is data like any other member.
+    #[schema(max_items = 512)]
+    pub functions: Option<Vec<Function>>,
     pub output: Option<OutputPolicy>,
 }
 

@@ -1,6 +1,6 @@
 //! The run resource.
 
-use praxa_run::{Run, events as stored};
+use praxa_run::{CallState, Run, events as stored};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -10,6 +10,7 @@ pub use crate::status::{Outcome, Status};
 use crate::{
     ErrorCode, Timestamp,
     approval::{Pending, PendingApproval, PendingReconciliation},
+    call::{PendingCall, answer_text},
     stored_json, timestamp,
 };
 
@@ -72,6 +73,12 @@ pub struct RunResource {
     /// The first call whose outcome is unknown.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pending_reconciliation: Option<PendingReconciliation>,
+    /// Functions' calls that wait for the caller's code. A child's are on the child.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pending_calls: Vec<PendingCall>,
+    /// The run before this one in an OpenAI client's loop.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous_run_id: Option<Uuid>,
     /// The run will be cancelled as soon as a write in flight has answered, and its children have ended.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cancel_requested: bool,
@@ -113,6 +120,8 @@ pub struct Verdict {
 pub enum Mode {
     Turn,
     Task,
+    /// One tool call, with no model.
+    Call,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -139,10 +148,10 @@ pub struct Links {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct RunResult {
-    /// The last thing that the model said.
+    /// The last thing that the model said. For a call, the tool's answer as a model would read it.
     pub text: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    /// A structured answer, or the `components` of a UI answer.
+    /// A structured answer, the `components` of a UI answer, or a call's answer.
     pub value: Option<Value>,
 }
 
@@ -161,7 +170,11 @@ pub struct CancelRequest {
 
 impl From<stored::Mode> for Mode {
     fn from(mode: stored::Mode) -> Self {
-        if mode == stored::Mode::Turn { Self::Turn } else { Self::Task }
+        match mode {
+            stored::Mode::Turn => Self::Turn,
+            stored::Mode::Task | stored::Mode::Unspecified => Self::Task,
+            stored::Mode::Call => Self::Call,
+        }
     }
 }
 
@@ -191,6 +204,15 @@ impl Links {
     }
 }
 
+fn result_of(run: &Run) -> Option<RunResult> {
+    if let Some(call) = run.only_call() {
+        let CallState::Completed { result_json } = &call.state else { return None };
+        return Some(RunResult { text: answer_text(call, result_json), value: Some(stored_json(result_json)) });
+    }
+    let text = Some(run.text()).filter(|text| run.status() == stored::Status::Completed || !text.is_empty())?;
+    Some(RunResult { text, value: run.value.as_deref().map(stored_json) })
+}
+
 impl From<&Run> for RunResource {
     fn from(run: &Run) -> Self {
         let (status, ending) = (Status::from(run.status()), run.finished.as_ref());
@@ -213,7 +235,6 @@ impl From<&Run> for RunResource {
             met,
             reason: reason.clone(),
         });
-        let text = ending.map(|_| run.text()).filter(|text| status == Status::Completed || !text.is_empty());
         Self {
             summary: RunSummary {
                 id: run.key.run,
@@ -237,7 +258,7 @@ impl From<&Run> for RunResource {
             notes: serde_json::from_str(&run.prompt().caller_notes_json).unwrap_or_default(),
             children: children.collect(),
             acceptance: acceptance.collect(),
-            result: text.map(|text| RunResult { text, value: run.value.as_deref().map(stored_json) }),
+            result: ending.and_then(|_| result_of(run)),
             failure: ending.filter(|_| status == Status::Failed).map(|ending| Failure {
                 code: ending.code().into(),
                 message: ending.message.clone(),
@@ -246,6 +267,8 @@ impl From<&Run> for RunResource {
             pending_approval: pending_approvals.first().cloned(),
             pending_approvals,
             pending_reconciliation,
+            pending_calls: run.open_calls().filter_map(PendingCall::of).collect(),
+            previous_run_id: run.terms.previous_run_id.parse().ok(),
             cancel_requested: ending.is_none()
                 && run.stopping.as_ref().is_some_and(|stop| !stop.cancelled_by.is_empty()),
             replayed: None,

@@ -10,6 +10,8 @@ pub enum Status {
     Queued,
     Running,
     WaitingApproval,
+    /// A function's call waits for the caller's code to claim it, or to report.
+    WaitingCaller,
     ReconcileRequired,
     Completed,
     Failed,
@@ -27,12 +29,27 @@ pub enum Outcome {
     OutcomeUnknown,
 }
 
+impl Status {
+    pub const OPEN: [Self; 5] =
+        [Self::Queued, Self::Running, Self::WaitingApproval, Self::WaitingCaller, Self::ReconcileRequired];
+
+    pub fn has_ended(self) -> bool {
+        !Self::OPEN.contains(&self)
+    }
+
+    /// It waits on a person, or on the caller's code.
+    pub fn is_parked(self) -> bool {
+        matches!(self, Self::WaitingApproval | Self::WaitingCaller | Self::ReconcileRequired)
+    }
+}
+
 impl From<stored::Status> for Status {
     fn from(status: stored::Status) -> Self {
         match status {
             stored::Status::Queued | stored::Status::Unspecified => Self::Queued,
             stored::Status::Running => Self::Running,
             stored::Status::WaitingApproval => Self::WaitingApproval,
+            stored::Status::WaitingCaller => Self::WaitingCaller,
             stored::Status::ReconcileRequired => Self::ReconcileRequired,
             stored::Status::Completed => Self::Completed,
             stored::Status::Failed => Self::Failed,
@@ -47,6 +64,7 @@ impl From<Status> for stored::Status {
             Status::Queued => Self::Queued,
             Status::Running => Self::Running,
             Status::WaitingApproval => Self::WaitingApproval,
+            Status::WaitingCaller => Self::WaitingCaller,
             Status::ReconcileRequired => Self::ReconcileRequired,
             Status::Completed => Self::Completed,
             Status::Failed => Self::Failed,

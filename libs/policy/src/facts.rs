@@ -71,7 +71,12 @@ impl<'a> Facts<'a> {
 
     /// Earlier calls of the same reply are listed too, so a limit cannot be dodged by making the calls at once.
     fn run_so_far(&self) -> Json {
-        let mut calls = Vec::new();
+        let earlier = self.run.prompt().earlier_calls.iter().map(|earlier| {
+            let arguments = earlier.call.as_ref().map(|call| stored_json(&call.arguments_json));
+            let status = if earlier.refusal.is_some() { "failed" } else { "completed" };
+            json!({"tool": earlier.tool, "args": arguments, "status": status})
+        });
+        let mut calls: Vec<_> = earlier.collect();
         for step in &self.run.steps {
             let own_place = step.calls.iter().position(|call| call.id() == self.call.id());
             calls.extend(step.calls[..own_place.unwrap_or(step.calls.len())].iter().map(|call| {

@@ -2,10 +2,11 @@ use std::{collections::HashSet, sync::Arc};
 
 use praxa_contract::{
     FieldError,
-    approval::{Rule, Tier},
+    approval::{Pack, Rule, Tier},
 };
 use praxa_run::{
-    events::{self as stored, ApprovalMode, Verdict},
+    Executor,
+    events::{self as stored, ApprovalMode, Claimant, Verdict},
     pattern_matches,
 };
 
@@ -20,6 +21,7 @@ const MAX_APPROVERS_BYTES: usize = 3072;
 pub struct Policy {
     pub version: u32,
     rules: Vec<(Rule, Option<Condition>)>,
+    undeclared: Option<Tier>,
 }
 
 #[derive(Debug)]
@@ -55,7 +57,11 @@ impl Policy {
                 Err(complaint) => refuse("when", &complaint),
             }
         }
-        if faults.is_empty() { Ok(Self { version, rules: compiled }) } else { Err(faults) }
+        if faults.is_empty() { Ok(Self { version, rules: compiled, undeclared: None }) } else { Err(faults) }
+    }
+
+    pub fn of_pack(version: u32, pack: Pack) -> Result<Self, Vec<FieldError>> {
+        Ok(Self { undeclared: pack.undeclared, ..Self::compile(version, pack.rules)? })
     }
 
     /// The pack's answer, then the request's `riskCeiling` and `approvalMode`, and any grant.
@@ -118,7 +124,11 @@ impl Policy {
         }
         // Among equally strict rules, one that names approvers asks more than one that does not.
         let Some(winner) = matching.iter().rev().max_by_key(|rule| (rule.decision, !rule.approvers.is_empty())) else {
-            let (tier, name) = default_tier(&facts.call.proposed.traits.clone().unwrap_or_default());
+            let (tier, name) = match facts.call.executor {
+                // Such a client does not say which of its functions write.
+                Executor::Caller(Claimant::Client) => (self.undeclared.unwrap_or(Tier::Auto), "default: undeclared"),
+                _ => default_tier(&facts.call.proposed.traits.clone().unwrap_or_default()),
+            };
             return verdict(tier, name);
         };
         let ttls = matching.iter().filter(|rule| rule.decision == winner.decision).filter_map(|rule| rule.ttl_seconds);

@@ -24,7 +24,7 @@ fn decide(policy: &Policy, terms: Admitted, calls: &[(&str, Value)], grants: &[A
         tool: (*tool).into(),
         arguments_json: arguments.to_string(),
         traits: ToolTraits { read_only: tool.contains("get"), labels: vec!["payment".into()], ..ToolTraits::default() },
-        fault: None,
+        ..Proposal::default()
     };
     let mut draft = Draft::new(log.run.as_ref().unwrap(), 0);
     draft.decide(Input::StartModel { extra_size: TokenCount::default() }).unwrap();

@@ -1,15 +1,26 @@
 //! Rust types generated from `proto/`.
 
-/// The events that a run's log stores.
-pub mod run {
-    tonic::include_proto!("praxa.run.v1");
+/// `run` has the events that a run's log stores, and `api` the services' gRPC interfaces.
+pub use packages::{api::v1 as api, run::v1 as run};
+
+mod packages {
+    pub mod run {
+        pub mod v1 {
+            tonic::include_proto!("praxa.run.v1");
+        }
+    }
+
+    pub mod api {
+        pub mod v1 {
+            tonic::include_proto!("praxa.api.v1");
+        }
+    }
 }
 
-/// The services' gRPC interfaces.
-pub mod api {
+mod without_secrets {
     use std::fmt;
 
-    tonic::include_proto!("praxa.api.v1");
+    use crate::api::{InlineReceipt, PutProviderKeyRequest};
 
     impl fmt::Debug for PutProviderKeyRequest {
         fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

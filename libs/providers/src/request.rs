@@ -15,6 +15,7 @@ pub struct Request {
     pub tools: Vec<ToolSpec>,
     pub max_output_tokens: u64,
     pub require_tool_call: bool,
+    pub one_call_at_a_time: bool,
     /// What the answer must fit, for providers that can hold a model to it.
     pub output_schema: Option<Value>,
     /// The last answer did not fit, and mending it takes no tools.
@@ -36,6 +37,7 @@ impl Request {
             tools: Vec::new(),
             max_output_tokens,
             require_tool_call: false,
+            one_call_at_a_time: false,
             output_schema: None,
             is_repair: false,
             extra_body: config.map(|config| config.extra_body.clone()).unwrap_or_default(),

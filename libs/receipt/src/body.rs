@@ -8,7 +8,7 @@ use praxa_contract::{
 };
 use praxa_run::{
     Call, CallState, Chain, Commit,
-    events::{Judged, ModelEnded, ModelResult, event::Kind},
+    events::{self as stored, Judged, ModelEnded, ModelResult, event::Kind},
     family::Child,
     money,
 };
@@ -50,6 +50,11 @@ pub struct Receipt {
     pub children: Vec<ChildRun>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub acceptance: Vec<Verdict>,
+    /// The run before this one in an OpenAI client's loop.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous_run_id: Option<Uuid>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reported_calls: Vec<ReportedCall>,
     pub usage: Usage,
     /// Some of the usage is our estimate.
     pub estimated: bool,
@@ -102,10 +107,27 @@ pub struct ToolCall {
     pub reconciliations: Vec<Attestation>,
     /// How many times it was started.
     pub attempts: u32,
-    /// `completed`, `failed` or `unknown`.
+    /// For a function: the subject that claimed each attempt, on whose word its result rests.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub claimed_by: Vec<String>,
+    /// `completed`, `failed`, `unknown`, or `handed_over` to an OpenAI client.
     pub result: String,
     pub failure_code: Option<ErrorCode>,
     pub billable_amount_micros: u64,
+}
+
+/// What an OpenAI client said came of a call that an earlier run handed it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ReportedCall {
+    pub run_id: String,
+    pub tool_call_id: String,
+    pub tool: String,
+    pub digest: String,
+    /// Always `reported`.
+    pub basis: String,
+    /// SHA-256 of the result's text.
+    pub result_hash: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -188,6 +210,8 @@ impl Receipt {
                 .zip(&run.judgements)
                 .flat_map(|(attempt, judged)| Verdict::each_of(attempt, judged))
                 .collect(),
+            previous_run_id: resource.previous_run_id,
+            reported_calls: terms.reported_calls.iter().cloned().map(ReportedCall::of).collect(),
             model_calls,
             tool_calls: run.calls().map(ToolCall::of).collect(),
             usage: resource.summary.usage,
@@ -217,6 +241,12 @@ impl ModelCall {
             own_key,
             billable_amount_micros: ended.billed_micros,
         }
+    }
+}
+
+impl ReportedCall {
+    fn of(stored::ReportedCall { run_id, call_id, tool, digest, result_hash }: stored::ReportedCall) -> Self {
+        Self { run_id, tool_call_id: call_id, tool, digest, basis: "reported".to_owned(), result_hash }
     }
 }
 
@@ -256,6 +286,7 @@ impl ToolCall {
         let (result, failure_code) = match &call.state {
             CallState::Completed { .. } => ("completed", None),
             CallState::Failed(failure) => ("failed", Some(failure.code().into())),
+            CallState::HandedOver => ("handed_over", None),
             _ => ("unknown", None),
         };
         let verdict = call.verdict.as_ref();
@@ -276,6 +307,7 @@ impl ToolCall {
                 })
                 .collect(),
             attempts: call.attempts,
+            claimed_by: call.claims.iter().map(|claim| claim.subject.clone()).collect(),
             result: result.to_owned(),
             failure_code,
             billable_amount_micros: call.billed_micros,

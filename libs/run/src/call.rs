@@ -1,15 +1,51 @@
 use std::sync::Arc;
 
 use crate::{
-    events::{ApprovalDecided, CallFailed, CallProposed, CallReconciled, CallStarted, Tier, Verdict},
-    family::Child,
+    events::{
+        ApprovalDecided, CallFailed, CallProposed, CallReconciled, CallStarted, Claimant, Finding, Tier, Verdict,
+    },
+    family::{Child, DELEGATE},
 };
 
-/// One tool call that a model asked for.
+const FRICTION_TOOL: &str = "praxa.report_friction";
+
+/// Who does what a call asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Executor {
+    Server,
+    Memory,
+    Telemetry,
+    Child,
+    /// Code outside the fabric, which claims the call.
+    Caller(Claimant),
+}
+
+impl Executor {
+    pub(crate) fn of(proposed: &CallProposed) -> Self {
+        match (proposed.traits.as_ref().map(|traits| traits.claimant()).unwrap_or_default(), &*proposed.tool) {
+            (Claimant::Unspecified, DELEGATE) => Self::Child,
+            (Claimant::Unspecified, FRICTION_TOOL) => Self::Telemetry,
+            (Claimant::Unspecified, tool) if tool.starts_with("praxa.memory_") => Self::Memory,
+            (Claimant::Unspecified, _) => Self::Server,
+            (claimant, _) => Self::Caller(claimant),
+        }
+    }
+}
+
+/// One attempt at a function's call.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    pub subject: String,
+    pub hash: String,
+    pub finding: Finding,
+}
+
+/// One tool call that was proposed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Call {
     pub proposed: Arc<CallProposed>,
     pub proposed_at_ms: i64,
+    pub executor: Executor,
     /// What the run had been billed by then.
     pub spent_before_micros: u64,
     pub state: CallState,
@@ -25,6 +61,7 @@ pub struct Call {
     pub may_have_run: bool,
     /// The run that this call handed work to.
     pub child: Option<Child>,
+    pub claims: Vec<Claim>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -39,6 +76,17 @@ pub enum CallState {
     InFlight,
     /// A child run is doing it.
     Delegated,
+    /// It waits for the caller's code to claim it.
+    Offered {
+        expires_at_ms: i64,
+        timeout_ms: u64,
+    },
+    /// The caller's code is doing it.
+    Claimed {
+        expires_at_ms: i64,
+    },
+    /// An OpenAI client has it, and this run hears no more of it.
+    HandedOver,
     InDoubt {
         expires_at_ms: i64,
     },
@@ -70,6 +118,27 @@ impl Call {
         self.state == CallState::InFlight && !self.is_read_only()
     }
 
+    /// Whether the run must hear how it went before it can end.
+    pub(crate) fn is_under_way(&self) -> bool {
+        self.is_write_in_flight() || self.state == CallState::Delegated || self.is_claimed() && !self.is_read_only()
+    }
+
+    pub fn is_offered(&self) -> bool {
+        matches!(self.state, CallState::Offered { .. })
+    }
+
+    pub fn is_claimed(&self) -> bool {
+        matches!(self.state, CallState::Claimed { .. })
+    }
+
+    pub fn waits_for_caller(&self) -> bool {
+        self.is_offered() || self.is_claimed()
+    }
+
+    pub fn waits_for_person(&self) -> bool {
+        self.is_awaiting_approval() || self.is_in_doubt()
+    }
+
     pub fn is_in_doubt(&self) -> bool {
         matches!(self.state, CallState::InDoubt { .. })
     }
@@ -79,13 +148,16 @@ impl Call {
     }
 
     pub fn has_ended(&self) -> bool {
-        matches!(self.state, CallState::Completed { .. } | CallState::Failed(_))
+        matches!(self.state, CallState::Completed { .. } | CallState::Failed(_) | CallState::HandedOver)
     }
 
-    /// When the person that this call waits for runs out of time.
+    /// When the person or the code that this call waits for runs out of time.
     pub fn expires_at_ms(&self) -> Option<i64> {
         match self.state {
-            CallState::AwaitingApproval { expires_at_ms } | CallState::InDoubt { expires_at_ms } => Some(expires_at_ms),
+            CallState::AwaitingApproval { expires_at_ms }
+            | CallState::InDoubt { expires_at_ms }
+            | CallState::Offered { expires_at_ms, .. }
+            | CallState::Claimed { expires_at_ms } => Some(expires_at_ms),
             _ => None,
         }
     }

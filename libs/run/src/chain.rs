@@ -1,6 +1,6 @@
 use crate::{
     Commit, Decision, Draft, IllegalEvent, Input, Refusal, Run, RunKey, SealedCommit, commit,
-    events::{Admitted, Event, HoldFenced, Record, Status, Warned, event::Kind},
+    events::{Admitted, Event, HoldFenced, Proposer, Record, Status, Warned, event::Kind},
 };
 
 /// The head of a run's chain of commits, and their fold.
@@ -109,7 +109,7 @@ impl Chain {
         match (&mut self.run, event) {
             (Some(run), event) => run.apply(event, record.at_ms)?,
             (None, Kind::HoldFenced(fence)) => self.fenced_holds.push(fence.hold_id.clone()),
-            (None, Kind::Admitted(terms)) if terms.models.is_empty() => {
+            (None, Kind::Admitted(terms)) if terms.models.is_empty() && terms.proposer() != Proposer::Caller => {
                 return Err(IllegalEvent("the run was admitted without a model"));
             }
             (None, Kind::Admitted(terms)) => {

@@ -60,9 +60,12 @@ impl Run {
         self.steps.get(self.window.dropped_steps as usize..).unwrap_or_default()
     }
 
-    /// The text of the last thing that the caller said.
+    /// The text of the last thing that the caller said, or the call that it named.
     pub fn task_text(&self) -> String {
-        let last = self.prompt().messages.iter().rfind(|message| !message.from_assistant);
+        if let Some(call) = &self.prompt().call {
+            return crate::summary(&call.name, &call.arguments_json);
+        }
+        let last = self.prompt().messages.iter().rfind(|message| is_said_by_user(message));
         let texts = last.into_iter().flat_map(|message| &message.parts).filter_map(|part| match &part.kind {
             Some(prompt_part::Kind::Text(text)) => Some(text.as_str()),
             _ => None,
@@ -95,9 +98,9 @@ impl Run {
                 window.shortened_steps += 1;
             }
         }
-        let last_said = messages.iter().rposition(|message| !message.from_assistant).unwrap_or(0);
+        let last_said = messages.iter().rposition(is_said_by_user).unwrap_or(0);
         for message in messages.get(window.dropped_messages as usize..last_said).unwrap_or_default() {
-            let was_just_answered = message.from_assistant && window.dropped_messages > self.window.dropped_messages;
+            let was_just_answered = !is_said_by_user(message) && window.dropped_messages > self.window.dropped_messages;
             if free(0) == 0 && !was_just_answered {
                 break;
             }
@@ -123,10 +126,21 @@ impl Run {
     }
 }
 
+/// Not a model's reply, nor the results of its calls.
+pub fn is_said_by_user(message: &PromptMessage) -> bool {
+    !message.from_assistant && !message.parts.iter().any(|part| matches!(part.kind, Some(prompt_part::Kind::Result(_))))
+}
+
 fn message_size(message: &PromptMessage) -> TokenCount {
     total(message.parts.iter().filter_map(|part| part.kind.as_ref()).map(|part| match part {
         prompt_part::Kind::Text(text) => count_tokens([text.as_str()]),
         prompt_part::Kind::File(file) => total(file.size.into_iter().chain([count_tokens([file.name.as_str()])])),
+        prompt_part::Kind::Call(call) => {
+            let native = call.native.iter().map(|native| native.json.as_str());
+            count_tokens([call.id.as_str(), &call.name, &call.arguments_json].into_iter().chain(native))
+        }
+        prompt_part::Kind::Result(result) => count_tokens([result.call_id.as_str(), &result.text]),
+        prompt_part::Kind::Native(native) => count_tokens([native.json.as_str()]),
     }))
 }
 

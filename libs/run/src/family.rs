@@ -10,7 +10,7 @@ use crate::{
     Call, CallState, Chain, Decision, Input, Run, RunKey,
     events::{
         Admitted, Agent, ApprovalMode, Budget, ChildAsked, ChildEnded, ChildSpawned, Finished, Mode, OutputMode,
-        Parent, Prompt, PromptMessage, PromptPart, Tier, prompt_part,
+        Parent, Prompt, PromptMessage, PromptPart, Proposer, Tier, prompt_part,
     },
 };
 
@@ -96,7 +96,8 @@ impl Run {
 
     /// The agents that this run can hand work to.
     pub fn delegates(&self) -> impl Iterator<Item = &Agent> {
-        let own = self.agent(&self.terms.agent_id).filter(|_| self.max_children() > 0);
+        let may_delegate = self.max_children() > 0 && self.terms.proposer() == Proposer::Unspecified;
+        let own = self.agent(&self.terms.agent_id).filter(|_| may_delegate);
         own.into_iter().flat_map(|own| &own.delegates).filter_map(|id| self.agent(id))
     }
 
@@ -145,9 +146,11 @@ impl Run {
             }),
             output_mode: OutputMode::Unspecified.into(),
             schema_id: String::new(),
+            previous_run_id: String::new(),
+            reported_calls: Vec::new(),
             prompt: Some(Prompt {
                 instructions: agent.instructions.clone(),
-                messages: vec![PromptMessage { from_assistant: false, parts: vec![task] }],
+                messages: vec![PromptMessage { parts: vec![task], ..PromptMessage::default() }],
                 context_json: self.prompt().context_json.clone(),
                 team: self.prompt().team.clone(),
                 ..Prompt::default()
@@ -187,7 +190,7 @@ impl Run {
     /// One of this run's own calls, if it waits for a person.
     pub fn waiting(&self, call: &Call) -> Option<ChildAsked> {
         Some(ChildAsked {
-            expires_at_ms: call.expires_at_ms()?,
+            expires_at_ms: call.expires_at_ms().filter(|_| call.waits_for_person())?,
             call_id: call.id().to_owned(),
             path: call.id().to_owned(),
             run_id: self.key.run.to_string(),

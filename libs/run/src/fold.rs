@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use crate::{
-    Call, CallState, Phase, Run, RunKey, Step,
+    Call, CallState, Claim, Executor, Phase, Run, RunKey, Step,
     context::EXCERPT_BYTES,
-    events::{Admitted, ChildEnded, ContextShortened, ModelEnded, ModelResult, RetryScheduled, Tier, event::Kind},
+    events::{
+        Admitted, Block, CallClaimed, CallReported, ChildEnded, Claimant, ContextShortened, Finding, ModelEnded,
+        ModelResult, Proposer, RetryScheduled, Tier, event::Kind,
+    },
     family::Child,
     money,
     state::{LanePosition, MeasuredInput},
@@ -118,7 +121,12 @@ impl Run {
             Kind::RetryScheduled(retry) => self.schedule_retry(retry, at_ms)?,
 
             Kind::CallProposed(proposed) => {
+                if self.terms.proposer() == Proposer::Caller {
+                    require(self.steps.is_empty(), "a caller proposed a second call")?;
+                    self.begin_step(&[]);
+                }
                 let call = Call {
+                    executor: Executor::of(proposed),
                     proposed: Arc::new(proposed.clone()),
                     proposed_at_ms: at_ms,
                     spent_before_micros: self.usage.billed_micros,
@@ -132,17 +140,20 @@ impl Run {
                     billed_micros: 0,
                     may_have_run: false,
                     child: None,
+                    claims: Vec::new(),
                 };
                 self.last_step()?.calls.push(call);
             }
             Kind::CallRuled(ruled) => {
                 // A second ruling is the current pack's denial of a call about to start.
-                let call =
-                    self.call_in(&ruled.call_id, |state| matches!(state, CallState::Proposed | CallState::Ready))?;
+                let call = self.call_in(&ruled.call_id, |state| {
+                    matches!(state, CallState::Proposed | CallState::Ready | CallState::Offered { .. })
+                })?;
+                let is_by_worker = !call.is_offered();
                 call.verdict.clone_from(&ruled.verdict);
                 call.digest.clone_from(&ruled.digest);
                 call.state = if call.tier() == Tier::Auto { CallState::Ready } else { CallState::Ruled };
-                self.phase = Phase::Running;
+                self.run_if(is_by_worker);
             }
             Kind::ApprovalRequested(requested) => {
                 let call = self.call_in(&requested.call_id, |state| *state == CallState::Ruled)?;
@@ -155,16 +166,28 @@ impl Run {
                 call.state = if decided.approved { CallState::Ready } else { CallState::Ruled };
             }
             Kind::CallStarted(started) => {
-                let call = self.call_in(&started.call_id, |state| *state == CallState::Ready)?;
+                let call = self
+                    .call_in(&started.call_id, |state| matches!(state, CallState::Ready | CallState::Offered { .. }))?;
+                let is_by_worker = !call.is_offered();
                 (call.state, call.last_start) = (CallState::InFlight, Some(started.clone()));
                 call.attempts += 1;
                 call.billed_micros += started.billed_micros;
                 self.usage.tool_calls += u64::from(call.attempts == 1);
                 self.charge(started.billed_micros, started.billed_micros);
+                self.run_if(is_by_worker);
+            }
+            Kind::CallOffered(offered) => {
+                let call = self.call_in(&offered.call_id, |state| *state == CallState::Ready)?;
+                call.state =
+                    CallState::Offered { expires_at_ms: offered.expires_at_ms, timeout_ms: offered.timeout_ms };
                 self.phase = Phase::Running;
             }
+            Kind::CallClaimed(claimed) => self.note_claim(claimed)?,
+            Kind::CallReported(reported) => self.note_finding(reported)?,
             Kind::CallInterrupted(interrupted) => {
-                let call = self.call_in(&interrupted.call_id, |state| *state == CallState::InFlight)?;
+                let call = self.call_in(&interrupted.call_id, |state| {
+                    matches!(state, CallState::InFlight | CallState::Claimed { .. })
+                })?;
                 require(interrupted.unsent || call.is_safe_to_repeat(), "a write was set to be repeated")?;
                 call.may_have_run |= !interrupted.unsent && call.has_outside_effects();
                 call.state = CallState::Ready;
@@ -211,6 +234,43 @@ impl Run {
         Ok(())
     }
 
+    /// A claim on a call comes from outside, and does not mean that the run has a worker.
+    fn run_if(&mut self, has_worker: bool) {
+        if has_worker {
+            self.phase = Phase::Running;
+        }
+    }
+
+    fn begin_step(&mut self, blocks: &[Block]) {
+        self.steps.push(Arc::new(Step {
+            position: self.lane.position,
+            blocks: blocks.into(),
+            calls: Vec::new(),
+            result_bytes: usize::MAX,
+            correction: None,
+        }));
+    }
+
+    fn note_claim(&mut self, CallClaimed { call_id, subject, claim_hash }: &CallClaimed) -> Folded {
+        let call = self.call_in(call_id, |state| *state == CallState::InFlight)?;
+        call.claims.push(Claim { subject: subject.clone(), hash: claim_hash.clone(), finding: Finding::Unspecified });
+        call.state = match call.executor {
+            Executor::Caller(Claimant::Client) => CallState::HandedOver,
+            _ => CallState::Claimed { expires_at_ms: call.quiet_at_ms() },
+        };
+        Ok(())
+    }
+
+    fn note_finding(&mut self, reported: &CallReported) -> Folded {
+        let call = self.call_in(&reported.call_id, |_| true)?;
+        call.claims.last_mut().ok_or(IllegalEvent("a report came without a claim"))?.finding = reported.finding();
+        // A result also withdraws a resend that nobody has claimed.
+        if reported.finding() == Finding::Result && !call.is_in_doubt() {
+            (call.state, call.may_have_run) = (CallState::InFlight, false);
+        }
+        Ok(())
+    }
+
     fn end_model_call(&mut self, ended: &ModelEnded) -> Folded {
         let started = self.model_call.take().ok_or(IllegalEvent("a model call ended that had not started"))?;
         let (tokens, position) = (ended.tokens.unwrap_or_default(), self.lane.position);
@@ -225,13 +285,7 @@ impl Run {
                     let counted = started.input_size.unwrap_or_default();
                     self.last_input = Some(MeasuredInput { position, counted, reported: money::all_input(tokens) });
                 }
-                self.steps.push(Arc::new(Step {
-                    position,
-                    blocks: ended.blocks.as_slice().into(),
-                    calls: Vec::new(),
-                    result_bytes: usize::MAX,
-                    correction: None,
-                }));
+                self.begin_step(&ended.blocks);
                 self.lane = LanePosition { position, ..LanePosition::default() };
                 self.streamed_text.clear();
             }

@@ -13,13 +13,14 @@ mod decide;
 pub mod family;
 mod filter;
 mod fold;
+pub mod functions;
 mod key;
 pub mod money;
 mod parts;
 mod state;
 
 pub use action::{MAX_SUMMARY_CHARS, doubt_notice, summary};
-pub use call::{Call, CallState};
+pub use call::{Call, CallState, Claim, Executor};
 pub use chain::Chain;
 pub use commit::{Commit, SealedCommit};
 pub use decide::{

@@ -57,6 +57,7 @@ macro_rules! events {
         /// The lowest format whose readers understand the event.
         pub(crate) fn format(event: &Kind) -> u32 {
             match event {
+                Kind::Admitted(terms) if needs_format_2(terms) => 2,
                 $($(Kind::$event(_))|+ => $format,)+
             }
         }
@@ -72,7 +73,7 @@ events! {
         Admitted {
             facts: mode subject api_key_id request_hash user_id conversation_id organization_id traceparent limits tools
                 policy_version risk_ceiling approval_mode hold_id budget models webhook_ids confined memory agent_id
-                agent_version parent own_tool_servers output_mode schema_id;
+                agent_version parent own_tool_servers output_mode schema_id proposer previous_run_id reported_calls;
             content: prompt;
             internal: pricing;
         }
@@ -126,4 +127,18 @@ events! {
         ChildReported { facts: call_id sequence waiting_paths; }
         ChildEnded { facts: call_id outcome usage estimated log_head; internal: counted_micros; }
     }
+    format 2 {
+        CallOffered { facts: call_id tool expires_at_ms timeout_ms; }
+        CallClaimed { facts: call_id subject claim_hash; }
+        CallReported { facts: call_id finding; }
+    }
+}
+
+/// A reader of format 1 would skip these fields, and run the run without them.
+fn needs_format_2(terms: &Admitted) -> bool {
+    let mut parts = terms.prompt.iter().flat_map(|prompt| &prompt.messages).flat_map(|message| &message.parts);
+    terms.proposer() != Proposer::Unspecified
+        || !terms.previous_run_id.is_empty()
+        || crate::functions::has_any(terms)
+        || parts.any(|part| !matches!(part.kind, Some(prompt_part::Kind::Text(_) | prompt_part::Kind::File(_))))
 }

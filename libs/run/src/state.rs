@@ -4,7 +4,7 @@ use crate::{
     Call, CallState, RunKey,
     events::{
         Admitted, Block, Budget, ContextShortened, Finished, Judged, Limits, MemoryScope, Model, ModelStarted, Outcome,
-        Price, Prompt, Status, TokenCount, Tokens, UsageTotalled, block,
+        Price, Prompt, PromptCall, Proposer, Status, TokenCount, Tokens, UsageTotalled, block,
     },
 };
 
@@ -57,7 +57,7 @@ pub enum Phase {
     Parked,
 }
 
-/// A model's reply, and the calls it made.
+/// A model's reply, and the calls it made. A call that the caller proposes is a step with no reply.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
     /// The model's position in the lane.
@@ -93,6 +93,8 @@ pub(crate) struct MeasuredInput {
 #[derive(Debug, PartialEq)]
 pub enum Next<'a> {
     Recall,
+    /// Look up the tool that the caller names.
+    Propose(&'a PromptCall),
     Rule(&'a Call),
     Start(&'a Call),
     CallModel(&'a Model),
@@ -116,6 +118,9 @@ impl Run {
             None if self.open_calls().any(Call::is_awaiting_approval) || self.asked_below().next().is_some() => {
                 Status::WaitingApproval
             }
+            None if self.phase == Phase::Parked && self.open_calls().any(Call::waits_for_caller) => {
+                Status::WaitingCaller
+            }
             None if self.phase == Phase::Queued => Status::Queued,
             None => Status::Running,
         }
@@ -128,19 +133,30 @@ impl Run {
         let first_in = |state: CallState| self.open_calls().find(|call| call.state == state);
         if self.stopping.is_some() {
             Next::Wait
-        } else if !self.has_recalled
-            && self.terms.memory.as_ref().is_some_and(|memory| memory.read && !memory.scopes.is_empty())
-        {
-            Next::Recall
         } else if let Some(call) = first_in(CallState::Proposed) {
             Next::Rule(call)
         } else if let Some(call) = first_in(CallState::Ready) {
             Next::Start(call)
-        } else if self.model_call.is_none() && self.open_calls().next().is_none() && now_ms >= self.lane.not_before_ms {
-            Next::CallModel(self.model())
-        } else {
+        } else if self.model_call.is_some() || self.open_calls().next().is_some() {
             Next::Wait
+        } else {
+            self.next_from_proposer(now_ms)
         }
+    }
+
+    fn next_from_proposer(&self, now_ms: i64) -> Next<'_> {
+        let reads_memory = self.terms.memory.as_ref().is_some_and(|memory| memory.read && !memory.scopes.is_empty());
+        match self.terms.proposer() {
+            Proposer::Caller => self.prompt().call.as_ref().map_or(Next::Wait, Next::Propose),
+            _ if reads_memory && !self.has_recalled => Next::Recall,
+            _ if now_ms < self.lane.not_before_ms => Next::Wait,
+            Proposer::Unspecified | Proposer::ModelForClient => Next::CallModel(self.model()),
+        }
+    }
+
+    /// The call that is all of this run's work, once it has been proposed.
+    pub fn only_call(&self) -> Option<&Call> {
+        self.calls().next().filter(|_| self.terms.proposer() == Proposer::Caller)
     }
 
     /// When the passing of time alone next changes anything for a worker.

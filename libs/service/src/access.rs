@@ -1,9 +1,9 @@
 //! Who may see a run.
 
 use praxa_contract::Problem;
-use praxa_journal::{History, Log};
+use praxa_journal::{History, Log, Tail};
 use praxa_proto::{api::Caller, run::Admitted};
-use praxa_run::RunKey;
+use praxa_run::{Commit, RunKey};
 
 use crate::{Failure, Result};
 
@@ -23,6 +23,13 @@ pub fn run_key(caller: &Caller, id: &str) -> Result<RunKey> {
 pub async fn load_visible(log: &Log, caller: &Caller, key: &RunKey) -> Result<History> {
     let history = log.load(key).await?;
     if history.run().is_some_and(|run| sees(caller, &run.terms)) { Ok(history) } else { Err(no_such_run()) }
+}
+
+/// Like [`load_visible`], for the commits themselves.
+pub async fn read_visible(log: &Log, caller: &Caller, key: &RunKey) -> Result<Tail> {
+    let tail = log.read_after(key, 0).await?;
+    let is_visible = tail.commits().find_map(Commit::admission).is_some_and(|terms| sees(caller, terms));
+    if is_visible { Ok(tail) } else { Err(no_such_run()) }
 }
 
 /// The operator, acting on a tenant.

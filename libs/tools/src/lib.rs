@@ -15,7 +15,7 @@ mod toolset;
 
 pub use call::{Called, ToolCall};
 pub use extras::Operation;
-pub use result::{excerpt, result_text};
+pub use praxa_contract::call::{excerpt, result_text};
 pub use server::{ListRequest, Server};
 pub use tool::{Listing, Tool};
 pub use toolset::Toolset;

@@ -1,9 +1,12 @@
 use std::sync::Arc;
 
 use praxa_config::ToolServerConfig;
-use praxa_contract::ForeignSchema;
+use praxa_contract::{ForeignSchema, stored_json};
 use praxa_json::{canonical_hash, text::clip};
-use praxa_run::events::ToolTraits;
+use praxa_run::{
+    events::{Function, ToolTraits},
+    functions,
+};
 use serde_json::{
     Value, json,
     value::{RawValue, to_raw_value},
@@ -94,8 +97,8 @@ impl Tool {
                 read_only: said.read_only.unwrap_or(believed("readOnlyHint")),
                 idempotent: said.idempotent.unwrap_or(believed("idempotentHint")),
                 labels: said.labels,
-                contained: false,
                 annotations: HINTS.iter().filter_map(|name| Some(((*name).to_owned(), hint(name)?))).collect(),
+                ..ToolTraits::default()
             },
             timeout_ms: said.timeout_seconds.unwrap_or(config.timeout_seconds).ms(),
             operation: Operation::CallTool,
@@ -103,6 +106,19 @@ impl Tool {
             schema,
             validator,
         })
+    }
+
+    pub fn of_function(function: &Function) -> Result<Self, String> {
+        let definition = json!({
+            "name": function.name,
+            "description": function.description,
+            "inputSchema": stored_json(&function.schema_json),
+            "annotations": {"readOnlyHint": function.read_only, "idempotentHint": function.idempotent},
+        });
+        let config = ToolServerConfig { trust_annotations: true, ..ToolServerConfig::default() };
+        let mut tool = Self::new(&functions::tool_name(function), &config, &definition)?;
+        (tool.traits.claimant, tool.timeout_ms) = (function.claimant, function.timeout_ms);
+        Ok(tool)
     }
 
     pub fn server(&self) -> &str {

@@ -1,6 +1,9 @@
 //! The tools that one run may use, under the names that its model sees.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use futures::future::join_all;
 use praxa_json::text::with_hash;
@@ -21,11 +24,12 @@ pub struct Toolset {
 }
 
 impl Toolset {
-    pub async fn gather(servers: &[Arc<Server>], built_in: Vec<Arc<Tool>>, filter: &ToolFilter) -> Self {
+    /// `serverless` are the built-in tools and the functions. They hide a server's tool of the same name.
+    pub async fn gather(servers: &[Arc<Server>], serverless: Vec<Arc<Tool>>, filter: &ToolFilter) -> Self {
         let wanted = servers.iter().filter(|server| may_allow_server(filter, server.name()));
         let listings = join_all(wanted.map(|server| async move { (server.name(), server.listing().await) })).await;
         let mut warnings = Vec::new();
-        let mut reachable = Vec::from(praxa_config::ToolServerConfig::RESERVED_NAMES);
+        let mut reachable = Vec::new();
         for (server, listing) in listings {
             match listing {
                 Ok(listing) => {
@@ -40,10 +44,12 @@ impl Toolset {
             }
         }
         // Aliases are dealt over every tool ever seen, so that a filter or an outage does not rename the others.
-        let known = servers.iter().flat_map(|server| server.last_listing().tools.clone()).chain(built_in).collect();
+        let own_names: HashSet<_> = serverless.iter().map(|tool| tool.name.clone()).collect();
+        let listed = servers.iter().flat_map(|server| server.last_listing().tools.clone());
+        let known = listed.filter(|tool| !own_names.contains(&tool.name)).chain(serverless).collect();
         let (mut tools, withheld): (Vec<_>, _) =
             deal_aliases(known).into_iter().partition(|(_, tool)| allows_tool(filter, &tool.name));
-        tools.retain(|(_, tool)| reachable.contains(&tool.server()));
+        tools.retain(|(_, tool)| own_names.contains(&tool.name) || reachable.contains(&tool.server()));
         Self { tools, warnings, withheld }
     }
 

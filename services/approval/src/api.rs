@@ -1,7 +1,7 @@
 //! The gRPC interface.
 
 use praxa_proto::api::{
-    Document, Empty, GetRulesRequest, ItemRequest, ListRequest, PutRequest, RedeemReceiptsRequest,
+    ClaimCallsRequest, Document, Empty, GetRulesRequest, ItemRequest, ListRequest, PutRequest, RedeemReceiptsRequest,
     RedeemReceiptsResponse, Rules, approval_service_server::ApprovalService,
 };
 use praxa_service::grpc::{Answer, answer, caller, done, unpack};
@@ -70,6 +70,11 @@ impl ApprovalService for Approval {
     async fn decide(&self, request: Request<PutRequest>) -> Answer<Document> {
         let (caller, run_id, decision) = unpack(request)?;
         answer(self.record_decision(&caller, &run_id, decision).await)
+    }
+
+    async fn claim_calls(&self, request: Request<ClaimCallsRequest>) -> Answer<Document> {
+        let request = request.into_inner();
+        answer(self.claim(&caller(request.caller.clone())?, &request).await)
     }
 
     async fn reconcile(&self, request: Request<PutRequest>) -> Answer<Document> {

@@ -35,7 +35,7 @@ fn item(run: &Run, call: &Call) -> Option<InboxItem> {
 
 impl Approval {
     pub async fn measure_inbox(&self) -> sqlx::Result<()> {
-        let count = sqlx::query_scalar("select count(*) from inbox where expires_at is not null");
+        let count = sqlx::query_scalar("select count(*) from inbox where expires_at is not null and waits_for_person");
         let pending: i64 = count.fetch_one(&self.database).await?;
         metrics::gauge!("praxa_pending_approvals").set(pending as f64);
         Ok(())
@@ -47,7 +47,8 @@ impl Approval {
         _ = projection::catch_up::<Inbox>(&self.context, &self.database, Duration::from_secs(1)).await;
         let rows: Vec<Row> = sqlx::query_as(
             "select serial, run_id, call_id from inbox
-             where tenant_id = $1 and expires_at is not null and serial < $2 and ($3 or subject = $4 or $4 = any (approvers))
+             where tenant_id = $1 and expires_at is not null and waits_for_person and serial < $2
+               and ($3 or subject = $4 or $4 = any (approvers))
              order by serial desc limit $5",
         )
         .bind(&caller.tenant_id)

@@ -1,11 +1,14 @@
-//! The projection of the calls that wait for a person, and of the runs that policy has ruled on.
+//! The projection of the calls that wait for a person or for the caller's code, and of the runs that policy has ruled on.
 
 use std::collections::HashMap;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use praxa_contract::timestamp;
 use praxa_journal::{Entry, Log};
-use praxa_run::{Call, Run, RunKey, events::event::Kind};
+use praxa_run::{
+    Call, Executor, Run, RunKey,
+    events::{Claimant, Finding, event::Kind},
+};
 use praxa_service::{column, projection::Projection};
 use serde_json::{Value, json};
 use sqlx::PgConnection;
@@ -49,12 +52,14 @@ impl Projection for Inbox {
                     changes.closed.push(Closed { run_id: entry.key.run, call_id: call_id.cloned() })
                 };
                 match event {
-                    Kind::ApprovalRequested(_) | Kind::CallDoubted(_) => {
+                    Kind::ApprovalRequested(_) | Kind::CallDoubted(_) | Kind::CallOffered(_) | Kind::CallClaimed(_) => {
                         _ = opened.insert(entry.key.clone(), entry.position)
                     }
                     Kind::ApprovalDecided(call) => close(Some(&call.call_id)),
                     Kind::CallReconciled(call) => close(Some(&call.call_id)),
                     Kind::CallFailed(call) => close(Some(&call.call_id)),
+                    Kind::CallInterrupted(call) => close(Some(&call.call_id)),
+                    Kind::CallReported(call) if call.finding() == Finding::Result => close(Some(&call.call_id)),
                     Kind::Finished(_) => close(None),
                     Kind::CallRuled(_) => {
                         changes.ruled.push(Ruled { key: entry.key.clone(), position: entry.position as i64 })
@@ -102,10 +107,12 @@ impl Projection for Inbox {
         }
         if !rows.is_empty() {
             let open = sqlx::query(
-                "insert into inbox (tenant_id, run_id, call_id, digest, subject, approvers, expires_at)
-                 select tenant_id, run_id, call_id, digest, subject, approvers, expires_at
+                "insert into inbox
+                     (tenant_id, run_id, call_id, digest, subject, approvers, expires_at, claimant, waits_for_person, tool, claim_hash)
+                 select tenant_id, run_id, call_id, digest, subject, approvers, expires_at, claimant, waits_for_person, tool, claim_hash
                  from json_populate_recordset(null::inbox, $1::json)
-                 on conflict (run_id, call_id) do update set expires_at = excluded.expires_at",
+                 on conflict (run_id, call_id) do update set expires_at = excluded.expires_at, claimant = excluded.claimant,
+                     waits_for_person = excluded.waits_for_person, tool = excluded.tool, claim_hash = excluded.claim_hash",
             );
             open.bind(Value::from(rows).to_string()).execute(transaction).await?;
         }
@@ -114,7 +121,15 @@ impl Projection for Inbox {
 }
 
 fn row(run: &Run, call: &Call) -> Value {
+    let claimant = match call.executor {
+        Executor::Caller(claimant) if call.is_offered() => claimant,
+        _ => Claimant::Unspecified,
+    };
     json!({
+        "claimant": claimant as i32,
+        "waits_for_person": call.waits_for_person(),
+        "tool": if call.is_offered() { &call.proposed.tool } else { "" },
+        "claim_hash": call.claims.last().map(|claim| &claim.hash),
         "tenant_id": run.key.tenant,
         "run_id": run.key.run,
         "call_id": call.id(),

@@ -1,6 +1,7 @@
-//! Policy packs, standing grants, the inbox, people's decisions, and expiry.
+//! Policy packs, standing grants, the inbox, people's decisions, workers' claims, and expiry.
 
 mod api;
+mod claims;
 mod decisions;
 mod grants;
 mod inbox;
@@ -9,18 +10,23 @@ mod inline;
 mod packs;
 mod simulate;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use praxa_journal::Log;
+use praxa_policy::Policy;
 use praxa_proto::api::approval_service_server::ApprovalServiceServer;
-use praxa_service::{Context, Schema, audit, grpc, projection};
+use praxa_service::{Cache, Context, Schema, audit, grpc, projection};
 use sqlx::PgPool;
 use tokio::net::TcpListener;
 use tonic::service::Routes;
 
 pub const SCHEMA: Schema = Schema {
     name: "approval",
-    migrations: &[audit::MIGRATION, ("approvals", include_str!("../../../migrations/approval/0001_approvals.sql"))],
+    migrations: &[
+        audit::MIGRATION,
+        ("approvals", include_str!("../../../migrations/approval/0001_approvals.sql")),
+        ("functions", include_str!("../../../migrations/approval/0002_functions.sql")),
+    ],
 };
 
 /// How many runs' logs are read at once.
@@ -31,12 +37,15 @@ struct Approval {
     context: Context,
     log: Log,
     database: PgPool,
+    /// By tenant and version.
+    policies: Arc<Cache<(String, u32), Arc<Policy>>>,
 }
 
 pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> {
     let database = SCHEMA.pool(&context.environment)?;
     let log = context.open_log().await?;
-    let approval = Approval { context: context.clone(), log: log.clone(), database: database.clone() };
+    let policies = Arc::new(Cache::new(Duration::from_secs(3600)));
+    let approval = Approval { context: context.clone(), log: log.clone(), database: database.clone(), policies };
     let api = ApprovalServiceServer::new(approval.clone()).max_decoding_message_size(grpc::MAX_MESSAGE_BYTES);
     let routes = Routes::new(api).add_service(audit::service(&database));
     let working = async {

@@ -1,8 +1,10 @@
 //! Policy packs. A version, once stored, never changes.
 
+use std::sync::Arc;
+
 use praxa_contract::{
     Problem,
-    approval::{Pack, PolicyVersion, Rule},
+    approval::{Pack, PolicyVersion},
 };
 use praxa_json::sha256_hex;
 use praxa_policy::Policy;
@@ -18,14 +20,15 @@ struct Row {
     pack: String,
 }
 
-pub async fn compile(rules: Vec<Rule>) -> Result<Policy> {
-    let compiled = tokio::task::spawn_blocking(|| Policy::compile(0, rules)).await.map_err(Failure::internal)?;
+pub async fn compile(version: u32, pack: Pack) -> Result<Policy> {
+    let compiled =
+        tokio::task::spawn_blocking(move || Policy::of_pack(version, pack)).await.map_err(Failure::internal)?;
     Ok(compiled.map_err(Problem::invalid_fields)?)
 }
 
 impl Approval {
     pub async fn publish_pack(&self, caller: &Caller, pack: Pack) -> Result<PolicyVersion> {
-        compile(pack.rules.clone()).await?;
+        compile(0, pack.clone()).await?;
         let pack = Pack { version: None, ..pack };
         let json = serde_json::to_string(&pack)?;
         let mut transaction = self.database.begin().await?;
@@ -48,12 +51,19 @@ impl Approval {
         )
         .await?;
         transaction.commit().await?;
-        Ok(PolicyVersion { version: version.unsigned_abs(), rules: pack.rules })
+        Ok(PolicyVersion { version: version.unsigned_abs(), rules: pack.rules, undeclared: pack.undeclared })
     }
 
     pub async fn pack(&self, tenant: &str, version: Option<u32>) -> Result<PolicyVersion> {
         let (version, json) = self.stored_pack(tenant, version).await?;
-        Ok(PolicyVersion { version, rules: serde_json::from_str::<Pack>(&json)?.rules })
+        let Pack { rules, undeclared, .. } = serde_json::from_str(&json)?;
+        Ok(PolicyVersion { version, rules, undeclared })
+    }
+
+    pub async fn current_policy(&self, tenant: &str) -> Result<Arc<Policy>> {
+        let (version, json) = self.stored_pack(tenant, None).await?;
+        let compiling = async { compile(version, serde_json::from_str(&json)?).await.map(Arc::new) };
+        self.policies.get_or_load((tenant.to_owned(), version), compiling).await
     }
 
     /// The current pack, unless a version is named.

@@ -63,7 +63,7 @@ export const folded = (label, ...body) => h("details", {}, h("summary", {}, labe
 const TONES = {
   good: "completed succeeded approved ok auto enabled met happened replied",
   bad: "failed dead rejected deny error expired outcome_unknown reconcile_required unmet unknown lost_events",
-  wait: "waiting_approval human_approval peer_review pending partial unended unended_call retry_loop missing_capability",
+  wait: "waiting_approval waiting_caller handed_over human_approval peer_review pending partial unended unended_call retry_loop missing_capability",
   busy: "running report",
 };
 

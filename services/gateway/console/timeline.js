@@ -113,6 +113,7 @@ export class Timeline {
           drawComponent(/** @type {Component} */ (event.component)),
         );
       case "warning":
+        if (event.code === "waiting_caller") return void this.#step(at, "", "Offered", h("p", "prose", event.message));
         return void this.#step(at, "wait", `Warning: ${words(event.code)}`, h("p", "prose", event.message));
       case "response.final":
         return void this.#step(

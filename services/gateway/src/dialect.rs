@@ -22,7 +22,12 @@ impl Dialect {
     pub fn of(path: &str) -> Self {
         match path {
             _ if path.starts_with("/v0/") => Self::Baton,
-            _ if path == "/v1/chat/completions" || path.starts_with("/v1/models") => Self::Openai,
+            _ if ["/v1/chat/completions", "/v1/responses", "/v1/models"]
+                .iter()
+                .any(|route| path.starts_with(route)) =>
+            {
+                Self::Openai
+            }
             _ => Self::Fabric,
         }
     }

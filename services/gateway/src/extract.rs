@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     extract::{FromRequest, Request},
-    http::{HeaderMap, HeaderValue, Version, header},
+    http::{HeaderMap, HeaderValue, Version, header, uri::Authority},
     middleware::Next,
     response::Response,
 };
@@ -24,6 +24,7 @@ const MAX_BODY_BYTES: usize = 16 << 20;
 const SMALL_BODY_BYTES: usize = 64 << 10;
 /// For room, and then again for the body.
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+pub const MAX_WAIT: Duration = Duration::from_secs(300);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A request's part of `limits.mebibytes_in_flight`, which is taken if its body turns out to be large.
@@ -137,4 +138,34 @@ pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
         Some(Ok(key)) if Identifier::is_valid(key) => Ok(Some(key.to_owned())),
         _ => Err(Problem::invalid_field("Idempotency-Key", format!("must be {}", Identifier::RULE)).into()),
     }
+}
+
+/// RFC 7240's `wait`. Like any preference, one that cannot be read is passed over.
+pub fn preferred_wait(headers: &HeaderMap) -> Option<Duration> {
+    let mut preferences =
+        headers.get_all("prefer").iter().filter_map(|value| value.to_str().ok()).flat_map(|list| list.split(','));
+    preferences.find_map(|preference| {
+        let (name, seconds) = preference.split(';').next()?.split_once('=')?;
+        let seconds =
+            seconds.trim().trim_matches('"').parse().ok().filter(|_| name.trim().eq_ignore_ascii_case("wait"))?;
+        Some(Duration::from_secs(seconds).min(MAX_WAIT))
+    })
+}
+
+/// A task's `context`, for the clients that cannot put one in their bodies.
+pub fn header_context(headers: &HeaderMap) -> Result<Option<Value>> {
+    let Some(header) = headers.get("x-praxa-context") else { return Ok(None) };
+    match praxa_json::parse_bounded(header.as_bytes()) {
+        Ok(context) if context.is_object() => Ok(Some(context)),
+        Ok(_) => Err(Problem::invalid_field("X-Praxa-Context", "must be a JSON object").into()),
+        Err(cause) => Err(Problem::invalid_field("X-Praxa-Context", format!("must be a JSON object: {cause}")).into()),
+    }
+}
+
+/// As the caller reached us. It goes back to that caller alone.
+pub fn origin(headers: &HeaderMap) -> String {
+    let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
+    let scheme = if text("x-forwarded-proto") == Some("https") { "https" } else { "http" };
+    let host = text(header::HOST.as_str()).and_then(|host| host.parse::<Authority>().ok());
+    host.map(|host| format!("{scheme}://{host}")).unwrap_or_default()
 }

@@ -3,13 +3,13 @@
 mod admission;
 mod auth;
 mod catalog;
-mod chat_request;
-mod completion;
 mod connections;
 mod console;
 mod dialect;
 mod extract;
 mod intake;
+mod mcp;
+mod openai;
 mod openapi;
 mod peers;
 mod principal;
@@ -18,6 +18,8 @@ mod routes;
 mod run_index;
 mod sse;
 mod tenants;
+mod waiters;
+mod watch;
 
 use std::{sync::Arc, time::Duration};
 
@@ -30,6 +32,7 @@ use tokio::net::TcpListener;
 
 use crate::{
     admission::Admissions, auth::Authenticator, catalog::Catalog, peers::Peers, run_index::RunIndex, tenants::Tenants,
+    waiters::Waiters,
 };
 
 /// Migrate the scheduler's schema first, since this one has views of it.
@@ -40,6 +43,7 @@ pub const SCHEMA: Schema = Schema {
         ("tenants, keys and runs", include_str!("../../../migrations/gateway/0001_tenants_keys_runs.sql")),
         ("catalog", include_str!("../../../migrations/gateway/0002_catalog.sql")),
         ("suspension and makers", include_str!("../../../migrations/gateway/0003_suspension_and_makers.sql")),
+        ("functions", include_str!("../../../migrations/gateway/0004_functions.sql")),
     ],
 };
 
@@ -62,6 +66,7 @@ struct Gateway {
     runs: RunIndex,
     tenants: Tenants,
     admissions: Admissions,
+    waiters: Waiters,
 }
 
 type App = axum::extract::State<Arc<Gateway>>;
@@ -77,6 +82,7 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
         large_bodies: Arc::new(ByteBudget::new(context.config.limits.mebibytes_in_flight.get())),
         egress: praxa_egress::Guard::new(&context.config.egress.allow)?,
         intake: intake::Intake::new(&context),
+        waiters: Waiters::new(&database),
         context: context.clone(),
         database,
         log,
@@ -90,6 +96,8 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
             gateway.runs.keep(),
             context.every(Duration::from_secs(1), "measuring the run log", || gateway.admissions.room.measure()),
             context.every(Duration::from_secs(600), "sweeping files", || gateway.catalog.files.sweep()),
+            context.every(waiters::RENEWAL, "renewing waiters' holds", || gateway.waiters.renew_holds()),
+            context.every(Duration::from_secs(60), "sweeping waiters", || gateway.waiters.sweep()),
         );
         tokio::time::sleep(DRAIN_TIMEOUT).await;
     };

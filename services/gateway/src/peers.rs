@@ -4,10 +4,12 @@ use axum::{
     http::header::CONTENT_TYPE,
     response::{IntoResponse, Response},
 };
+use praxa_contract::call::ClaimedCall;
 use praxa_proto::api::{
-    Document, approval_service_client::ApprovalServiceClient, audit_service_client::AuditServiceClient,
-    billing_service_client::BillingServiceClient, collector_service_client::CollectorServiceClient,
-    scheduler_service_client::SchedulerServiceClient, webhook_service_client::WebhookServiceClient,
+    ClaimCallsRequest, Document, approval_service_client::ApprovalServiceClient,
+    audit_service_client::AuditServiceClient, billing_service_client::BillingServiceClient,
+    collector_service_client::CollectorServiceClient, scheduler_service_client::SchedulerServiceClient,
+    webhook_service_client::WebhookServiceClient,
 };
 use praxa_service::{
     Environment, Result,
@@ -52,6 +54,10 @@ impl Peers {
 
     pub fn webhooks(&self) -> WebhookServiceClient<Peer> {
         WebhookServiceClient::new(self.webhooks.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub async fn claim_calls(&self, request: ClaimCallsRequest) -> Result<Vec<ClaimedCall>> {
+        Ok(serde_json::from_str(&self.approval().claim_calls(request).await?.into_inner().json)?)
     }
 
     /// Every service that keeps part of the audit trail.

@@ -33,11 +33,14 @@ pub(crate) fn build(gateway: &Arc<Gateway>) -> Router {
         .expose_headers([
             header::LOCATION,
             header::RETRY_AFTER,
+            header::WWW_AUTHENTICATE,
+            header::HeaderName::from_static("mcp-session-id"),
             header::HeaderName::from_static("x-praxa-run-id"),
             header::HeaderName::from_static("x-should-retry"),
         ])
         .max_age(Duration::from_secs(600));
     api.route_layer(guard)
+        .route_layer(middleware::from_fn_with_state(gateway.clone(), crate::mcp::sign_in::challenge))
         .route_layer(middleware::from_fn(praxa_service::telemetry::observe_http))
         .with_state(gateway.clone())
         .route("/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], Bytes::from(document.to_string()))))

@@ -1,6 +1,6 @@
 //! A run's events as Server-Sent Events.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, time::Duration};
 
 use axum::{
     body::Body,
@@ -15,29 +15,13 @@ use praxa_contract::{
     timestamp,
     webhook::WebhookPayload,
 };
-use praxa_journal::{Error, Follower, Tail, now_ms};
-use praxa_proto::api::Caller;
-use praxa_run::{Commit, RunKey};
-use praxa_service::{Result, access};
-use tokio::{
-    sync::mpsc,
-    time::{Instant, sleep_until},
-};
+use praxa_journal::now_ms;
+use praxa_service::Result;
+use tokio::{sync::mpsc, time::Instant};
 
-use crate::{Gateway, admission::Admission};
+use crate::{Gateway, watch::Watch};
 
-const HEARTBEAT: &str = ": heartbeat\n\n";
-
-/// Turns a run's events into one client's frames.
-pub trait Render: Send + 'static {
-    fn opening(&mut self) -> Option<String>;
-    fn show(&mut self, event: Event) -> Option<String>;
-
-    /// The last frame of a stream that ends before its run does.
-    fn cut_off(&self) -> Option<String> {
-        None
-    }
-}
+pub const HEARTBEAT: &str = ": heartbeat\n\n";
 
 /// The events as the contract has them.
 #[derive(Default)]
@@ -49,51 +33,17 @@ pub struct View {
     pub resumed_as: Option<String>,
 }
 
-/// A run's log so far, and a follower that was listening before it was read.
-pub struct Source {
-    pub follower: Follower,
-    pub backlog: Tail,
-}
-
-impl Source {
-    /// `follower` is from before the admission. A replay has no opening, and is read from the log.
-    pub async fn after_admission(
-        gateway: &Gateway,
-        caller: &Caller,
-        follower: Follower,
-        admission: Admission,
-    ) -> Result<Self> {
-        match admission.opening {
-            Some(opening) => Ok(Self { follower, backlog: opening.into() }),
-            None => Self::open(gateway, caller, admission.history.key()).await,
-        }
-    }
-
-    pub async fn open(gateway: &Gateway, caller: &Caller, key: &RunKey) -> Result<Self> {
-        let follower = gateway.log.follow(key).await?;
-        let backlog = gateway.log.read_after(key, 0).await?;
-        let is_visible = backlog.commits().find_map(Commit::admission).is_some_and(|terms| access::sees(caller, terms));
-        if is_visible { Ok(Self { follower, backlog }) } else { Err(access::no_such_run()) }
-    }
-}
-
-struct Feed<R> {
-    view: R,
+struct Feed {
+    view: View,
     client: mpsc::Sender<Bytes>,
     stall_timeout: Duration,
     sent_at: Instant,
 }
 
-pub fn respond(gateway: &Arc<Gateway>, source: Source, view: impl Render) -> Response {
-    let (client, mut frames) = mpsc::channel(4);
-    let (settings, shutdown) = (gateway.context.config.streaming.clone(), gateway.context.shutdown.clone());
-    let mut feed = Feed { view, client, stall_timeout: settings.stall_timeout_seconds.0, sent_at: Instant::now() };
-    let mut feeding = Box::pin(async move {
-        if shutdown.run_until_cancelled(feed.run(source, settings.heartbeat_seconds.0)).await.is_none() {
-            feed.send(feed.view.cut_off()?).await?;
-        }
-        Some(())
-    });
+pub fn respond(gateway: &Gateway, watch: Watch, view: View) -> Response {
+    let ((client, mut frames), settings) = (mpsc::channel(4), gateway.context.config.streaming.clone());
+    let feed = Feed { view, client, stall_timeout: settings.stall_timeout_seconds.0, sent_at: Instant::now() };
+    let mut feeding = Box::pin(feed.run(watch, settings.heartbeat_seconds.0));
     // What is there already goes out in one write with the response's head.
     if (&mut feeding).now_or_never().is_none() {
         tokio::spawn(feeding);
@@ -119,7 +69,7 @@ pub async fn respond_live(gateway: &Gateway, tenant: &str) -> Result<Response> {
     Ok(event_stream(Body::from_stream(body.map(Ok::<_, Infallible>))))
 }
 
-fn event_stream(body: Body) -> Response {
+pub fn event_stream(body: Body) -> Response {
     let headers = [
         (header::CONTENT_TYPE, "text/event-stream"),
         (header::CACHE_CONTROL, "no-cache, no-transform"),
@@ -128,33 +78,29 @@ fn event_stream(body: Body) -> Response {
     (headers, body).into_response()
 }
 
-impl<R: Render> Feed<R> {
+impl Feed {
     /// Ends with the run, or when the client leaves or stalls. Nothing is buffered for a client beyond a few frames.
-    async fn run(&mut self, Source { mut follower, mut backlog }: Source, heartbeat: Duration) -> Option<()> {
+    async fn run(mut self, mut watch: Watch, heartbeat: Duration) -> Option<()> {
         if let Some(opening) = self.view.opening() {
             self.send(opening).await?;
         }
-        let mut position = 0;
-        loop {
-            position = backlog.end.max(position);
-            for commit in backlog.entries.drain(..).map(|entry| entry.commit) {
+        while !watch.status.has_ended() {
+            let commits = tokio::select! {
+                // After a failure the client comes back, in time to a replica that can go on.
+                commits = watch.next(self.sent_at + heartbeat) => commits.ok()?,
+                () = self.client.closed() => return None,
+            };
+            if commits.is_empty() {
+                self.send(HEARTBEAT.to_owned()).await?;
+            }
+            for commit in commits {
                 let frames: String = public_events(&commit).filter_map(|event| self.view.show(event)).collect();
                 if !frames.is_empty() {
                     self.send(frames).await?;
                 }
-                (!commit.is_terminal()).then_some(())?;
-            }
-            tokio::select! {
-                notice = follower.notice(position) => match follower.read(notice, position).await {
-                    // The client comes back, in time to a replica that can read it.
-                    Err(Error::TooNew) => return self.send(self.view.cut_off()?).await,
-                    // A read that fails is tried again at the next notice, which a silence also brings.
-                    read => backlog = read.unwrap_or_default(),
-                },
-                () = sleep_until(self.sent_at + heartbeat) => self.send(HEARTBEAT.to_owned()).await?,
-                () = self.client.closed() => return None,
             }
         }
+        Some(())
     }
 
     async fn send(&mut self, frames: String) -> Option<()> {
@@ -164,8 +110,8 @@ impl<R: Render> Feed<R> {
     }
 }
 
-impl Render for View {
-    fn opening(&mut self) -> Option<String> {
+impl View {
+    fn opening(&self) -> Option<String> {
         let (body, request_id) = (EventBody::RequestAccepted { replayed: self.replayed }, self.resumed_as.clone()?);
         Some(frame(&Event {
             body,

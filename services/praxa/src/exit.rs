@@ -12,9 +12,10 @@ pub const HELP: &str = "Exit codes:
     2  The command line is wrong
     3  The run was cancelled
     4  The run ended with a write whose outcome is unknown
-   75  The gateway is away or busy, so try again
+   75  The gateway is away or busy, or there is no call to claim, so try again
   130  Interrupted";
 
+pub const TRY_AGAIN: u8 = 75;
 pub const INTERRUPTED: u8 = 130;
 
 pub fn of_run(run: &RunSummary) -> ExitCode {
@@ -33,5 +34,5 @@ pub fn of_error(error: &anyhow::Error) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     output::note(format_args!("praxa: {error:#}"));
-    ExitCode::from(if error.downcast_ref().is_some_and(praxa_client::Error::is_passing) { 75 } else { 1 })
+    ExitCode::from(if error.downcast_ref().is_some_and(praxa_client::Error::is_passing) { TRY_AGAIN } else { 1 })
 }

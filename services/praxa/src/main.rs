@@ -14,7 +14,7 @@ use clap::{Parser, Subcommand};
 
 use crate::{
     commands::{
-        admin, approvals,
+        admin, approvals, calls,
         catalog::{self, Verb},
         keys, policy, receipt, run, runs, telemetry, usage, webhooks,
     },
@@ -62,6 +62,12 @@ enum Command {
     Run(Box<run::Arguments>),
     /// List, show, watch and cancel runs
     Runs(runs::Arguments),
+    /// Call one tool under policy, or run functions' calls from a script
+    #[command(subcommand)]
+    #[command(
+        after_help = "Examples:\n  praxa calls make shop.refund '{\"order_id\": 7, \"amount\": 60}'\n  praxa calls claim app.refund --wait 30 > call.json\n  praxa calls report call.json --result '\"done\"'"
+    )]
+    Calls(calls::Command),
     /// List and decide what waits for a person
     #[command(
         after_help = "Examples:\n  praxa approvals\n  praxa approvals approve DIGEST\n  praxa approvals reconcile RUN call00001 --attempt 1 happened"
@@ -141,6 +147,7 @@ async fn dispatch(Arguments { json, command }: Arguments) -> anyhow::Result<Exit
     match command {
         Command::Run(arguments) => return run::run(&connect()?, *arguments).await,
         Command::Runs(arguments) => return runs::run(&connect()?, arguments).await,
+        Command::Calls(command) => return calls::run(&connect()?, command).await,
         Command::Dev(arguments) => dev::run(arguments).await,
         Command::Serve(arguments) => serve::run(arguments).await,
         Command::Migrate { files, stream_replicas } => {

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use praxa_proto::api::{
-    Document, Empty, FilteredListRequest, ItemRequest, PutRequest, scheduler_service_server::SchedulerService,
+    Document, Empty, FilteredListRequest, ItemRequest, ListOfferedToolsRequest, PutRequest,
+    scheduler_service_server::SchedulerService,
 };
 use praxa_service::grpc::{Answer, answer, caller, done, unpack, unpack_list};
 use serde_json::json;
@@ -45,6 +46,11 @@ impl SchedulerService for Api {
 
     async fn list_tools(&self, request: Request<ItemRequest>) -> Answer<Document> {
         answer(self.0.toolbox.list(&caller(request.into_inner().caller)?.tenant_id).await)
+    }
+
+    async fn list_offered_tools(&self, request: Request<ListOfferedToolsRequest>) -> Answer<Document> {
+        let ListOfferedToolsRequest { tenant_id, terms } = request.into_inner();
+        answer(Ok(self.0.toolbox.offered(&tenant_id, &terms.unwrap_or_default()).await))
     }
 
     async fn create_memory(&self, request: Request<PutRequest>) -> Answer<Document> {

@@ -9,9 +9,9 @@ use std::{
 use praxa_contract::stored_json;
 
 use backon::{ConstantBuilder, Retryable};
-use praxa_run::{Call, CallOutcome, Effect, Input, Run, RunKey};
+use praxa_run::{Call, CallOutcome, Effect, Executor, Input, Run, RunKey};
 use praxa_service::{family, telemetry};
-use praxa_tools::ToolCall;
+use praxa_tools::{Server, Tool, ToolCall};
 use serde_json::{Map, json};
 use tokio::{sync::oneshot, task::JoinSet};
 use tracing::Instrument;
@@ -85,20 +85,26 @@ impl Effects {
 
     fn call_tool(&mut self, run: &Run, call: &Call, supplies: &Supplies) {
         let (server, tool) = supplies.tool_of(call).cloned().expect("a tool call starts from its clearance");
-        let (call_id, intent) = (call.id().to_owned(), call.last_start.clone().unwrap_or_default());
+        let call_id = call.id().to_owned();
         let span = observe::tool_span(&tool, &call_id, server.is_none());
-        if tool.name == crate::baton::FRICTION_TOOL {
-            let outcome = self.shared.emitter.report_friction(run, call);
-            self.tasks.spawn(async { Input::CallEnded { call_id, outcome } });
-            return;
+        match call.executor {
+            Executor::Server => self.call_server(run, call, server.expect("it was located there"), &tool, span),
+            Executor::Memory => {
+                let (run, call, memories) = (run.clone(), call.clone(), self.shared.memories.clone());
+                let calling =
+                    async move { Input::MemoryCallEnded { call_id, outcome: memories.use_tool(&run, &call).await } };
+                self.tasks.spawn(calling.instrument(span));
+            }
+            Executor::Telemetry => {
+                let outcome = self.shared.emitter.report_friction(run, call);
+                self.tasks.spawn(async { Input::CallEnded { call_id, outcome } });
+            }
+            Executor::Child | Executor::Caller(_) => unreachable!("the run parks for these, and has no effect"),
         }
-        let Some(server) = server else {
-            let (run, call, memories) = (run.clone(), call.clone(), self.shared.memories.clone());
-            let calling =
-                async move { Input::MemoryCallEnded { call_id, outcome: memories.use_tool(&run, &call).await } };
-            self.tasks.spawn(calling.instrument(span));
-            return;
-        };
+    }
+
+    fn call_server(&mut self, run: &Run, call: &Call, server: Arc<Server>, tool: &Tool, span: tracing::Span) {
+        let (call_id, intent) = (call.id().to_owned(), call.last_start.clone().unwrap_or_default());
         let meta = [
             ("praxa/idempotencyKey", call.digest.clone()),
             ("praxa/tenantId", run.key.tenant.clone()),
@@ -121,7 +127,7 @@ impl Effects {
                 .then(|| UNIX_EPOCH + Duration::from_millis(intent.send_by_ms.unsigned_abs())),
             timeout: Duration::from_millis(intent.timeout_ms),
         };
-        let observed = self.shared.emitter.start(run, call, &tool);
+        let observed = self.shared.emitter.start(run, call, tool);
         let calling = async move {
             let called = server.call(request).await;
             observed.end(&called);

@@ -11,6 +11,7 @@ mod memory;
 mod model_call;
 mod observe;
 mod own_servers;
+mod proposals;
 mod retention;
 mod rules;
 mod streaming;

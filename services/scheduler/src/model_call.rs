@@ -8,8 +8,9 @@ use praxa_contract::{ForeignSchema, stored_json, ui};
 use praxa_providers::{Message, Reply, Request, ToolSpec, UserPart};
 use praxa_run::{
     Input, ModelFault, ModelReply, Progress, Reading, Run,
+    context::is_said_by_user,
     events::{OutputMode, TokenCount, prompt_part},
-    money,
+    functions, money,
 };
 use praxa_service::Result;
 use praxa_tools::Toolset;
@@ -114,9 +115,17 @@ impl ModelSupply {
             return request;
         }
         request.tools = std::mem::take(&mut self.specs);
-        request.require_tool_call = run.steps.is_empty()
-            && !request.tools.is_empty()
-            && config.is_some_and(|config| config.require_first_tool_call);
+        // Only the first reply is held to a choice, or a model whose call was denied could never answer.
+        let (choice, is_first) = (run.prompt().tool_choice.clone().unwrap_or_default(), run.steps.is_empty());
+        if is_first && !choice.only.is_empty() {
+            let alias = self.toolset.alias_of(&format!("{}{}", functions::PREFIX, choice.only), &choice.only);
+            request.tools.retain(|tool| tool.name == alias);
+        }
+        let is_told_results =
+            run.prompt().messages.last().is_some_and(|last| !last.from_assistant && !is_said_by_user(last));
+        let needs_a_push = config.is_some_and(|config| config.require_first_tool_call) && !is_told_results;
+        request.require_tool_call = is_first && !request.tools.is_empty() && (choice.required || needs_a_push);
+        request.one_call_at_a_time = choice.one_at_a_time;
         request.output_schema = Some(stored_json(&run.prompt().output_schema_json))
             .filter(|schema| schema.is_object() && !request.require_tool_call);
         let kind = shared.context.config.providers.get(&model.provider).map(|provider| provider.kind);

@@ -76,7 +76,7 @@ impl RuleBook {
 
 async fn compile(rules: api::Rules) -> Result<Arc<Policy>> {
     let pack: Pack = serde_json::from_str(&rules.pack_json)?;
-    let compiled = tokio::task::spawn_blocking(move || Policy::compile(rules.version, pack.rules)).await;
+    let compiled = tokio::task::spawn_blocking(move || Policy::of_pack(rules.version, pack)).await;
     let policy =
         compiled.ok().and_then(Result::ok).ok_or_else(|| Failure::internal("a stored pack does not compile"))?;
     Ok(Arc::new(policy))

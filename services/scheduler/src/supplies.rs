@@ -8,12 +8,12 @@ use futures::{
     future::{BoxFuture, join_all},
 };
 use praxa_policy::{Facts, Policy};
-use praxa_run::{Call, Draft, Input, Next, Run, events::MemoryRead};
+use praxa_run::{Call, Draft, Executor, Input, Next, Run, events::MemoryRead};
 use praxa_service::Result;
-use praxa_tools::{Server, Tool};
+use praxa_tools::{Server, Tool, Toolset};
 use tokio::time::Instant;
 
-use crate::{Shared, model_call::ModelSupply, rules::CurrentRules, toolbox::UNDECRYPTABLE};
+use crate::{Shared, model_call::ModelSupply, proposals, rules::CurrentRules, toolbox::UNDECRYPTABLE};
 
 /// With the rule book's own 2 s, this keeps the current pack under 5 s stale when a call starts.
 const CLEARANCE_LIFETIME: Duration = Duration::from_secs(2);
@@ -23,12 +23,14 @@ const MAX_FAULTS: u32 = 10;
 #[derive(Clone, Copy)]
 pub enum Need {
     Recall,
+    Toolset,
     Model,
     Clearance,
 }
 
 pub enum Supply {
     Recall(Recall),
+    Toolset(Toolset),
     Model(ModelSupply),
     Clearance(Clearance),
     /// Why no clearance can ever be had.
@@ -46,7 +48,7 @@ pub struct Clearance {
     obtained_at: Instant,
 }
 
-/// A built-in tool has no server.
+/// A built-in tool or a function has no server.
 pub type Placed = (Option<Arc<Server>>, Arc<Tool>);
 type Located = Result<Placed, String>;
 
@@ -54,6 +56,7 @@ type Located = Result<Placed, String>;
 pub struct Supplies {
     pub model: Option<ModelSupply>,
     recall: Option<Recall>,
+    toolset: Option<Toolset>,
     clearance: Option<Clearance>,
     unobtainable: Option<String>,
 }
@@ -62,6 +65,7 @@ impl Supplies {
     pub fn store(&mut self, supply: Supply) {
         match supply {
             Supply::Recall(recall) => self.recall = Some(recall),
+            Supply::Toolset(toolset) => self.toolset = Some(toolset),
             Supply::Model(model) => self.model = Some(model),
             Supply::Clearance(clearance) => self.clearance = Some(clearance),
             Supply::Unobtainable(reason) => self.unobtainable = Some(reason),
@@ -80,6 +84,10 @@ impl Supplies {
                 Next::Recall => match &self.recall {
                     Some(recall) => vec![Input::Recalled(recall.clone())],
                     None => return Some(Need::Recall),
+                },
+                Next::Propose(named) => match &self.toolset {
+                    Some(toolset) => vec![Input::Propose(proposals::of_caller(run, named, toolset))],
+                    None => return Some(Need::Toolset),
                 },
                 Next::CallModel(_) => match self.model.as_ref().filter(|supply| supply.is_for(run)) {
                     Some(supply) => supply.start(),
@@ -154,6 +162,7 @@ impl Need {
     pub fn fetch(self, shared: Arc<Shared>, run: Run) -> BoxFuture<'static, Supply> {
         match self {
             Self::Recall => async move { Supply::Recall(shared.memories.recall(&run).await) }.boxed(),
+            Self::Toolset => async move { Supply::Toolset(shared.toolbox.toolset(&run).await) }.boxed(),
             Self::Model => async move { Supply::Model(ModelSupply::fetch(&shared, &run).await) }.boxed(),
             Self::Clearance => async move {
                 let (pauses, mut faults) = (ConstantBuilder::new().without_max_times(), 0);
@@ -171,13 +180,15 @@ impl Need {
 
 async fn fetch_clearance(shared: &Shared, run: &Run) -> Result<Clearance> {
     let calls: Vec<_> = run.open_calls().collect();
-    let is_called = |name: &&String| calls.iter().any(|call| call.proposed.tool.split('.').next() == Some(name));
+    let is_on = |call: &Call, server: &str| {
+        call.executor == Executor::Server && call.proposed.tool.split('.').next() == Some(server)
+    };
+    let is_called = |name: &&String| calls.iter().any(|call| is_on(call, name));
     let own_names: Vec<_> = run.terms.own_tool_servers.iter().filter(is_called).cloned().collect();
-    let (servers, built_in) =
-        (shared.toolbox.servers(&run.key.tenant, &own_names).await?, shared.toolbox.built_in_for(run));
+    let (servers, serverless) =
+        (shared.toolbox.servers(&run.key.tenant, &own_names).await?, shared.toolbox.serverless(run).await);
     let listings = servers.usable.iter().filter_map(|server| {
-        let mut own_calls =
-            calls.iter().filter(|call| call.proposed.tool.split('.').next() == Some(server.name())).peekable();
+        let mut own_calls = calls.iter().filter(|call| is_on(call, server.name())).peekable();
         own_calls.peek()?;
         let must_ask = own_calls.any(|call| has_waited(call));
         Some(async move { (server, if must_ask { server.fresh_listing().await } else { server.listing().await }) })
@@ -185,13 +196,14 @@ async fn fetch_clearance(shared: &Shared, run: &Run) -> Result<Clearance> {
     let listings = join_all(listings.collect::<Vec<_>>()).await;
     let locate = |call: &Call| -> Located {
         let name = &call.proposed.tool;
-        if let Some(tool) = built_in.iter().find(|tool| tool.name == *name) {
+        if call.executor != Executor::Server {
+            let tool = serverless.iter().find(|tool| tool.name == *name).ok_or("the tool is no longer offered")?;
             return Ok((None, tool.clone()));
         }
-        if servers.undecryptable.iter().any(|server| name.split('.').next() == Some(server)) {
+        if servers.undecryptable.iter().any(|server| is_on(call, server)) {
             return Err(UNDECRYPTABLE.to_owned());
         }
-        let found = listings.iter().find(|(server, _)| name.split('.').next() == Some(server.name()));
+        let found = listings.iter().find(|(server, _)| is_on(call, server.name()));
         let (server, listing) = found.ok_or("its server is no longer configured")?;
         let listing = listing.as_ref().map_err(|cause| format!("{}: {cause}", server.name()))?;
         let tool = listing.tools.iter().find(|tool| tool.name == *name).ok_or("the server no longer has this tool")?;

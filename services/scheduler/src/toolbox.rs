@@ -1,19 +1,21 @@
-//! Every tool that a run could be offered: the operator's servers', its tenant's own, and the built-in ones.
+//! Every tool that a run could be offered: the operator's servers', its tenant's own, the built-in ones, and its
+//! functions.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Context as _;
 use futures::future::join_all;
 use praxa_config::ToolServerConfig;
-use praxa_contract::catalog::{self, ToolList};
+use praxa_contract::catalog::{self, OfferedTool, ToolList};
 use praxa_egress::Guard;
 use praxa_run::{
-    Run,
-    events::{Agent, MemoryAccess, ToolFilter},
-    may_allow_server,
+    Run, allows_tool,
+    events::{Admitted, Agent, Function, MemoryAccess, Proposer, ToolFilter},
+    functions, may_allow_server,
 };
-use praxa_service::{Context, Result};
+use praxa_service::{Cache, Context, Result};
 use praxa_tools::{Server, Tool, Toolset};
+use prost::Message as _;
 use serde_json::json;
 
 use crate::{
@@ -30,8 +32,11 @@ pub struct Toolbox {
     pub own: OwnServers,
     emitter: Arc<Emitter>,
     offers_friction_tool: bool,
+    /// By a hash of the definition. Clients send the same functions with every request.
+    functions: Cache<String, Arc<Tool>>,
 }
 
+#[derive(Default)]
 pub struct Servers {
     pub usable: Vec<Arc<Server>>,
     /// The names of those that no master key opens.
@@ -39,8 +44,8 @@ pub struct Servers {
 }
 
 impl Servers {
-    async fn toolset(&self, built_in: Vec<Arc<Tool>>, filter: &ToolFilter) -> Toolset {
-        let mut toolset = Toolset::gather(&self.usable, built_in, filter).await;
+    async fn toolset(&self, serverless: Vec<Arc<Tool>>, filter: &ToolFilter) -> Toolset {
+        let mut toolset = Toolset::gather(&self.usable, serverless, filter).await;
         toolset.warnings.extend(
             self.undecryptable.iter().map(|name| ("tool_server_unavailable", format!("{name}: {UNDECRYPTABLE}."))),
         );
@@ -59,6 +64,7 @@ impl Toolbox {
             own: OwnServers::new(vault, Guard::new(&context.config.egress.allow)?),
             emitter,
             offers_friction_tool: context.config.telemetry.friction_tool && context.config.telemetry.emit,
+            functions: Cache::new(Duration::from_secs(60)),
         })
     }
 
@@ -79,29 +85,71 @@ impl Toolbox {
     }
 
     pub async fn toolset(&self, run: &Run) -> Toolset {
-        let filter = run.terms.tools.clone().unwrap_or_default();
-        let own_names: Vec<_> =
-            run.terms.own_tool_servers.iter().filter(|name| may_allow_server(&filter, name)).cloned().collect();
-        let (servers, failure) = match self.servers(&run.key.tenant, &own_names).await {
-            Ok(servers) => (servers, None),
-            Err(failure) => (self.operators_servers(), Some(failure)),
-        };
-        let mut toolset = servers.toolset(self.built_in_for(run), &filter).await;
-        for server in servers.usable.iter().filter(|server| may_allow_server(&filter, server.name())) {
-            self.emitter.listed(run, server).await;
+        let (toolset, asked) = self.gather(&run.key.tenant, &run.terms, self.serverless(run).await).await;
+        for server in asked {
+            self.emitter.listed(run, &server).await;
         }
-        let complaint =
-            |failure| ("tool_server_unavailable", format!("The tenant's own tool servers are left out: {failure}"));
-        toolset.warnings.extend(failure.map(complaint));
         toolset
     }
 
-    pub fn built_in_for(&self, run: &Run) -> Vec<Arc<Tool>> {
-        built_in(
-            &run.terms.memory.clone().unwrap_or_default(),
-            &run.delegates().collect::<Vec<_>>(),
-            self.offers_friction_tool,
-        )
+    /// What a call run with these terms could call.
+    pub async fn offered(&self, tenant: &str, terms: &Admitted) -> Vec<OfferedTool> {
+        let (toolset, _) = self.gather(tenant, terms, self.serverless_of(terms, &[]).await).await;
+        let offered = toolset.tools.into_iter().map(|(alias, tool)| OfferedTool {
+            alias,
+            annotations: tool.traits.annotations.clone(),
+            tool: described(&tool),
+        });
+        offered.collect()
+    }
+
+    /// Also returns the servers that it asked.
+    async fn gather(&self, tenant: &str, terms: &Admitted, serverless: Vec<Arc<Tool>>) -> (Toolset, Vec<Arc<Server>>) {
+        let filter = terms.tools.clone().unwrap_or_default();
+        let own_names: Vec<_> =
+            terms.own_tool_servers.iter().filter(|name| may_allow_server(&filter, name)).cloned().collect();
+        let found = match terms.proposer() {
+            Proposer::ModelForClient => Ok(Servers::default()),
+            Proposer::Unspecified | Proposer::Caller => self.servers(tenant, &own_names).await,
+        };
+        let (mut servers, failure) = match found {
+            Ok(servers) => (servers, None),
+            Err(failure) => (self.operators_servers(), Some(failure)),
+        };
+        let mut toolset = servers.toolset(serverless, &filter).await;
+        let complaint =
+            |failure| ("tool_server_unavailable", format!("The tenant's own tool servers are left out: {failure}"));
+        toolset.warnings.extend(failure.map(complaint));
+        let declared = terms.prompt.iter().flat_map(|prompt| &prompt.functions).map(functions::tool_name);
+        toolset.warnings.extend(
+            declared.filter(|tool| !allows_tool(&filter, tool)).map(|tool| {
+                ("tool_unusable", format!("{tool} is left out: the run's lists of tools do not allow it."))
+            }),
+        );
+        servers.usable.retain(|server| may_allow_server(&filter, server.name()));
+        (toolset, servers.usable)
+    }
+
+    /// The run's built-in tools and functions.
+    pub async fn serverless(&self, run: &Run) -> Vec<Arc<Tool>> {
+        self.serverless_of(&run.terms, &run.delegates().collect::<Vec<_>>()).await
+    }
+
+    async fn serverless_of(&self, terms: &Admitted, delegates: &[&Agent]) -> Vec<Arc<Tool>> {
+        let mut tools = match terms.proposer() {
+            Proposer::ModelForClient => Vec::new(),
+            _ => built_in(&terms.memory.clone().unwrap_or_default(), delegates, self.offers_friction_tool),
+        };
+        for function in functions::offered(terms).collect::<Vec<_>>() {
+            tools.extend(self.compiled(function).await);
+        }
+        tools
+    }
+
+    /// The gateway has refused any that would not compile.
+    async fn compiled(&self, function: &Function) -> Option<Arc<Tool>> {
+        let compile = async { Tool::of_function(function).map(Arc::new) };
+        self.functions.get_or_load(praxa_json::sha256_hex(function.encode_to_vec()), compile).await.ok()
     }
 
     pub async fn list(&self, tenant: &str) -> Result<ToolList> {
@@ -113,17 +161,8 @@ impl Toolbox {
         };
         let built_in = built_in(&memory::open_scopes(), &[&any_agent], self.offers_friction_tool);
         let toolset = servers.toolset(built_in, &ToolFilter::default()).await;
-        let tools = toolset.tools.iter().map(|(_, tool)| catalog::Tool {
-            name: tool.name.clone(),
-            description: tool.description.clone(),
-            input_schema: tool.schema.clone(),
-            read_only: tool.traits.read_only,
-            idempotent: tool.traits.idempotent,
-            labels: tool.traits.labels.clone(),
-            default_tier: praxa_policy::default_tier(&tool.traits).0,
-        });
         Ok(ToolList {
-            data: tools.collect(),
+            data: toolset.tools.iter().map(|(_, tool)| described(tool)).collect(),
             warnings: toolset.warnings.iter().map(|(_, message)| message.clone()).collect(),
         })
     }
@@ -131,6 +170,18 @@ impl Toolbox {
     /// So that the first run does not wait for the operator's servers, and their faults show in the log at once.
     pub async fn warm(&self) {
         join_all(self.configured.iter().map(|server| server.listing())).await;
+    }
+}
+
+fn described(tool: &Tool) -> catalog::Tool {
+    catalog::Tool {
+        name: tool.name.clone(),
+        description: tool.description.clone(),
+        input_schema: tool.schema.clone(),
+        read_only: tool.traits.read_only,
+        idempotent: tool.traits.idempotent,
+        labels: tool.traits.labels.clone(),
+        default_tier: praxa_policy::default_tier(&tool.traits).0,
     }
 }
 

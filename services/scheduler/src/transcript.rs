@@ -2,14 +2,16 @@
 
 use std::collections::{HashMap, HashSet};
 
-use praxa_contract::stored_json;
-use praxa_json::{canonical, text::clip};
-use praxa_providers::{AssistantPart, Message, PastCall, Reply, Request, ToolResult, ToolSpec, ToolUse, UserPart};
+use praxa_contract::{call::answer_text, stored_json};
+use praxa_providers::{AssistantPart, Message, PastCall, Reply, Request, ToolResult, ToolSpec, UserPart};
 use praxa_run::{
-    Call, ModelReply, Proposal, Run, Step,
-    events::{FailureCode, FileForm, PromptFile, PromptMessage, block, prompt_part},
+    Call, ModelReply, Run, Step,
+    events::{FileForm, Native, PromptFile, PromptMessage, block, prompt_part},
+    functions,
 };
-use praxa_tools::{Toolset, excerpt, result_text};
+use praxa_tools::{Toolset, excerpt};
+
+use crate::proposals;
 
 /// By id. A file that has been deleted is missing.
 pub type Files = HashMap<String, Vec<u8>>;
@@ -26,8 +28,12 @@ pub fn tool_specs(toolset: &Toolset) -> Vec<ToolSpec> {
 /// Fills in the instructions and the messages.
 pub fn write(run: &Run, toolset: &Toolset, files: &Files, request: &mut Request) {
     request.instructions = run.system_prompt();
-    request.messages.extend(run.shown_messages().iter().map(|message| prompt_message(message, files)));
-    let mut used_ids = HashSet::new();
+    request.messages.extend(run.shown_messages().iter().map(|message| prompt_message(run, message, toolset, files)));
+    let parts = run.shown_messages().iter().flat_map(|message| &message.parts);
+    let mut used_ids = HashSet::from_iter(parts.filter_map(|part| match &part.kind {
+        Some(prompt_part::Kind::Call(call)) => Some(call.id.as_str()),
+        _ => None,
+    }));
     for step in run.shown_steps() {
         request.messages.extend(step_messages(run, step, toolset, &mut used_ids));
         request
@@ -36,27 +42,39 @@ pub fn write(run: &Run, toolset: &Toolset, files: &Files, request: &mut Request)
     }
 }
 
-fn prompt_message(message: &PromptMessage, files: &Files) -> Message {
+fn prompt_message(run: &Run, message: &PromptMessage, toolset: &Toolset, files: &Files) -> Message {
+    use prompt_part::Kind;
     let parts = message.parts.iter().filter_map(|part| part.kind.as_ref());
+    let own = |native: &Native| (native.model == run.model().id).then(|| stored_json(&native.json));
     if message.from_assistant {
-        Message::Assistant(
-            parts
-                .map(|part| match part {
-                    prompt_part::Kind::Text(text) => AssistantPart::Text(text.clone()),
-                    prompt_part::Kind::File(file) => AssistantPart::Text(format!("[file {:?}]", file.name)),
-                })
-                .collect(),
-        )
-    } else {
-        Message::User(
-            parts
-                .map(|part| match part {
-                    prompt_part::Kind::Text(text) => UserPart::Text(text.clone()),
-                    prompt_part::Kind::File(file) => file_part(file, files.get(&file.id).cloned()),
-                })
-                .collect(),
-        )
+        let parts = parts.filter_map(|part| match part {
+            Kind::Text(text) => Some(AssistantPart::Text(text.clone())),
+            Kind::File(file) => Some(AssistantPart::Text(format!("[file {:?}]", file.name))),
+            Kind::Native(native) => own(native).map(AssistantPart::Native),
+            Kind::Call(call) => Some(AssistantPart::Call(PastCall {
+                id: call.id.clone(),
+                name: toolset.alias_of(&format!("{}{}", functions::PREFIX, call.name), &call.name),
+                arguments_json: call.arguments_json.clone(),
+                native: call.native.as_ref().and_then(own),
+            })),
+            Kind::Result(_) => None,
+        });
+        return Message::Assistant(parts.collect());
     }
+    let (mut said, mut results) = (Vec::new(), Vec::new());
+    for part in parts {
+        match part {
+            Kind::Text(text) => said.push(UserPart::Text(text.clone())),
+            Kind::File(file) => said.push(file_part(file, files.get(&file.id).cloned())),
+            Kind::Result(result) => results.push(ToolResult {
+                call_id: result.call_id.clone(),
+                text: result.text.clone(),
+                is_error: result.is_error,
+            }),
+            Kind::Call(_) | Kind::Native(_) => {}
+        }
+    }
+    if results.is_empty() { Message::User(said) } else { Message::Results(results) }
 }
 
 fn file_part(file: &PromptFile, bytes: Option<Vec<u8>>) -> UserPart {
@@ -101,12 +119,12 @@ fn step_messages<'a>(run: &Run, step: &'a Step, toolset: &Toolset, used_ids: &mu
 
 fn result_of(call: &Call, call_id: String, max_bytes: usize) -> ToolResult {
     let (answer, is_error) = call.answer().unwrap_or(("The call did not finish.", true));
-    let text = if is_error { answer.to_owned() } else { result_text(&stored_json(answer)) };
+    let text = if is_error { answer.to_owned() } else { answer_text(call, answer) };
     ToolResult { call_id, text: excerpt(&text, max_bytes), is_error }
 }
 
 pub fn read_reply(reply: Reply, toolset: &Toolset) -> ModelReply {
-    let calls = reply.calls.iter().map(|call| proposal(call, toolset)).collect();
+    let calls = reply.calls.iter().map(|call| proposals::of_model(call, toolset)).collect();
     ModelReply {
         blocks: reply.blocks,
         calls,
@@ -114,18 +132,4 @@ pub fn read_reply(reply: Reply, toolset: &Toolset) -> ModelReply {
         tokens: reply.tokens,
         ..ModelReply::default()
     }
-}
-
-fn proposal(call: &ToolUse, toolset: &Toolset) -> Proposal {
-    let arguments_json = canonical(&call.arguments);
-    let Some((tool, is_offered)) = toolset.resolve(&call.name) else {
-        let fault = Some((FailureCode::Tool, "No such tool is available.".to_owned()));
-        return Proposal { tool: clip(&call.name, 128), arguments_json, fault, ..Proposal::default() };
-    };
-    let fault = if is_offered {
-        tool.check_arguments(&call.arguments).err().map(|complaint| (FailureCode::Tool, complaint))
-    } else {
-        Some((FailureCode::NotAuthorized, "This run may not use this tool.".to_owned()))
-    };
-    Proposal { tool: tool.name.clone(), arguments_json, traits: tool.traits.clone(), fault }
 }

@@ -42,6 +42,10 @@ pub(crate) fn body(request: &Request, extra_body: Map<String, Value>, schema: Op
         if request.require_tool_call {
             body["tool_choice"] = json!({"type": "any"});
         }
+        if request.one_call_at_a_time {
+            let kind = if request.require_tool_call { "any" } else { "auto" };
+            body["tool_choice"] = json!({"type": kind, "disable_parallel_tool_use": true});
+        }
     } else if let Some(body) = body.as_object_mut() {
         body.shift_remove("tool_choice");
     }

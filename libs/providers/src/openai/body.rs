@@ -53,6 +53,9 @@ pub(crate) fn body(
         if request.require_tool_call {
             body["tool_choice"] = json!("required");
         }
+        if request.one_call_at_a_time {
+            body["parallel_tool_calls"] = json!(false);
+        }
     } else if let Some(body) = body.as_object_mut() {
         // OpenAI refuses these in a request without tools.
         body.retain(|name, _| name != "tool_choice" && name != "parallel_tool_calls");

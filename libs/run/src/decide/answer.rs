@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::{Draft, Reading, ending};
 use crate::events::{
-    Answered, ComponentShown, CorrectionAsked, FailureCode, FinishReason, Finished, Judged, Outcome, OutputGiven,
-    OutputMode, event::Kind,
+    Answered, ComponentShown, CorrectionAsked, FailureCode, FinishReason, Finished, Judged, OutputGiven, OutputMode,
+    event::Kind,
 };
 
 /// How often in a row the model is asked to mend an answer that does not fit the schema.
@@ -31,7 +31,7 @@ impl Draft {
             self.record(Kind::Answered(Answered { value_json, to_be_judged }));
         }
         if !to_be_judged {
-            self.conclude(completed(finish_reason));
+            self.conclude(ending::completed(finish_reason));
         }
     }
 
@@ -44,7 +44,7 @@ impl Draft {
         self.record(Kind::Judged(Judged { model: self.run.model().id.clone(), ..judged }));
         let complaint = format!("These acceptance criteria are not met:{unmet}");
         if unmet.is_empty() {
-            self.conclude(completed(finish_reason));
+            self.conclude(ending::completed(finish_reason));
         } else if self.run.judgements.len() < MAX_JUDGEMENTS && self.has_step_left() {
             self.correct(format!(
                 "{complaint}\nDo what is missing, without repeating what is done, and give your whole answer again."
@@ -79,8 +79,4 @@ impl Draft {
         }
         self.stop(ending);
     }
-}
-
-fn completed(finish_reason: FinishReason) -> Finished {
-    Finished { outcome: Outcome::Completed.into(), finish_reason: finish_reason.into(), ..Finished::default() }
 }

@@ -2,12 +2,11 @@
 
 use super::{CallOutcome, Draft, Effect, Proposal, Refusal};
 use crate::{
-    Call, CallState, action,
+    Call, CallState, Executor, Next, action,
     events::{
         ApprovalRequested, CallCompleted, CallDoubted, CallFailed, CallInterrupted, CallProposed, CallReconciled,
         CallRuled, CallStarted, FailureCode, Tier, Verdict, event::Kind,
     },
-    family::DELEGATE,
 };
 
 /// How long after its intent a write may still be sent. Shorter than a worker's lease.
@@ -17,9 +16,15 @@ const MAX_IDEMPOTENT_ATTEMPTS: u32 = 3;
 /// A slow commit can use up the send window, and that should not use up a person's approval.
 const MAX_LATE_ATTEMPTS: u32 = 5;
 /// Stands where a person's name would, when the tool's own answer settles a doubt.
-const LATE_ANSWER: &str = "praxa";
+pub(super) const LATE_ANSWER: &str = "praxa";
 
 impl Draft {
+    pub(super) fn take_proposal(&mut self, proposal: Proposal) -> Result<(), Refusal> {
+        matches!(self.next(), Next::Propose(_)).then_some(()).ok_or(Refusal::Stale)?;
+        self.propose(vec![proposal]);
+        Ok(())
+    }
+
     pub(super) fn propose(&mut self, proposals: Vec<Proposal>) {
         for (number, proposal) in (self.run.calls().count() + 1..).zip(proposals) {
             // Nine letters and digits, which even the strictest providers accept as a call's id.
@@ -32,17 +37,18 @@ impl Draft {
                 arguments_json: proposal.arguments_json,
             }));
             if let Some((code, message)) = proposal.fault {
-                self.fail_call(&call_id, code, message, false);
+                self.fail_call(&call_id, code, message, proposal.retryable);
             }
         }
     }
 
     pub(super) fn rule(&mut self, call_id: &str, verdict: Verdict) -> Result<(), Refusal> {
         let tier = verdict.tier();
-        let call = match tier {
-            Tier::Deny => self.call_in(call_id, CallState::Ready).or(self.call_in(call_id, CallState::Proposed))?,
-            _ => self.call_in(call_id, CallState::Proposed)?,
+        let may_be_ruled = |call: &&Call| {
+            call.state == CallState::Proposed
+                || tier == Tier::Deny && (call.state == CallState::Ready || call.is_offered())
         };
+        let call = self.run.call(call_id).filter(may_be_ruled).cloned().ok_or(Refusal::Stale)?;
         let digest = action::digest(&self.run.key, &call.proposed, self.run.terms.policy_version);
         let call_id = call_id.to_owned();
         let denial = format!("Policy denied this call ({}). {}", verdict.rule, verdict.error).trim_end().to_owned();
@@ -70,16 +76,21 @@ impl Draft {
 
     pub(super) fn start_call(&mut self, call_id: &str, timeout_ms: u64) -> Result<(), Refusal> {
         let call = self.call_in(call_id, CallState::Ready)?;
-        if call.proposed.tool == DELEGATE {
-            self.spawn(&call);
-            return Ok(());
+        match call.executor {
+            Executor::Server | Executor::Memory | Executor::Telemetry => self.send(&call, timeout_ms),
+            Executor::Child => self.spawn(&call),
+            Executor::Caller(claimant) => self.offer(&call, claimant, timeout_ms),
         }
+        Ok(())
+    }
+
+    fn send(&mut self, call: &Call, timeout_ms: u64) {
+        let call_id = call.id();
         let prices = self.run.terms.pricing.as_ref().map(|pricing| &pricing.tool_micros);
         let price = prices.and_then(|prices| prices.get(&call.proposed.tool)).filter(|_| call.attempts == 0);
         let billed_micros = price.copied().unwrap_or(0);
         if billed_micros > self.run.cap_left().min(self.run.hold_left()) {
-            self.stop_at_cost_ceiling();
-            return Ok(());
+            return self.stop_at_cost_ceiling();
         }
         self.record(Kind::CallStarted(CallStarted {
             call_id: call_id.to_owned(),
@@ -89,7 +100,6 @@ impl Draft {
             billed_micros,
         }));
         self.effects.push(Effect::CallTool { call_id: call_id.to_owned() });
-        Ok(())
     }
 
     pub(super) fn withhold(&mut self, call_id: &str, reason: String) -> Result<(), Refusal> {
@@ -104,7 +114,7 @@ impl Draft {
         Ok(())
     }
 
-    fn record_outcome(&mut self, call: &Call, outcome: CallOutcome) {
+    pub(super) fn record_outcome(&mut self, call: &Call, outcome: CallOutcome) {
         let (call_id, timed_out) = (call.id(), "The tool did not answer in time.");
         match outcome {
             CallOutcome::Completed { result_json } => {

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{Draft, Refusal, ending};
 use crate::{
-    Call, CallState,
+    Call, CallState, Executor,
     events::{
         Budget, CallCompleted, CallStarted, ChildReported, ChildSpawned, FailureCode, Finished, Outcome, event::Kind,
     },
@@ -28,7 +28,7 @@ impl Draft {
             return self.fail_call(&call_id, FailureCode::Ceiling, message, false);
         }
         // The parent keeps one part of what is left, to read the answers with, and each child of this reply gets four.
-        let unspawned = self.run.open_calls().filter(|call| call.proposed.tool == DELEGATE && call.child.is_none());
+        let unspawned = self.run.open_calls().filter(|call| call.executor == Executor::Child && call.child.is_none());
         let parts = 4 * unspawned.count() as u64 + 1;
         let share = |micros: u64| micros / parts * 4;
         let cap_micros = share(self.run.cap_left()).min(agent.max_cost_micros.unwrap_or(u64::MAX));

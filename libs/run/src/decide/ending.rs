@@ -2,12 +2,31 @@
 
 use super::Draft;
 use crate::{
-    Call, CallState, Phase,
-    events::{FailureCode, Finished, Outcome, StopRequested, event::Kind},
+    Call, CallState, Phase, Run,
+    events::{FailureCode, FinishReason, Finished, Outcome, Proposer, StopRequested, event::Kind},
 };
 
 pub(super) fn failure(code: FailureCode, message: String, retryable: bool) -> Finished {
     Finished { outcome: Outcome::Failed.into(), code: code.into(), retryable, message, ..Finished::default() }
+}
+
+pub(super) fn completed(finish_reason: FinishReason) -> Finished {
+    Finished { outcome: Outcome::Completed.into(), finish_reason: finish_reason.into(), ..Finished::default() }
+}
+
+/// How the run ends now, if its calls have ended and its proposer has no use for their results.
+pub(super) fn of_calls(run: &Run) -> Option<Finished> {
+    let calls = &run.steps.last().filter(|_| run.open_calls().next().is_none())?.calls;
+    match run.terms.proposer() {
+        Proposer::Unspecified => None,
+        Proposer::Caller => Some(match &calls.first()?.state {
+            CallState::Failed(failed) => failure(failed.code(), failed.message.clone(), failed.retryable),
+            _ => completed(FinishReason::Stop),
+        }),
+        Proposer::ModelForClient => {
+            calls.iter().any(|call| call.state == CallState::HandedOver).then(|| completed(FinishReason::Stop))
+        }
+    }
 }
 
 pub(super) fn ceiling(message: String) -> Finished {
@@ -23,14 +42,17 @@ impl Draft {
     /// Drops all that can be dropped, and ends the run unless a write or a child is still unaccounted for.
     pub(super) fn stop(&mut self, mut ending: Finished) {
         self.abandon_model_call();
-        let is_under_way = |call: &Call| call.is_write_in_flight() || call.state == CallState::Delegated;
-        let droppable = self.run.open_calls().filter(|call| !is_under_way(call) && !call.is_in_doubt());
+        // A caller must never be told that its one call was cancelled when it was made.
+        if let Some(done) = of_calls(&self.run).filter(|done| done.outcome() == Outcome::Completed) {
+            ending = done;
+        }
+        let droppable = self.run.open_calls().filter(|call| !call.is_under_way() && !call.is_in_doubt());
         for call_id in droppable.map(|call| call.id().to_owned()).collect::<Vec<_>>() {
             self.fail_call(&call_id, ending.code(), "The run ended before this call did.".to_owned(), false);
         }
 
         let in_doubt = self.run.open_calls().any(Call::is_in_doubt);
-        if self.run.open_calls().any(is_under_way) || in_doubt && !gives_up_on_doubts(&ending) {
+        if self.run.open_calls().any(Call::is_under_way) || in_doubt && !gives_up_on_doubts(&ending) {
             if self.run.stopping.as_ref() != Some(&ending) {
                 self.record(Kind::StopRequested(StopRequested { ending: Some(ending) }));
             }

@@ -33,6 +33,8 @@ pub enum Input {
     ModelReplied(ModelReply),
     ModelFailed(ModelFault),
 
+    /// The call that the caller names, once its tool has been looked up.
+    Propose(Proposal),
     /// Policy's answer on a proposed call, or the current pack's denial of one about to start.
     Rule {
         call_id: String,
@@ -55,6 +57,18 @@ pub enum Input {
     CallEndedLate {
         call_id: String,
         attempt: u32,
+        outcome: CallOutcome,
+    },
+
+    /// The caller's code takes a call that is offered.
+    ClaimCall {
+        call_id: String,
+        subject: String,
+        claim_hash: String,
+    },
+    ReportCall {
+        call_id: String,
+        claim_hash: String,
         outcome: CallOutcome,
     },
 
@@ -81,7 +95,7 @@ pub enum Input {
         reconciler: String,
         result_json: Option<String>,
     },
-    /// Acts on any approval or reconciliation whose time is up.
+    /// Acts on any approval, reconciliation, offer or claim whose time is up.
     Expire,
 }
 
@@ -134,6 +148,8 @@ pub struct Proposal {
     pub traits: ToolTraits,
     /// Why the call fails without being ruled on: its tool is not offered, or its arguments do not fit the schema.
     pub fault: Option<(FailureCode, String)>,
+    /// The fault may pass, as when the tool's server is away.
+    pub retryable: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -197,6 +213,12 @@ pub enum Refusal {
     NotAnApprover,
     #[error("The call may still be on its way or running. It can be declared not to have happened in {wait_ms} ms.")]
     MayStillHappen { wait_ms: u64 },
+    #[error("This is not a claim on that call.")]
+    NoSuchClaim,
+    #[error("Something else has been reported under this claim already.")]
+    ReportedOtherwise,
+    #[error("The report comes too late: the call has been settled, or claimed again, since this claim lapsed.")]
+    Superseded,
     #[error("The run has moved on.")]
     Stale,
 }

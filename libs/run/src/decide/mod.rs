@@ -1,6 +1,7 @@
 //! Turning inputs into events.
 
 mod answer;
+mod callers;
 mod calls;
 mod children;
 mod ending;
@@ -93,11 +94,15 @@ impl Draft {
             Input::ModelReplied(reply) => self.take_reply(reply)?,
             Input::ModelFailed(fault) => self.take_fault(fault)?,
 
+            Input::Propose(proposal) => self.take_proposal(proposal)?,
             Input::Rule { call_id, verdict } => self.rule(&call_id, verdict)?,
             Input::StartCall { call_id, timeout_ms } => self.start_call(&call_id, timeout_ms)?,
             Input::Withhold { call_id, reason } => self.withhold(&call_id, reason)?,
             Input::CallEnded { call_id, outcome } => self.end_call(&call_id, outcome)?,
             Input::CallEndedLate { call_id, attempt, outcome } => self.end_call_late(&call_id, attempt, outcome)?,
+
+            Input::ClaimCall { call_id, subject, claim_hash } => self.claim_call(call_id, subject, claim_hash)?,
+            Input::ReportCall { call_id, claim_hash, outcome } => self.report_call(&call_id, &claim_hash, outcome)?,
 
             Input::MemoryCallEnded { call_id, outcome } => self.end_memory_call(call_id, outcome)?,
             Input::ChildReported(report) => self.take_report(report)?,
@@ -164,7 +169,8 @@ impl Draft {
 
     /// Ends, parks or wakes the run, as its state now calls for.
     fn follow_through(&mut self) {
-        if let Some(ending) = self.run.stopping.clone().filter(|_| self.run.finished.is_none()) {
+        let ending = self.run.stopping.clone().or_else(|| ending::of_calls(&self.run));
+        if let Some(ending) = ending.filter(|_| self.run.finished.is_none()) {
             self.stop(ending);
         }
         if self.run.finished.is_some() {

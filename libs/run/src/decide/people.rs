@@ -66,7 +66,8 @@ impl Draft {
     }
 
     pub(super) fn expire(&mut self) {
-        if self.run.stopping.as_ref().is_some_and(ending::gives_up_on_doubts) {
+        self.expire_offers_and_claims();
+        if self.run.finished.is_some() || self.run.stopping.as_ref().is_some_and(ending::gives_up_on_doubts) {
             return;
         }
         let overdue = |is_wanted: fn(&Call) -> bool| {
@@ -84,7 +85,7 @@ impl Draft {
         }
     }
 
-    fn is_overdue(&self, call: &Call) -> bool {
+    pub(super) fn is_overdue(&self, call: &Call) -> bool {
         call.expires_at_ms().is_some_and(|expires_at_ms| self.now_ms >= expires_at_ms)
     }
 

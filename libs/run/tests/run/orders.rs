@@ -1,4 +1,4 @@
-//! Whatever the order of approvals, cancels, expiries and crashes, the promises hold.
+//! Whatever the order of approvals, claims, reports, cancels, expiries and crashes, the promises hold.
 
 use std::collections::HashMap;
 
@@ -66,6 +66,8 @@ impl Trial {
                     *self.permits.entry(call.id().into()).or_default() += 1;
                 }
             }
+            (21..=24, Some(call)) => self.claim(call),
+            (25..=27, Some(call)) => self.report(call, kind, choice),
             (17, _) => self.worker = None,
             (18, _) => self.world.now += if choice < 20 { TTL_MS as i64 } else { 7000 },
             (19, _) if choice < 30 => {
@@ -79,6 +81,33 @@ impl Trial {
         self.has_wake |=
             self.world.commits[commits_before..].iter().any(|stored| commit::open(stored).unwrap().is_wake());
         assert!(self.world.run().usage.billed_micros <= self.world.run().budget().hold_micros);
+    }
+
+    fn claim(&mut self, call: &Call) {
+        let (call_id, claim_hash) = (call.id().to_owned(), self.world.commits.len().to_string());
+        let is_stopping = self.world.run().stopping.is_some();
+        if self.world.decide(Input::ClaimCall { call_id: call_id.clone(), subject: "alice".into(), claim_hash }).is_ok()
+        {
+            let permits = self.permits.entry(call_id).or_default();
+            *permits -= i32::from(!call.is_safe_to_repeat());
+            assert!(*permits >= 0 && !is_stopping, "{} was handed out without leave", call.id());
+        }
+    }
+
+    fn report(&mut self, call: &Call, kind: u8, choice: usize) {
+        let Some(claim) = call.claims.iter().rev().nth(choice % 5 / 4) else { return };
+        let outcome = match kind {
+            25 => CallOutcome::Completed { result_json: "1".into() },
+            26 => CallOutcome::Failed { message: String::new() },
+            _ => CallOutcome::Lost { message: String::new() },
+        };
+        let report =
+            Input::ReportCall { call_id: call.id().into(), claim_hash: claim.hash.clone(), outcome: outcome.clone() };
+        if self.world.decide(report).is_ok() {
+            let after = self.world.run().call(call.id()).unwrap();
+            assert!(after.has_report(&claim.hash, &outcome));
+            assert_eq!(matches!(after.state, CallState::Completed { .. }), kind == 25);
+        }
     }
 
     /// A worker comes only for a wake, so a run that lost its wake would never end.
@@ -97,7 +126,9 @@ impl Trial {
                     ..Default::default()
                 }),
                 (Effect::CallModel, 1) => reply(&[], 10),
-                (Effect::CallModel, 2..=5) => reply(&["write", "read", "write"], 10),
+                (Effect::CallModel, 2..=4) => reply(&["write", "read", "write"], 10),
+                (Effect::CallModel, 5 | 6) => reply(&["app.write", "app.upsert", "write"], 10),
+                (Effect::CallModel, 7) => reply(&["app.read", "app.write"], 10),
                 (Effect::CallModel, _) => reply(&["upsert", "write"], 30),
                 (Effect::CallTool { call_id }, outcome) => {
                     let (message, result_json) = (String::new(), "1".to_owned());
@@ -145,7 +176,11 @@ impl Trial {
 }
 
 fn trial(cap_micros: u64) -> Trial {
-    Trial { world: World::admit(terms(cap_micros)), worker: None, has_wake: true, permits: HashMap::new() }
+    trial_of(terms(cap_micros))
+}
+
+fn trial_of(terms: Admitted) -> Trial {
+    Trial { world: World::admit(terms), worker: None, has_wake: true, permits: HashMap::new() }
 }
 
 fn seeded(cases: u32) -> Config {
@@ -155,9 +190,23 @@ fn seeded(cases: u32) -> Config {
 proptest! {
     #![proptest_config(seeded(1500))]
     #[test]
-    fn no_order_runs_an_unapproved_write_or_ends_twice(cap in 50..900_u64, steps in prop::collection::vec((0..21_u8, 0..100_usize), 0..70)) {
+    fn no_order_runs_an_unapproved_write_or_ends_twice(cap in 50..900_u64, steps in prop::collection::vec((0..28_u8, 0..100_usize), 0..90)) {
         let mut trial = trial(cap);
         steps.into_iter().for_each(|(kind, choice)| trial.step(kind, choice));
+        trial.run_out();
+    }
+
+    #[test]
+    fn a_call_run_completes_exactly_when_its_call_does(tool in 0..6_usize, steps in prop::collection::vec((0..28_u8, 0..33_usize), 0..60)) {
+        let name = ["write", "read", "upsert", "app.write", "app.read", "app.upsert"][tool].to_owned();
+        let prompt = Prompt { call: Some(PromptCall { name, ..PromptCall::default() }), ..Prompt::default() };
+        let mut trial = trial_of(Admitted { proposer: Proposer::Caller.into(), models: Vec::new(), prompt: Some(prompt), ..terms(100) });
+        for (kind, choice) in steps {
+            trial.step(kind, choice * 3);
+            let has_answer = trial.world.run().calls().any(|call| matches!(call.state, CallState::Completed { .. }));
+            assert_eq!(trial.world.outcome() == Some(Outcome::Completed), has_answer);
+        }
+        assert_eq!(commit::open(&trial.world.commits[0]).unwrap().record.format, 2);
         trial.run_out();
     }
 }
@@ -165,7 +214,7 @@ proptest! {
 proptest! {
     #![proptest_config(seeded(120))]
     #[test]
-    fn a_log_cut_after_any_commit_reaches_a_valid_end(steps in prop::collection::vec((0..21_u8, 0..100_usize), 20..70)) {
+    fn a_log_cut_after_any_commit_reaches_a_valid_end(steps in prop::collection::vec((0..28_u8, 0..100_usize), 20..70)) {
         let mut trial = trial(10_000);
         for (kind, choice) in steps {
             let commits = trial.world.commits.len();

@@ -17,7 +17,7 @@ pub fn terms(cap_micros: u64) -> Admitted {
     let price = Price { input: 1_000_000, output: 1_000_000, ..Price::default() };
     Admitted {
         subject: "alice".into(),
-        limits: Some(Limits { max_steps: 4, max_duration_ms: 100_000, reconcile_ttl_ms: TTL_MS }),
+        limits: Some(Limits { max_steps: 4, max_duration_ms: 100_000, reconcile_ttl_ms: TTL_MS, claim_ttl_ms: TTL_MS }),
         budget: Some(Budget { cap_micros, hold_micros: cap_micros, admit_by_ms: 0 }),
         models: vec![model("first"), model("second")],
         pricing: Some(Pricing {
@@ -30,15 +30,29 @@ pub fn terms(cap_micros: u64) -> Admitted {
     }
 }
 
-pub fn reply(tools: &[&str], output: u64) -> Input {
-    let proposal = |tool: &&str| Proposal {
-        tool: format!("shop.{tool}"),
+/// A name that starts with `app.` is a function's.
+pub fn proposal(tool: &str) -> Proposal {
+    let (is_function, verb) = (tool.starts_with("app."), tool.trim_start_matches("app."));
+    Proposal {
+        tool: if is_function { tool.into() } else { format!("shop.{tool}") },
         arguments_json: "{}".into(),
-        traits: ToolTraits { read_only: *tool == "read", idempotent: *tool == "upsert", ..ToolTraits::default() },
-        fault: None,
-    };
+        traits: ToolTraits {
+            read_only: verb == "read",
+            idempotent: verb == "upsert",
+            claimant: if is_function { Claimant::Subject } else { Claimant::Unspecified }.into(),
+            ..ToolTraits::default()
+        },
+        ..Proposal::default()
+    }
+}
+
+pub fn reply(tools: &[&str], output: u64) -> Input {
     let tokens = ReportedTokens { input: Some(5), output: Some(output), ..ReportedTokens::default() };
-    Input::ModelReplied(ModelReply { calls: tools.iter().map(proposal).collect(), tokens, ..ModelReply::default() })
+    Input::ModelReplied(ModelReply {
+        calls: tools.iter().copied().map(proposal).collect(),
+        tokens,
+        ..ModelReply::default()
+    })
 }
 
 impl World {
@@ -82,6 +96,7 @@ impl World {
             let input = match draft.next() {
                 Next::Wait | Next::Leave => break,
                 Next::Recall => Input::Recalled(Ok(Vec::new())),
+                Next::Propose(call) => Input::Propose(proposal(&call.name)),
                 Next::CallModel(_) => Input::StartModel { extra_size: TokenCount::default() },
                 Next::Start(call) => Input::StartCall { call_id: call.id().into(), timeout_ms: 1000 },
                 Next::Rule(call) => {

@@ -25,6 +25,7 @@ const SCOPES = [
   "usage:read",
   "audit:read",
   "events:write",
+  "calls:execute",
   "admin",
 ];
 

@@ -52,8 +52,8 @@ const GRANTS = [
 /** @returns {Promise<Child>} */
 export async function policyPage() {
   /** @type {Api["PolicyVersion"]} */
-  const { version, rules } = await get("/v1/policy");
-  const value = draft?.version === version ? draft.text : json({ rules });
+  const { version, ...pack } = await get("/v1/policy");
+  const value = draft?.version === version ? draft.text : json(pack);
   const editor = h("textarea", { className: "editor", ariaLabel: "Policy pack", rows: 20, spellcheck: false, value });
   const findings = h("div", { role: "status" });
   editor.oninput = () => {

@@ -5,7 +5,8 @@ import { dollars, json, number, words } from "../format.js";
 /**
  * @typedef {{ decision: string, by: string, at: string }} Attestation
  * @typedef {{ tool: string, digest?: string, tier?: string, rule?: string, policyVersion?: number, grantId?: string,
- *   approval?: Attestation, reconciliations: Attestation[], attempts: number, result: string, billableAmountMicros: number }} ToolCall
+ *   approval?: Attestation, reconciliations: Attestation[], attempts: number, claimedBy?: string[], result: string,
+ *   billableAmountMicros: number }} ToolCall
  */
 
 /** @param {string} text */
@@ -62,6 +63,7 @@ function toolCall(call) {
       ["Decision", call.approval && attested(call.approval)],
       ["Reconciled", call.reconciliations.length > 0 && call.reconciliations.map(attested)],
       ["Times started", call.attempts],
+      ["Claimed by", call.claimedBy?.join(", ")],
       ["Cost", call.billableAmountMicros > 0 && dollars(call.billableAmountMicros)],
       ["Digest", call.digest && code(call.digest)],
     ]),
@@ -83,6 +85,13 @@ const CHILDREN = [
   ["Run", (child) => code(child.runId)],
   ["Outcome", (child) => badge(child.outcome)],
   ["Cost", (child) => dollars(child.usage.billableAmountMicros), "number"],
+];
+
+/** @type {Column<any>[]} */
+const REPORTED = [
+  ["Tool", (call) => code(call.tool)],
+  ["Handed over by", (call) => link(path`/runs/${call.runId}/receipt`, call.runId)],
+  ["Hash of the result", (call) => code(call.resultHash)],
 ];
 
 /** @type {Column<any>[]} */
@@ -130,6 +139,7 @@ export async function receiptPage({ id }) {
     ),
     receipt.toolCalls.length > 0 && card("Tool calls", receipt.toolCalls.map(toolCall)),
     receipt.modelCalls.length > 0 && card("Model calls", table(MODEL_CALLS, receipt.modelCalls)),
+    receipt.reportedCalls && card("Results that the client reported", table(REPORTED, receipt.reportedCalls)),
     receipt.children && card("Child runs", table(CHILDREN, receipt.children)),
     receipt.acceptance && card("Acceptance", table(VERDICTS, receipt.acceptance)),
     card(

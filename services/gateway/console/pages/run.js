@@ -1,7 +1,7 @@
 import { events, get, path, pause, poll, send } from "../api.js";
 import { closeCard, decisionCard } from "../decision.js";
-import { badge, card, code, confirmed, facts, failure, fill, h, heading, link, table } from "../dom.js";
-import { between, dollars, number, time } from "../format.js";
+import { badge, block, card, code, confirmed, facts, failure, fill, h, heading, link, table } from "../dom.js";
+import { between, dollars, json, number, time } from "../format.js";
 import { Timeline } from "../timeline.js";
 
 /** @param {Api["RunResource"]} run */
@@ -12,6 +12,13 @@ function overview(run) {
     ["Criterion", (verdict) => verdict.criterion],
     ["Model-judged", (verdict) => badge(verdict.met ? "met" : "unmet")],
     ["Why", (verdict) => verdict.reason],
+  ];
+  /** @type {Column<Api["PendingCall"]>[]} */
+  const calls = [
+    ["Function", (call) => code(call.tool)],
+    ["Arguments", (call) => block(json(call.arguments)), "wide"],
+    ["Claimed by", (call) => call.claimedBy ?? "Nobody yet"],
+    ["Until", (call) => time(call.expiresAt), "unbroken"],
   ];
   return [
     facts(
@@ -32,6 +39,7 @@ function overview(run) {
         ["Started", time(run.createdAt)],
         ["Agent", run.agentId && `${run.agentId}, version ${run.agentVersion}`],
         ["Parent", run.parentRunId && link(path`/runs/${run.parentRunId}`, run.parentRunId)],
+        ["Follows", run.previousRunId && link(path`/runs/${run.previousRunId}`, run.previousRunId)],
         [
           "Conversation",
           run.conversationId && link(path`/runs?conversation_id=${run.conversationId}`, run.conversationId),
@@ -40,6 +48,7 @@ function overview(run) {
       ]),
       run.acceptance && table(verdicts, run.acceptance),
     ),
+    run.pendingCalls && card("Waiting for the caller's code", table(calls, run.pendingCalls)),
   ];
 }
 

@@ -18,7 +18,16 @@ import {
 } from "../dom.js";
 import { between, dollars, time, words } from "../format.js";
 
-const STATUSES = ["queued", "running", "waiting_approval", "reconcile_required", "completed", "failed", "cancelled"];
+const STATUSES = [
+  "queued",
+  "running",
+  "waiting_approval",
+  "waiting_caller",
+  "reconcile_required",
+  "completed",
+  "failed",
+  "cancelled",
+];
 
 /**
  * Lists hold no content, so a row asks for its task when it comes into view.
@@ -37,11 +46,26 @@ function taskLink(tasks, run) {
   return element;
 }
 
+/** One key for a dialog, so that pressing again after a lost answer starts no second run. */
+const dialogKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
+function makeCall() {
+  const idempotencyKey = dialogKey();
+  const submit = async (/** @type {Record<string, string>} */ { tool, given }) => {
+    JSON.parse(given);
+    // The text goes as it was typed, since a number here would lose the digits of a long id.
+    const body = `{"arguments": ${given}, ${JSON.stringify({ tool, idempotencyKey }).slice(1)}`;
+    location.hash = path`#/runs/${(await send("POST", "/v1/calls", body)).id}`;
+  };
+  const tool = input("Tool", "tool", { required: true, placeholder: "shop.refund" });
+  const given = h("textarea", { name: "given", rows: 5, required: true, spellcheck: false, value: "{}" });
+  dialog("New call", form("Call", submit, tool, field("Arguments, as JSON", given)));
+}
+
 async function startTask() {
   /** @type {Api["ModelList"]} */
   const models = await get("/v1/models");
-  // One key for the dialog, so that pressing again after a lost answer starts no second run.
-  const idempotencyKey = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  const idempotencyKey = dialogKey();
   const submit = async (/** @type {Record<string, string>} */ { task, model, cap, output }) => {
     const isAgent = models.data.some(({ id, owned_by }) => id === model && owned_by === "agent");
     const body = {
@@ -122,5 +146,9 @@ export async function runsPage({ query, signal }) {
     input("From (UTC)", "from", { type: "date", value: filter.from ?? "" }),
     input("Before (UTC)", "to", { type: "date", value: filter.to ?? "" }),
   );
-  return [heading("Runs", button("New task", startTask, "primary")), controls, list];
+  return [
+    heading("Runs", h("div", "row", button("New call", makeCall), button("New task", startTask, "primary"))),
+    controls,
+    list,
+  ];
 }

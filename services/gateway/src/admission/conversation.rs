@@ -5,6 +5,7 @@ use praxa_contract::{run::Outcome, wire_name};
 use praxa_journal::Log;
 use praxa_run::{
     CallState, Run, RunKey,
+    context::is_said_by_user,
     events::{Admitted, PromptMessage},
 };
 use praxa_service::Result;
@@ -40,7 +41,7 @@ pub async fn add_exchanges(runs: &RunIndex, log: &Log, tenant: &str, terms: &mut
 /// The caller's last message and the answer. A run that did not complete also says what it had changed, lest the next
 /// one do it again.
 fn exchange_of(run: &Run) -> Option<[PromptMessage; 2]> {
-    let asked = run.prompt().messages.iter().rfind(|message| !message.from_assistant)?;
+    let asked = run.prompt().messages.iter().rfind(|message| is_said_by_user(message))?;
     let (mut answer, ending) = (run.text(), Outcome::from(run.finished.as_ref()?.outcome()));
     if ending != Outcome::Completed {
         answer += &format!("\n[This attempt ended as {}.", wire_name(ending));
@@ -57,5 +58,8 @@ fn exchange_of(run: &Run) -> Option<[PromptMessage; 2]> {
         answer.push(']');
     }
     let answer = if answer.trim().is_empty() { "[No answer.]" } else { answer.trim_start() };
-    Some([asked.clone(), PromptMessage { from_assistant: true, parts: vec![text_part(answer.to_owned())] }])
+    Some([
+        asked.clone(),
+        PromptMessage { from_assistant: true, parts: vec![text_part(answer.to_owned())], ..PromptMessage::default() },
+    ])
 }

@@ -3,7 +3,9 @@
 //! Nothing here knows of HTTP. Whatever starts a run makes a [`Submission`], and calls [`Admissions::admit`].
 
 mod arrivals;
+mod call;
 mod conversation;
+mod functions;
 mod pricing;
 pub mod prompt;
 mod references;
@@ -13,13 +15,14 @@ mod submission;
 use std::sync::Arc;
 
 use arrivals::Arrivals;
+pub use functions::check_functions;
 use praxa_config::Config;
 use praxa_contract::{ErrorCode, Problem};
 use praxa_journal::{Entry, Error, History, Log, now_ms, queue::Offers};
 use praxa_proto::api::{GetRulesRequest, ReserveRequest, ReserveResponse};
 use praxa_run::{
     RunKey,
-    events::{Budget, Warned},
+    events::{Admitted, Budget, Warned},
 };
 use praxa_service::{Cache, Failure, Result, telemetry};
 pub use pricing::lane_named;
@@ -110,6 +113,12 @@ impl Admissions {
         }
     }
 
+    /// The terms as they would be frozen now, with nothing held or admitted.
+    pub async fn preview(&self, principal: &Principal, mut submission: Submission) -> Result<Admitted> {
+        self.freeze_terms(principal, &mut submission).await?;
+        Ok(submission.terms)
+    }
+
     async fn open_run(&self, principal: &Principal, key: &RunKey, submission: &mut Submission) -> Result<Admission> {
         let (mut history, looked_at_ms) = (History::new(key.clone()), now_ms());
         let wanted = self.freeze_terms(principal, submission).await?;
@@ -177,6 +186,9 @@ impl Admissions {
         self.resolve_references(principal, submission, own_providers).await?;
         let (config, terms) = (&self.config, &mut submission.terms);
         (terms.policy_version, terms.own_tool_servers) = (version, own_tool_servers.clone());
+        if praxa_run::functions::has_any(terms) {
+            terms.limits.get_or_insert_default().claim_ttl_ms = config.limits.claim_ttl_seconds.ms();
+        }
         pricing::freeze_lane(config, submission.model.as_ref(), own_providers, terms)?;
         for model in &mut terms.models {
             model.max_output_tokens = model.max_output_tokens.min(submission.max_output_tokens.unwrap_or(u64::MAX));

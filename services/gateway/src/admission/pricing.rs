@@ -5,7 +5,7 @@ use praxa_contract::{ErrorCode, Problem};
 use praxa_json::canonical_hash;
 use praxa_run::{
     MAX_CALLS_PER_STEP, MAX_JUDGEMENTS, MAX_TAKEOVERS, allows_tool,
-    events::{Admitted, Model, Price, Pricing, Tokens},
+    events::{Admitted, Model, Price, Pricing, Proposer, Tokens},
     money,
 };
 use serde_json::json;
@@ -51,16 +51,18 @@ pub fn freeze_lane(
     own_providers: &[String],
     terms: &mut Admitted,
 ) -> Result<(), Problem> {
-    if config.models.is_empty() {
-        return Err(Problem::new(ErrorCode::ProviderFailed, NO_MODEL_ADVICE).with_status(503));
-    }
-    let (member, name) = asked.map_or(("policy.model", "default"), |(member, name)| (member, name));
     let mut pricing = Pricing {
         version: price_version(config),
         own_key_fee_micros: config.billing.own_key_fee_usd.micros,
         ..terms.pricing.take().unwrap_or_default()
     };
-    (terms.models, pricing.models) = price_lane(config, member, name, own_providers)?.into_iter().unzip();
+    if terms.proposer() != Proposer::Caller {
+        if config.models.is_empty() {
+            return Err(Problem::new(ErrorCode::ProviderFailed, NO_MODEL_ADVICE).with_status(503));
+        }
+        let (member, name) = asked.map_or(("policy.model", "default"), |(member, name)| (member, name));
+        (terms.models, pricing.models) = price_lane(config, member, name, own_providers)?.into_iter().unzip();
+    }
     let filter = terms.tools.clone().unwrap_or_default();
     pricing.tool_micros = tool_prices(config).filter(|(tool, _)| allows_tool(&filter, tool)).collect();
     terms.pricing = Some(pricing);
@@ -77,7 +79,11 @@ pub fn most_it_could_bill(terms: &Admitted) -> u64 {
         if model.own_key { pricing.own_key_fee_micros } else { money::cost(money::at_dearest_input(*price), tokens) }
     };
     let model_call = terms.models.iter().zip(&pricing.models).map(dearest_call).max().unwrap_or(0);
-    let tool_call = pricing.tool_micros.values().copied().max().unwrap_or(0);
+    let tool_call = match terms.proposer() {
+        Proposer::Unspecified => pricing.tool_micros.values().copied().max().unwrap_or(0),
+        Proposer::Caller => return pricing.tool_micros.values().copied().max().unwrap_or(0),
+        Proposer::ModelForClient => 0,
+    };
 
     let team = terms.prompt.as_ref().map_or(&[][..], |prompt| &prompt.team);
     if team.iter().any(|agent| !agent.delegates.is_empty()) {

@@ -6,13 +6,13 @@ use praxa_contract::{
     request::Permission,
 };
 use praxa_run::{
-    events::{Agent, ApprovalMode, FileForm, Mode, ToolFilter, prompt_part},
+    events::{Agent, ApprovalMode, Claimant, FileForm, Mode, Proposer, ToolFilter, prompt_part},
     family::MAX_CHILDREN,
 };
 use praxa_service::{Failure, Result};
 
 use super::{
-    Admissions, conversation, pricing,
+    Admissions, conversation, functions, pricing,
     prompt::{MAX_FILE_BYTES, MAX_FILES, file_bytes},
     submission::Submission,
 };
@@ -47,7 +47,7 @@ impl Admissions {
         if !submission.terms.agent_id.is_empty() {
             self.freeze_team(tenant, submission, own_providers).await?;
         }
-        Ok(())
+        functions::check_declared(submission).await
     }
 
     /// A misspelt id would otherwise mean that nobody hears of the run.
@@ -104,7 +104,8 @@ impl Admissions {
 
     /// Applies the run's agent, and freezes it with every agent that work could reach from it.
     async fn freeze_team(&self, tenant: &str, submission: &mut Submission, own_providers: &[String]) -> Result<()> {
-        let refuse = |complaint: String| Problem::invalid_field("task.agentId", complaint);
+        let (path, needs_models) = (submission.agent_path, submission.terms.proposer() != Proposer::Caller);
+        let refuse = |complaint: String| Problem::invalid_field(path, complaint);
         let (mut team, mut level) = (Vec::<Agent>::new(), vec![submission.terms.agent_id.clone()]);
         for _ in 0..=MAX_CHILDREN.len() {
             for id in std::mem::take(&mut level) {
@@ -116,10 +117,10 @@ impl Admissions {
                 }
                 let stored = self.catalog.definitions.get::<catalog::Agent>(tenant, &id, None).await?;
                 let stored = stored.ok_or_else(|| refuse(format!("there is no agent {id}")))?;
-                let lane = stored.definition.model.clone().map(|name| name.0);
+                let lane = stored.definition.model.clone().map(|name| name.0).filter(|_| needs_models);
                 let mut agent = frozen(stored);
                 if let Some(lane) = &lane {
-                    let priced = pricing::price_lane(&self.config, "task.agentId", lane, own_providers)?;
+                    let priced = pricing::price_lane(&self.config, path, lane, own_providers)?;
                     let prices = &mut submission.terms.pricing.get_or_insert_default().team_models;
                     prices.extend(priced.iter().map(|(model, price)| (model.id.clone(), *price)));
                     agent.models = priced.into_iter().map(|(model, _)| model).collect();
@@ -127,7 +128,7 @@ impl Admissions {
                 if team.is_empty() {
                     submission.take_agent(&agent, lane);
                 }
-                level.extend(agent.delegates.iter().cloned());
+                level.extend(agent.delegates.iter().filter(|_| needs_models).cloned());
                 team.push(agent);
             }
         }
@@ -137,7 +138,12 @@ impl Admissions {
 }
 
 fn frozen(catalog::Agent { id, version, definition, .. }: catalog::Agent) -> Agent {
-    let (tools, ceilings) = (ToolFilter::from(definition.tools), definition.policy);
+    let (mut tools, ceilings) = (ToolFilter::from(definition.tools), definition.policy);
+    let functions: Vec<_> = definition.functions.iter().map(|function| function.frozen(Claimant::Worker)).collect();
+    // An agent's own functions need no place in its own allow-list.
+    for list in &mut tools.allow {
+        list.names.extend(functions.iter().map(praxa_run::functions::tool_name));
+    }
     let mut delegates: Vec<_> = definition.agents.into_iter().map(|id| id.0).collect();
     delegates.sort();
     delegates.dedup();
@@ -156,5 +162,6 @@ fn frozen(catalog::Agent { id, version, definition, .. }: catalog::Agent) -> Age
         risk_ceiling: ceilings.risk_ceiling.map_or(0, |tier| praxa_run::events::Tier::from(tier).into()),
         approval_mode: ceilings.approval_mode.map_or(0, |mode| ApprovalMode::from(mode).into()),
         delegates,
+        functions,
     }
 }

@@ -4,14 +4,14 @@ use praxa_config::Config;
 use praxa_contract::{
     BodyReader, Identifier, Problem, members,
     request::{
-        InlineApproval, MemoryPolicy, MessagePart, Metadata, Name, OutputMode, OutputPolicy, Permission, Role,
-        TaskRequest, ToolsFilter, TurnRequest,
+        Delivery, InlineApproval, MemoryPolicy, MessagePart, Metadata, Name, OutputMode, OutputPolicy, Permission,
+        Role, RunPolicy, TaskContext, TaskRequest, ToolsFilter, TurnRequest,
     },
     ui,
 };
 use praxa_json::canonical_hash;
 use praxa_run::events::{
-    self as stored, Admitted, Agent, Limits, MemoryAccess, MemoryScope, Mode, NameList, Prompt, PromptFile,
+    self as stored, Admitted, Agent, Claimant, Limits, MemoryAccess, MemoryScope, Mode, NameList, Prompt, PromptFile,
     PromptMessage, PromptPart, ToolFilter, Warned, prompt_part,
 };
 use praxa_service::Result;
@@ -36,6 +36,9 @@ pub struct Submission {
     /// Where the request names each of the prompt's files, and its schema.
     pub file_paths: Vec<String>,
     pub schema_path: Option<&'static str>,
+    /// And its agent, and its functions.
+    pub agent_path: &'static str,
+    pub functions_path: &'static str,
     memory: MemoryPolicy,
     pub warnings: Vec<Warned>,
     /// A turn that has any resumes their run, and starts none.
@@ -56,6 +59,7 @@ impl Submission {
                     max_steps: limits.max_steps.get(),
                     max_duration_ms: limits.max_duration_seconds.ms(),
                     reconcile_ttl_ms: limits.reconcile_ttl_seconds.ms(),
+                    ..Limits::default()
                 }),
                 ..Admitted::default()
             },
@@ -67,6 +71,8 @@ impl Submission {
             max_output_tokens: None,
             file_paths: Vec::new(),
             schema_path: None,
+            agent_path: "task.agentId",
+            functions_path: "task.functions",
             memory: MemoryPolicy::default(),
             warnings: Vec::new(),
             approvals: Vec::new(),
@@ -84,7 +90,7 @@ impl Submission {
         let mut submission = Self::new(config, principal, body);
         let idempotency_key = if is_task {
             submission.warn_of_ignored(&members::ignored_in_task(body)?);
-            submission.take_task(bodies.read(body)?, body, principal)?
+            submission.take_task(bodies.read(&members::without_data(body))?, body, principal)?
         } else {
             submission.take_turn(bodies.read(body)?, principal)?
         };
@@ -110,7 +116,7 @@ impl Submission {
     pub fn take_agent(&mut self, agent: &Agent, lane: Option<String>) {
         praxa_run::family::confine(&mut self.terms, agent);
         self.agent_cap = agent.max_cost_micros;
-        self.model = self.model.take().or(lane.map(|lane| ("task.agentId", lane)));
+        self.model = self.model.take().or(lane.map(|lane| (self.agent_path, lane)));
         let access = self.terms.memory.get_or_insert_default();
         access.read &= self.memory.read == Permission::Allow || !agent.denies_memory_read;
         access.write &= self.memory.write == Permission::Allow || !agent.denies_memory_write;
@@ -138,7 +144,11 @@ impl Submission {
                     self.file_part(format!("messages.{position}.parts.{index}.fileId"), file)
                 }
             });
-            messages.push(PromptMessage { from_assistant: message.role == Role::Assistant, parts: parts.collect() });
+            messages.push(PromptMessage {
+                from_assistant: message.role == Role::Assistant,
+                parts: parts.collect(),
+                ..PromptMessage::default()
+            });
         }
 
         self.terms.set_mode(Mode::Turn);
@@ -163,8 +173,7 @@ impl Submission {
         body: &Value,
         principal: &Principal,
     ) -> Result<Option<Identifier>, Problem> {
-        let (task, context, policy) =
-            (request.task, request.context.unwrap_or_default(), request.policy.unwrap_or_default());
+        let (task, mut context) = (request.task, request.context.unwrap_or_default());
         let input = match task.input {
             Some(Value::String(text)) if text.trim().is_empty() => {
                 return Err(Problem::invalid_field("task.input", "is empty"));
@@ -176,42 +185,53 @@ impl Submission {
             }
             None => body["task"].to_string(),
         };
-        if body["context"].to_string().len() > MAX_CONTEXT_BYTES {
-            return Err(Problem::invalid_field(
-                "context",
-                "is larger than 64 KiB; put what the model should read in task",
-            )
-            .with_status(413));
-        }
-        let files = context.file_ids.into_iter().enumerate().map(|(position, id)| {
+        let files = std::mem::take(&mut context.file_ids).into_iter().enumerate().map(|(position, id)| {
             self.file_part(format!("context.fileIds.{position}"), PromptFile { id: id.0, ..PromptFile::default() })
         });
         let parts = files.chain([text_part(input)]).collect();
         self.terms.agent_id = task.agent_id.map(|id| id.0).unwrap_or_default();
 
         self.terms.set_mode(Mode::Task);
-        self.act_for(principal, context.user_id);
-        self.terms.conversation_id = context.conversation_id.map(|id| id.0).unwrap_or_default();
-        self.terms.organization_id = context.organization_id.map(|id| id.0).unwrap_or_default();
-        self.terms.tools = Some(tool_filter(request.tools, policy.tools));
         self.terms.prompt = Some(Prompt {
             instructions: task.instructions.unwrap_or_default(),
-            messages: vec![PromptMessage { from_assistant: false, parts }],
-            context_json: self.context_json(context.rest.into()),
+            messages: vec![PromptMessage { parts, ..PromptMessage::default() }],
             acceptance: task.acceptance.into_iter().map(|criterion| criterion.0).collect(),
+            functions: task.functions.iter().flatten().map(|function| function.frozen(Claimant::Subject)).collect(),
             ..Prompt::default()
         });
         self.take_output("task.output.schemaId", task.output)?;
+        self.take_context_without_files(principal, context)?;
+        self.take_policy(request.policy.unwrap_or_default(), request.tools, request.delivery);
+        self.request_id = request.request_id.map(|id| id.0);
+        Ok(request.idempotency_key)
+    }
+
+    pub fn take_context_without_files(&mut self, principal: &Principal, context: TaskContext) -> Result<(), Problem> {
+        if !context.file_ids.is_empty() {
+            return Err(Problem::invalid_field("context.fileIds", "only a task reads files from its context"));
+        }
+        let rest = Value::from(context.rest);
+        if rest.to_string().len() > MAX_CONTEXT_BYTES {
+            let complaint = "is larger than 64 KiB; put what the model should read in task";
+            return Err(Problem::invalid_field("context", complaint).with_status(413));
+        }
+        self.act_for(principal, context.user_id);
+        self.terms.conversation_id = context.conversation_id.map(|id| id.0).unwrap_or_default();
+        self.terms.organization_id = context.organization_id.map(|id| id.0).unwrap_or_default();
+        self.terms.prompt.get_or_insert_default().context_json = self.context_json(rest);
         self.take_memory(context.memory, true);
+        Ok(())
+    }
+
+    pub(super) fn take_policy(&mut self, policy: RunPolicy, tools: Option<ToolsFilter>, delivery: Option<Delivery>) {
+        self.terms.tools = Some(tool_filter(tools, policy.tools));
         self.terms.set_risk_ceiling(policy.risk_ceiling.map(Into::into).unwrap_or_default());
         self.terms.set_approval_mode(policy.approval_mode.map(Into::into).unwrap_or_default());
-        let webhook_ids = request.delivery.and_then(|delivery| delivery.webhook_ids);
+        let webhook_ids = delivery.and_then(|delivery| delivery.webhook_ids);
         self.terms.webhook_ids = webhook_ids.map(|ids| NameList { names: ids.into_iter().map(|id| id.0).collect() });
         self.tighten(policy.max_steps, policy.max_duration_ms);
-        self.request_id = request.request_id.map(|id| id.0);
         self.model = policy.model.map(|name| ("policy.model", name.0));
         self.stated_cap = policy.max_cost_micros;
-        Ok(request.idempotency_key)
     }
 
     /// A person acts for themselves, unless they may act for the whole tenant and name someone else.

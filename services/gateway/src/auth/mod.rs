@@ -14,7 +14,7 @@ use axum::{
     body::Body,
     extract::{MatchedPath, Request, State},
     http::{
-        Method, StatusCode,
+        HeaderMap, Method, StatusCode,
         header::{ALLOW, CONTENT_TYPE},
     },
     middleware::Next,
@@ -46,6 +46,11 @@ impl Authenticator {
         })
     }
 
+    /// For a request that has waited, and whose credential may have been revoked or have expired since.
+    pub async fn check_again(&self, headers: &HeaderMap) -> Result<()> {
+        self.principal(grpc::bearer(headers)).await.map(drop)
+    }
+
     async fn principal(&self, token: Option<&str>) -> Result<Arc<Principal>> {
         match token {
             None => Err(unauthenticated("Send an API key as `Authorization: Bearer KEY`.")),
@@ -66,6 +71,7 @@ fn forbidden(detail: &str) -> Failure {
 enum Requirement {
     Public,
     Operator,
+    /// Any one of these will do.
     Scopes(Vec<Scope>),
 }
 
@@ -81,7 +87,7 @@ impl Requirements {
                 let requirement = match security.as_object() {
                     Some(schemes) if schemes.is_empty() => Some(Requirement::Public),
                     Some(schemes) if schemes.contains_key("OperatorAuth") => Some(Requirement::Operator),
-                    _ => serde_json::from_value(security["ApiKeyAuth"].clone()).ok().map(Requirement::Scopes),
+                    _ => alternatives(&operation["security"]).map(Requirement::Scopes),
                 };
                 requirements
                     .extend(requirement.map(|requirement| ((method.to_uppercase(), path.clone()), requirement)));
@@ -89,6 +95,14 @@ impl Requirements {
         }
         Self(requirements)
     }
+}
+
+/// `None` unless each alternative is one scope.
+fn alternatives(security: &Value) -> Option<Vec<Scope>> {
+    let only_scope = |alternative: &Value| {
+        serde_json::from_value(alternative["ApiKeyAuth"].clone()).ok().map(|[scope]: [Scope; 1]| scope)
+    };
+    security.as_array()?.iter().map(only_scope).collect()
 }
 
 /// An event stream can stay open for days, so it ends when its credential is revoked or expires.
@@ -135,8 +149,9 @@ pub async fn guard(
         Some(Requirement::Scopes(scopes)) => {
             let principal = auth.principal(token).await?;
             principal.key.iter().try_for_each(|key| auth.keys.count_request(key))?;
-            if let Some(missing) = scopes.iter().find(|scope| !principal.scopes.contains(scope)) {
-                return Err(forbidden(&format!("This route needs the scope {}.", missing.name())));
+            if !scopes.iter().any(|scope| principal.scopes.contains(scope)) {
+                let names: Vec<_> = scopes.iter().map(|scope| scope.name()).collect();
+                return Err(forbidden(&format!("This route needs the scope {}.", names.join(" or "))));
             }
             let token = token.unwrap_or_default().into();
             let room = BodyRoom::new(&gateway.large_bodies, principal.tenant());

@@ -13,13 +13,13 @@ use praxa_contract::{
 };
 use praxa_proto::api::{AuditEntry, Empty, ReadAuditRequest, audit_service_client::AuditServiceClient};
 use praxa_receipt::{Signer, export_commit};
-use praxa_service::{Failure, Result, audit, grpc::Peer};
+use praxa_service::{Failure, Result, access, audit, grpc::Peer};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use sqlx::PgPool;
 use utoipa::IntoParams;
 
-use crate::{App, auth::Who, peers::relay, sse::Source};
+use crate::{App, auth::Who, peers::relay};
 
 const JSON_LINES: [(axum::http::HeaderName, &str); 1] = [(CONTENT_TYPE, "application/x-ndjson")];
 
@@ -53,7 +53,7 @@ pub async fn get_receipt_keys(gateway: App) -> Result<Response> {
 pub async fn export_run_log(gateway: App, principal: Who, Path(id): Path<String>) -> Result<Response> {
     let key = gateway.runs.resolve(&principal.caller, &id).await?;
     let mut lines = String::new();
-    for entry in Source::open(&gateway, &principal.caller, &key).await?.backlog.entries {
+    for entry in access::read_visible(&gateway.log, &principal.caller, &key).await?.entries {
         lines.push_str(&format!("{}\n", export_commit(&entry.sealed).map_err(Failure::internal)?.0));
     }
     Ok((JSON_LINES, lines).into_response())

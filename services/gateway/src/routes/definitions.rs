@@ -7,12 +7,13 @@ use praxa_contract::{
     Identifier, Page, PageQuery, Problem,
     catalog::{Agent, AgentDefinition, RegisteredSchema},
 };
+use praxa_run::events::Claimant;
 use praxa_service::Result;
 
 use super::policy::VersionQuery;
 use crate::{
     App,
-    admission::lane_named,
+    admission::{check_functions, lane_named},
     auth::Who,
     catalog::definitions::check_schema,
     extract::{Body, read_json},
@@ -84,6 +85,8 @@ pub async fn put_agent(
     Body(agent): Body<AgentDefinition>,
 ) -> Result<Json<Agent>> {
     agent.model.iter().try_for_each(|name| lane_named(&gateway.context.config, "model", &name.0).map(drop))?;
+    check_functions("functions", agent.functions.iter().map(|function| function.frozen(Claimant::Worker)).collect())
+        .await?;
     for (position, Identifier(other)) in agent.agents.iter().enumerate() {
         if *other != id && gateway.catalog.definitions.get::<Agent>(principal.tenant(), other, None).await?.is_none() {
             return Err(

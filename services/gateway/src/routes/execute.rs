@@ -24,7 +24,8 @@ use crate::{
     auth::Who,
     extract::{idempotency_key, read_json},
     principal::Principal,
-    sse::{self, Source, View},
+    sse::{self, View},
+    watch::Watch,
 };
 
 /// Start a run
@@ -71,20 +72,15 @@ async fn submit(
     let streams = submission.terms.mode() == Mode::Turn || header_text("accept").contains("text/event-stream");
     let key = admission::run_key(principal, submission.idempotency_key.as_deref());
 
-    let follower = if streams { Some(gateway.log.follow(&key).await?) } else { None };
-    let admission = gateway.admissions.admit(principal, &key, submission).await?;
-    let replayed = admission.opening.is_none();
-    let response = match follower {
-        Some(follower) => {
-            let source = Source::after_admission(gateway, &principal.caller, follower, admission).await?;
-            sse::respond(gateway, source, View { replayed, ..View::default() })
-        }
-        None => {
-            let run = admission.history.run().ok_or_else(access::no_such_run)?;
-            // A new run is answered as queued, whether or not its first commit went on to start it.
-            let run = if replayed { run } else { &run.as_admitted() };
-            Json(RunResource { replayed: Some(replayed), ..run.into() }).into_response()
-        }
+    let response = if streams {
+        let (watch, replayed) = gateway.admit_and_watch(principal, &key, submission).await?;
+        sse::respond(gateway, watch, View { replayed, ..View::default() })
+    } else {
+        let admission = gateway.admissions.admit(principal, &key, submission).await?;
+        let (run, replayed) = (admission.history.run().ok_or_else(access::no_such_run)?, admission.opening.is_none());
+        // A new run is answered as queued, whether or not its first commit went on to start it.
+        let run = if replayed { run } else { &run.as_admitted() };
+        Json(RunResource { replayed: Some(replayed), ..run.into() }).into_response()
     };
     Ok(located(&key, response))
 }
@@ -103,9 +99,9 @@ async fn resume(gateway: &Arc<Gateway>, principal: &Principal, turn: Submission)
     let redeemed = gateway.peers.approval().redeem_receipts(request).await?.into_inner();
     let key = access::run_key(&principal.caller, &redeemed.run_id)?;
     let view = View { after: redeemed.sequence, replayed: redeemed.replayed, resumed_as: turn.request_id };
-    Ok(located(&key, sse::respond(gateway, Source::open(gateway, &principal.caller, &key).await?, view)))
+    Ok(located(&key, sse::respond(gateway, Watch::open(gateway, &principal.caller, &key).await?, view)))
 }
 
-fn located(key: &RunKey, response: Response) -> Response {
+pub(super) fn located(key: &RunKey, response: Response) -> Response {
     ([(header::LOCATION, Links::of(key.run).this)], response).into_response()
 }

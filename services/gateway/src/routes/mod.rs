@@ -4,17 +4,19 @@ mod admin;
 mod admin_runs;
 mod approvals;
 mod audit;
+mod calls;
 mod definitions;
 mod erase;
 mod execute;
 mod files;
 mod ingest;
 mod keys;
+mod mcp;
 mod memories;
 mod openai;
 mod policy;
 mod provider_keys;
-mod runs;
+pub mod runs;
 mod telemetry;
 mod tools;
 mod usage;
@@ -30,7 +32,13 @@ pub fn all() -> OpenApiRouter<Arc<Gateway>> {
     OpenApiRouter::new()
         .routes(routes!(execute::execute))
         .routes(routes!(execute::chat))
+        .routes(routes!(calls::create_call))
+        .routes(routes!(calls::claim_call))
+        .routes(routes!(calls::report_call))
+        .routes(routes!(mcp::serve_mcp))
+        .routes(routes!(mcp::get_resource_metadata))
         .routes(routes!(openai::create_chat_completion))
+        .routes(routes!(openai::create_response))
         .routes(routes!(openai::list_models))
         .routes(routes!(openai::get_model))
         .routes(routes!(runs::list_runs))

@@ -17,9 +17,10 @@ use praxa_service::{Failure, Result, access, family};
 use crate::{
     App, Gateway,
     auth::Who,
-    extract::OptionalBody,
+    extract::{OptionalBody, preferred_wait},
     run_index::RunFilter,
-    sse::{self, Source, View},
+    sse::{self, View},
+    watch::Watch,
 };
 
 fn resource(history: &History) -> Result<Json<RunResource>> {
@@ -40,10 +41,19 @@ pub async fn list_runs(
 
 /// Get a run
 #[utoipa::path(get, path = "/v1/runs/{id}", tag = "Runs", security(("ApiKeyAuth" = ["runs:read"])),
-    params(("id" = String, Path, description = "The run's id, or a `requestId` of your own.")),
+    params(("id" = String, Path, description = "The run's id, or a `requestId` of your own."),
+        ("Prefer" = Option<String>, Header, nullable = false, description = "`wait=SECONDS`, up to 300, holds the answer until the run ends or newly parks.")),
     responses((status = 200, description = "The run, as of every acknowledged write.", body = RunResource)))]
-pub async fn get_run(gateway: App, principal: Who, Path(id): Path<String>) -> Result<Json<RunResource>> {
+pub async fn get_run(
+    gateway: App,
+    principal: Who,
+    Path(id): Path<String>,
+    headers: HeaderMap,
+) -> Result<Json<RunResource>> {
     let key = gateway.runs.resolve(&principal.caller, &id).await?;
+    if let Some(patience) = preferred_wait(&headers) {
+        Watch::open(&gateway, &principal.caller, &key).await?.until_news(patience, false).await;
+    }
     resource(&access::load_visible(&gateway.log, &principal.caller, &key).await?)
 }
 
@@ -64,11 +74,7 @@ pub async fn stream_run_events(
         Some(_) => return Err(Problem::invalid_field("Last-Event-ID", "must be an event's sequence").into()),
     };
     let key = gateway.runs.resolve(&principal.caller, &id).await?;
-    Ok(sse::respond(
-        &gateway,
-        Source::open(&gateway, &principal.caller, &key).await?,
-        View { after, ..View::default() },
-    ))
+    Ok(sse::respond(&gateway, Watch::open(&gateway, &principal.caller, &key).await?, View { after, ..View::default() }))
 }
 
 /// Cancel a run
@@ -89,12 +95,7 @@ pub async fn cancel_run(
         .await
 }
 
-pub(super) async fn cancel(
-    gateway: &Gateway,
-    caller: &Caller,
-    key: &RunKey,
-    reason: String,
-) -> Result<Json<RunResource>> {
+pub async fn cancel(gateway: &Gateway, caller: &Caller, key: &RunKey, reason: String) -> Result<Json<RunResource>> {
     let mut history = access::load_visible(&gateway.log, caller, key).await?;
     let inputs = [Input::Cancel { by: caller.subject.clone(), reason }];
     let cancel = |chain: &Chain| match chain.decide(&inputs, now_ms()) {

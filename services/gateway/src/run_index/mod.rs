@@ -85,22 +85,22 @@ impl RunIndex {
         let find = sqlx::query_scalar(
             "select id from runs where tenant_id = $1 and conversation_id = $2 and conversation_id <> ''
                  and confined = $3 and (not confined or subject = $4) and parent_id is null and outcome is not null
+                 and mode <> $6
              order by position desc limit $5",
         );
         let find = find.bind(tenant).bind(&terms.conversation_id).bind(terms.confined).bind(&terms.subject);
-        Ok(find.bind(limit as i64).fetch_all(&self.database).await?)
+        Ok(find.bind(limit as i64).bind(stored::Mode::Call as i32).fetch_all(&self.database).await?)
     }
 
     /// The tenant's root runs that have not ended, newest first.
     pub async fn open_roots(&self, tenant: &str, page: PageQuery) -> Result<Page<RunKey>> {
         let (limit, before) = (page.limit()?, PageQuery::before(page.cursor.as_deref())?);
         self.catch_up(PATIENCE).await?;
-        let open = [Status::Queued, Status::Running, Status::WaitingApproval, Status::ReconcileRequired];
         let find = sqlx::query_as(
             "select * from runs where tenant_id = $1 and status = any ($2) and position < $3 and parent_id is null
              order by position desc limit $4",
         );
-        let find = find.bind(tenant).bind(open.map(|status| stored::Status::from(status) as i32)).bind(before);
+        let find = find.bind(tenant).bind(Status::OPEN.map(|status| stored::Status::from(status) as i32)).bind(before);
         let rows: Vec<Row> = find.bind(i64::from(limit) + 1).persistent(false).fetch_all(&self.database).await?;
         Ok(Page::of(rows.into_iter().map(|row| (row.position, RunKey::new(tenant, row.id))), limit))
     }

@@ -98,9 +98,14 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         "tools": {"allow": Some(arguments.allow).filter(|allow| !allow.is_empty()), "deny": arguments.deny},
         "policy": {"model": arguments.model, "maxCostMicros": arguments.max_cost, "maxSteps": arguments.max_steps},
     });
-    let run: RunResource = connection.client.post(&["v1", "execute"], &request).await?;
+    start(connection, "execute", &request, arguments.detach).await
+}
+
+/// Posts the request to a route that starts a run, and follows that.
+pub async fn start(connection: &Connection, route: &str, request: &Value, detach: bool) -> anyhow::Result<ExitCode> {
+    let run: RunResource = connection.client.post(&["v1", route], request).await?;
     let id = run.summary.id.to_string();
-    if arguments.detach {
+    if detach {
         return connection.show(&run, |_| output::print(&id)).map(|()| ExitCode::SUCCESS);
     }
     tokio::select! {

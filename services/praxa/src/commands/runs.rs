@@ -124,8 +124,13 @@ fn describe(run: &RunResource) -> anyhow::Result<()> {
         let attempt = pending.attempt.map(|number| format!(", attempt {number}")).unwrap_or_default();
         format!("Unknown: {}{attempt}\n         {}", pending.tool_call_id, pending.summary)
     });
+    let calls = run.pending_calls.iter().map(|pending| {
+        let who =
+            pending.claimed_by.as_ref().map_or("not claimed".to_owned(), |subject| format!("claimed by {subject}"));
+        format!("Calling: {} ({}), {who}, until {}", pending.tool, pending.tool_call_id, time(pending.expires_at))
+    });
     let cancelling =
         run.cancel_requested.then(|| "It ends once its writes in flight and its child runs have.".to_owned());
     let text = run.result.iter().map(|result| format!("\n{}", result.text));
-    failure.chain(approvals).chain(doubts).chain(cancelling).chain(text).try_for_each(output::print)
+    failure.chain(approvals).chain(doubts).chain(calls).chain(cancelling).chain(text).try_for_each(output::print)
 }

@@ -9,7 +9,7 @@ use std::{
 use praxa_contract::{
     approval::{ApproveRequest, Decided, Decision},
     event::EventBody,
-    run::RunResource,
+    run::{Mode, RunResource},
     wire_name,
 };
 use praxa_json::text::harmless;
@@ -72,6 +72,9 @@ pub async fn watch(connection: &Connection, run_id: &str) -> anyhow::Result<Exit
         }
     }
     let run: RunResource = connection.client.get(&["v1", "runs", run_id]).await?;
+    if let Some(result) = run.result.as_ref().filter(|_| run.summary.mode == Mode::Call && !connection.json) {
+        output::print(&result.text)?;
+    }
     let (usage, outcome) = (run.summary.usage, run.summary.outcome.map(wire_name).unwrap_or_default());
     note(format_args!(
         "Run {} ended {outcome}. Cost ${}: {} tokens in, {} out, {} model calls, {} tool calls.",
@@ -102,6 +105,7 @@ impl Watcher<'_> {
             EventBody::Warning { code, message } if code == "outcome_unknown" => {
                 format!("Warning: {message}\nFind out, then answer with the command that `praxa approvals` shows.")
             }
+            EventBody::Warning { code, message } if code == "waiting_caller" => message.clone(),
             EventBody::Warning { message, .. } => format!("Warning: {message}"),
             EventBody::RequestFailed { problem } => format!("Failed: {problem}"),
             EventBody::RequestCancelled { reason } => format!("Cancelled: {reason}"),

@@ -21,7 +21,6 @@ use praxa_tools::{Called, ListRequest, Operation, Server, Tool};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-pub const FRICTION_TOOL: &str = "praxa.report_friction";
 const SURFACE_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Emitter {
