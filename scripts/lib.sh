@@ -63,6 +63,12 @@ conda_environment() {
   printf '%s' "$*" >"$directory/installed"
 }
 
+# With what the Python SDK imports, for its types.
+install_linters() {
+  python_environment "$cache/linters" ruff==0.17.8 mypy==2.5.0 schemathesis==4.32.5 datamodel-code-generator==0.117.0 \
+    httpx 'pyjwt[crypto]' standardwebhooks
+}
+
 install_deploy_tools() {
   conda_environment "$cache/deploy-tools" kubernetes-helm=4.2.0 kubernetes-server=1.34.3 kubernetes-client=1.34.3 \
     etcd=3.4.16 docker-compose=5.5.1 buf=1.66.0 prometheus=2.34.0

@@ -59,8 +59,24 @@ assert text.endswith("\n\nrefunded") and usage.total_tokens == 30, (text, usage)
 parked = client.chat.completions.create(model="default", messages=refund)
 assert parked.praxa["status"] == "waiting_approval" and parked.praxa["url"] in parked.choices[0].message.content
 
+# A chat UI adds tools of its own to every chat.
 tool = {"type": "function", "function": {"name": "f", "parameters": {}}}
-assert refusal(openai.BadRequestError, tools=[tool]).param == "tools"
+greeted = client.chat.completions.create(model="default", messages=[{"role": "user", "content": "hi"}], tools=[tool])
+assert greeted.choices[0].message.content == "done"
+
+with client.responses.stream(
+    model="default",
+    input=script(steps=[[["f", {"a": 1}]]]),
+    tools=[{"type": "function", "name": "f", "parameters": {}, "strict": False}],
+) as stream:
+    called = stream.get_final_response()
+assert [(item.name, item.arguments) for item in called.output] == [("f", '{"a":1}')], called
+assert (
+    client.responses.parse(model="main", input=script(say='{"item": "mug"}'), text_format=Order).output_parsed.item
+    == "mug"
+)
+
+assert refusal(openai.BadRequestError, tools=[{"type": "custom", "custom": {"name": "f"}}]).param == "tools.0"
 assert refusal(openai.BadRequestError, n=2).param == "n"
 assert refusal(openai.BadRequestError, model="claude", seed=1).param == "seed"
 assert refusal(openai.NotFoundError, model="gpt-0").code == "model_not_found"

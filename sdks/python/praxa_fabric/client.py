@@ -1,0 +1,292 @@
+"""The client. `sync.Praxa` is this one, run on a thread of its own."""
+
+import asyncio
+import contextlib
+import functools
+import inspect
+import uuid
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, ParamSpec, Self, TypedDict, Unpack
+
+from .errors import Refused, Unreachable, value_of
+from .tools import Attempt, Json, Key, Tool, by_name, log, tool
+from .transport import Transport, route
+from .types import (
+    ClaimedCall,
+    Decided,
+    Event,
+    InboxItem,
+    PendingApproval,
+    Reported,
+    RunPolicy,
+    RunResource,
+    SignedReceipt,
+)
+from .verify import verify_receipt, verify_webhook
+
+P = ParamSpec("P")
+Functions = Iterable[Callable[..., Any]]
+# True approves, False rejects, and None leaves the call to someone else.
+Approver = Callable[[PendingApproval], bool | None | Awaitable[bool | None]]
+Listener = Callable[[Event], object]
+
+CLAIM_WAIT_SECONDS = 20
+# A result spares a person the question whether the write happened, so it is worth waiting long to give one.
+REPORT_PATIENCE = 600
+
+
+class Options(TypedDict, total=False):
+    idempotency_key: str
+    agent: str
+    context: Mapping[str, Any]
+    policy: RunPolicy
+
+
+def body_of(options: Options, members: Json) -> Json:
+    if unknown := set(options) - set(Options.__annotations__):
+        raise TypeError(f"There is no option {unknown.pop()!r}.")
+    return {**members, "context": options.get("context"), "policy": options.get("policy")}
+
+
+def offers_a_call(event: Event) -> bool:
+    return event["type"] == "warning" and event["code"] == "waiting_caller"
+
+
+async def settled(value: Any) -> Any:
+    return await value if inspect.isawaitable(value) else value
+
+
+class AsyncPraxa:
+    """`url` and `api_key` default to PRAXA_URL and PRAXA_API_KEY. A request is retried for `patience` seconds."""
+
+    tool = staticmethod(tool)
+    verify_receipt = staticmethod(verify_receipt)
+    verify_webhook = staticmethod(verify_webhook)
+
+    def __init__(self, url: str | None = None, api_key: str | None = None, *, patience: float = 60) -> None:
+        self._transport = Transport(url, api_key, patience)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._transport.http.aclose()
+
+    async def request(self, method: str, path: str, body: Any = None, *, idempotency_key: str | None = None) -> Any:
+        """Any route. It is retried, so use it only for what is safe to repeat."""
+        return await self._transport.send(method, path, body, {"idempotency-key": idempotency_key or uuid.uuid4().hex})
+
+    async def submit(self, task: str | Json, *, tools: Functions = (), **options: Unpack[Options]) -> RunResource:
+        """Starts a task, and returns at once. `task` is its input, or the API's whole `task` object."""
+        task = {"input": task} if isinstance(task, str) else dict(task)
+        if functions := [each.declaration() for each in by_name(tools).values()]:
+            if task.get("input") is None:
+                raise TypeError("A task with tools needs an input.")
+            task["functions"] = functions
+        if "agent" in options:
+            task["agentId"] = options["agent"]
+        return await self._start("execute", {"mode": "task", "task": task}, options)
+
+    async def run(
+        self,
+        task: str | Json,
+        *,
+        tools: Functions = (),
+        on_approval: Approver | None = None,
+        on_event: Listener | None = None,
+        **options: Unpack[Options],
+    ) -> RunResource:
+        """Runs a task to its end, with `tools` running here. Returns the run, however it ended."""
+        tools = list(tools)
+        known, run_id = by_name(tools), (await self.submit(task, tools=tools, **options))["id"]
+        working: list[asyncio.Task[None]] = []
+        try:
+            async with contextlib.aclosing(self.events(run_id)) as events:
+                async for event in events:
+                    if on_event:
+                        await settled(on_event(event))
+                    if known and offers_a_call(event):
+                        working.append(asyncio.create_task(self._work_once(known, run_id)))
+                    elif on_approval and event["type"] == "approval.required":
+                        await self._ask(on_approval, run_id, event["approvalId"])
+        finally:
+            await asyncio.gather(*working)
+        return await self.get(run_id)
+
+    async def call(self, tool: str, arguments: Json | None = None, **options: Unpack[Options]) -> Any:
+        """Calls SERVER.TOOL with no model, waits for any approval, and returns the tool's answer."""
+        members = {"tool": tool, "arguments": arguments or {}, "agentId": options.get("agent")}
+        return value_of(await self.wait((await self._start("calls", members, options))["id"]))
+
+    async def get(self, run_id: str) -> RunResource:
+        run: RunResource = await self.request("GET", route("runs", run_id))
+        return run
+
+    async def wait(self, run_id: str) -> RunResource:
+        """Returns the run once it has ended."""
+        while True:
+            run: RunResource = await self._transport.send("GET", route("runs", run_id), headers={"prefer": "wait=30"})
+            if "completedAt" in run:
+                return run
+
+    def events(self, run_id: str, after: int = 0) -> AsyncGenerator[Event, None]:
+        """Each event once, up to the terminal one, through lost connections."""
+        return self._transport.events(run_id, after)
+
+    async def cancel(self, run_id: str, reason: str | None = None) -> RunResource:
+        run: RunResource = await self.request("POST", route("runs", run_id, "cancel"), {"reason": reason})
+        return run
+
+    async def approvals(self) -> list[InboxItem]:
+        """All that waits for a person, newest first."""
+        items: list[InboxItem] = []
+        cursor: str | None = ""
+        while cursor is not None:
+            page = await self.request("GET", f"/v1/approvals?limit=200&cursor={cursor}")
+            items += page["data"]
+            cursor = page.get("nextCursor")
+        return items
+
+    async def approve(self, run_id: str, approval_id: str) -> Decided:
+        return await self._decide(run_id, "approve", {"action_digest": approval_id, "decision": "approved"})
+
+    async def reject(self, run_id: str, approval_id: str) -> Decided:
+        return await self._decide(run_id, "approve", {"action_digest": approval_id, "decision": "rejected"})
+
+    async def reconcile(
+        self,
+        run_id: str,
+        call_id: str,
+        outcome: Literal["happened", "not_happened"],
+        *,
+        attempt: int,
+        result: Any = None,
+    ) -> Decided:
+        finding = {"toolCallId": call_id, "outcome": outcome, "attempt": attempt, "result": result}
+        return await self._decide(run_id, "reconcile", finding)
+
+    async def receipt(self, run_id: str) -> SignedReceipt:
+        signed: SignedReceipt = await self.request("GET", route("runs", run_id, "receipt"))
+        return signed
+
+    async def receipt_keys(self) -> Json:
+        keys: Json = await self.request("GET", "/.well-known/jwks.json")
+        return keys
+
+    async def claim(
+        self, *, run_id: str | None = None, tools: Sequence[str] | None = None, wait_seconds: int = 0
+    ) -> ClaimedCall | None:
+        wanted = {"runId": run_id, "tools": tools, "waitSeconds": min(wait_seconds, CLAIM_WAIT_SECONDS)}
+        call: ClaimedCall | None = await self.request("POST", route("calls", "claim"), wanted)
+        return call
+
+    async def report(self, call: ClaimedCall, /, **finding: Any) -> Reported:
+        """Give one of `result`, `error` and `unknown=True`."""
+        path = route("runs", call["runId"], "calls", call["toolCallId"], "result")
+        body = {"claim": call["claim"], **finding}
+        reported: Reported = await self._transport.send("POST", path, body, patience=REPORT_PATIENCE)
+        return reported
+
+    async def serve(self, tools: Functions, *, concurrency: int = 4) -> None:
+        """Runs these functions for any run that calls them, until cancelled. Those under way are finished first."""
+        known, places = by_name(tools), asyncio.Semaphore(concurrency)
+        working: set[asyncio.Task[None]] = set()
+        try:
+            while True:
+                await places.acquire()
+                call = await self._next_call(list(known))
+                task = asyncio.create_task(self._work(known[call["tool"]], call))
+                working.add(task)
+                task.add_done_callback(working.discard)
+                task.add_done_callback(lambda _: places.release())
+        finally:
+            await asyncio.gather(*working)
+
+    def guard(
+        self, function: Callable[P, Any], *, key: Key = None, context: Mapping[str, Any] | None = None
+    ) -> Callable[P, Awaitable[Any]]:
+        """Returns a function that asks first, and runs once for each value of `key`, which is given its arguments."""
+        guarded_tool = Tool(function)
+
+        @functools.wraps(function)
+        async def guarded(*args: P.args, **kwargs: P.kwargs) -> Any:
+            leave = await self._leave(guarded_tool, *guarded_tool.request(key, args, kwargs), context)
+            if not isinstance(leave, Attempt):
+                return leave
+            await leave.run_async()
+            await asyncio.shield(self._report(leave))
+            return leave.outcome()
+
+        return guarded
+
+    async def _start(self, kind: str, members: Json, options: Options) -> RunResource:
+        body, key = body_of(options, members), options.get("idempotency_key")
+        run: RunResource = await self.request("POST", route(kind), body, idempotency_key=key)
+        return run
+
+    async def _decide(self, run_id: str, verb: str, body: Json) -> Decided:
+        decided: Decided = await self.request("POST", route("runs", run_id, verb), body)
+        return decided
+
+    async def _ask(self, approver: Approver, run_id: str, approval_id: str) -> None:
+        for pending in (await self.get(run_id)).get("pendingApprovals", []):
+            if pending["approvalId"] != approval_id:
+                continue
+            # A plain function may wait for a person, and must not hold up the functions that are running.
+            approves = await settled(await asyncio.to_thread(approver, pending))
+            if approves is not None and not isinstance(approves, bool):
+                raise TypeError(f"on_approval must return True, False or None, and not {approves!r}.")
+            try:
+                if approves is not None:
+                    await (self.approve if approves else self.reject)(run_id, approval_id)
+            except Refused as refusal:
+                # Someone else was quicker, or the time ran out. The run's events will say.
+                if refusal.status != 409:
+                    raise
+
+    async def _leave(self, tool: Tool, body: Json, key: str, context: Mapping[str, Any] | None) -> Any:
+        """An attempt to make, or else the result that is recorded."""
+        run = await self._start("calls", body, {"idempotency_key": key, "context": context or {}})
+        if "completedAt" not in run:
+            async with contextlib.aclosing(self.events(run["id"])) as events:
+                async for event in events:
+                    if offers_a_call(event) and (call := await self.claim(run_id=run["id"])):
+                        return Attempt(tool, call)
+                    if event["type"] == "approval.required" or event.get("code") == "outcome_unknown":
+                        log.warning("%s has had to ask a person, in run %s.", tool.name, run["id"])
+            run = await self.get(run["id"])
+        return tool.recorded(value_of(run))
+
+    async def _next_call(self, tools: list[str]) -> ClaimedCall:
+        while True:
+            try:
+                if call := await self.claim(tools=tools, wait_seconds=CLAIM_WAIT_SECONDS):
+                    return call
+            except (Unreachable, Refused) as error:
+                if isinstance(error, Refused) and not error.problem["retryable"]:
+                    raise
+                log.warning("No call can be claimed now: %s", error)
+                await asyncio.sleep(1)
+
+    async def _work_once(self, known: dict[str, Tool], run_id: str) -> None:
+        if call := await self.claim(run_id=run_id, tools=list(known)):
+            await self._work(known[call["tool"]], call)
+
+    async def _work(self, tool: Tool, call: ClaimedCall) -> None:
+        attempt = Attempt(tool, call)
+        await attempt.run_async()
+        if attempt.error:
+            log.warning("%s failed, in run %s.", tool.name, call["runId"], exc_info=attempt.error)
+        await self._report(attempt)
+
+    async def _report(self, attempt: Attempt) -> None:
+        """The function has run, so a failure here must not look like its own. The deadline then asks a person."""
+        try:
+            await self.report(attempt.call, **attempt.finding())
+        except (Unreachable, Refused) as error:
+            log.error(
+                "The outcome of %s in run %s is not recorded: %s", attempt.tool.name, attempt.call["runId"], error
+            )

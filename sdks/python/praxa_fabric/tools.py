@@ -1,0 +1,163 @@
+"""Python functions as the fabric knows them, and what to report of running one."""
+
+import asyncio
+import contextlib
+import functools
+import hashlib
+import inspect
+import json
+import logging
+import typing
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from typing import Any, TypeVar, overload
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
+
+from .errors import NothingHappened, PraxaError
+from .types import ClaimedCall
+
+F = TypeVar("F", bound=Callable[..., Any])
+Json = dict[str, Any]
+Key = Callable[..., object] | None
+
+log = logging.getLogger("praxa_fabric")
+_running: ContextVar[ClaimedCall] = ContextVar("praxa_call")
+
+
+def current_call() -> ClaimedCall:
+    """Inside a function: the call that it runs for. Pass its `idempotencyKey` on to whatever the function changes."""
+    return _running.get()
+
+
+@overload
+def tool(function: F, /) -> F: ...
+@overload
+def tool(
+    *, name: str | None = None, read_only: bool = False, idempotent: bool = False, timeout_seconds: int | None = None
+) -> Callable[[F], F]: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    read_only: bool = False,
+    idempotent: bool = False,
+    timeout_seconds: int | None = None,
+) -> Any:
+    """Says what the fabric may assume of a function. It stays an ordinary function."""
+
+    def mark(function: F) -> F:
+        traits = {"name": name, "readOnly": read_only, "idempotent": idempotent, "timeoutSeconds": timeout_seconds}
+        vars(function)["praxa_traits"] = {member: value for member, value in traits.items() if value}
+        return function
+
+    return mark(function) if function else mark
+
+
+class Tool:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self.signature = function, inspect.signature(function)
+        self.traits: Json = {"name": function.__name__, **getattr(function, "praxa_traits", {})}
+        self.name = f"app.{self.traits['name']}"
+        for each in self.signature.parameters.values():
+            if each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
+                raise TypeError(f"{function.__name__} takes {each}, but a call's arguments each have a name.")
+
+        @functools.wraps(function)
+        def named(**arguments: Any) -> Json:
+            return arguments
+
+        self.reader: TypeAdapter[Json] = TypeAdapter(typing.cast(Any, named))
+
+    def declaration(self) -> Json:
+        description = inspect.getdoc(self.function) or ""
+        return {**self.traits, "description": description, "inputSchema": self.reader.json_schema()}
+
+    def request(self, key: Key, args: tuple[Any, ...], kwargs: Json) -> tuple[Json, str]:
+        """The body and the idempotency key that ask for leave to run it."""
+        bound = self.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        named = key(*bound.args, **bound.kwargs) if key else uuid.uuid4()
+        if named is None:
+            raise TypeError(f"The key of {self.name} is None, which would make all its calls one.")
+        # With no description, so that rewording it does not make a rerun a different request.
+        body = {"function": self.declaration() | {"description": ""}, "arguments": to_jsonable_python(bound.arguments)}
+        return body, "guard-" + hashlib.sha256(json.dumps([self.name, str(named)]).encode()).hexdigest()
+
+    def recorded(self, value: Any) -> Any:
+        """As the function's own type, if it is that. A person who reconciles may record anything."""
+        with contextlib.suppress(ValidationError, PydanticUserError, NameError):
+            return TypeAdapter(typing.get_type_hints(self.function).get("return", Any)).validate_python(value)
+        return value
+
+
+def by_name(functions: Iterable[Callable[..., Any]]) -> dict[str, Tool]:
+    tools: dict[str, Tool] = {}
+    for each in map(Tool, functions):
+        if tools.setdefault(each.name, each) is not each:
+            raise PraxaError(f"Two functions are named {each.name}.")
+    return tools
+
+
+class Attempt:
+    """One run of a function for a claimed call."""
+
+    def __init__(self, tool: Tool, call: ClaimedCall) -> None:
+        self.tool, self.call = tool, call
+        self.value: Any = None
+        self.error: Exception | None = None
+
+    def run(self) -> None:
+        with self._recording():
+            self.value = self.tool.function(**self._arguments())
+
+    async def run_async(self) -> None:
+        if not inspect.iscoroutinefunction(self.tool.function):
+            await asyncio.to_thread(self.run)
+        with self._recording():
+            if inspect.iscoroutinefunction(self.tool.function):
+                self.value = self.tool.function(**self._arguments())
+            # An async function behind a plain decorator has not run yet either.
+            if inspect.isawaitable(self.value):
+                self.value = await self.value
+
+    def finding(self) -> Json:
+        if self.error is None:
+            try:
+                text = json.dumps(to_jsonable_python(self.value, fallback=str), allow_nan=False, ensure_ascii=False)
+                return {"result": json.loads(text.encode())}
+            except ValueError:
+                return {"result": ascii(self.value)}
+        if isinstance(self.error, NothingHappened):
+            return {"error": str(self.error) or "The function did nothing."}
+        # Other messages can hold secrets, and this goes to the model and the log.
+        if self.tool.traits.get("readOnly"):
+            return {"error": f"The function raised {type(self.error).__name__}."}
+        return {"unknown": True}
+
+    def outcome(self) -> Any:
+        if self.error:
+            raise self.error
+        return self.value
+
+    def _arguments(self) -> Json:
+        if datetime.now(UTC) >= datetime.fromisoformat(self.call["expiresAt"]):
+            raise NothingHappened("The claim had lapsed, by the worker's clock, before the function could start.")
+        try:
+            return self.tool.reader.validate_json(json.dumps(self.call["arguments"]))
+        except ValidationError as error:
+            raise NothingHappened(f"The arguments do not fit the function: {error}") from error
+
+    @contextlib.contextmanager
+    def _recording(self) -> Iterator[None]:
+        token = _running.set(self.call)
+        try:
+            yield
+        except Exception as error:  # noqa: BLE001 - it is reported, and then raised or logged
+            self.error = error
+        finally:
+            _running.reset(token)

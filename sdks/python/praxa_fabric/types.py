@@ -1,0 +1,1767 @@
+# Written by scripts/sdk-types.
+
+from __future__ import annotations
+
+from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
+
+ApiVersion: TypeAlias = Literal['v1']
+
+
+ApprovalMode: TypeAlias = Literal['policy', 'always', 'never']
+
+
+class ApprovalReceipt(TypedDict):
+    approvalId: str
+    receipt: str
+    expiresAt: str
+
+
+class AuditLine(TypedDict):
+    at: str
+    type: str
+    actor: str
+
+
+class Balance(TypedDict):
+    availableMicros: int
+    heldMicros: int
+    spentMicros: int
+
+
+class CallReport(TypedDict):
+    claim: str
+    result: NotRequired[Any]
+    error: NotRequired[Any]
+    unknown: NotRequired[bool | None]
+
+
+class CallerNotes(TypedDict):
+    sessionId: NotRequired[Any]
+    client: NotRequired[Any]
+    trace: NotRequired[Any]
+
+
+class CancelRequest(TypedDict):
+    reason: NotRequired[str | None]
+
+
+class CancelledRuns(TypedDict):
+    cancelled: int
+    nextCursor: NotRequired[str | None]
+
+
+Capability: TypeAlias = str
+
+
+class ChatError(TypedDict):
+    message: str
+    type: str
+    param: NotRequired[str | None]
+    code: str
+
+
+class ChatFailure(TypedDict):
+    error: ChatError
+
+
+class ChatMessage(TypedDict):
+    role: str
+    content: NotRequired[Any]
+    tool_calls: NotRequired[list[Any] | None]
+    tool_call_id: NotRequired[Any]
+
+
+class ChatUsage(TypedDict):
+    prompt_tokens: int
+    completion_tokens: int
+    total_tokens: int
+
+
+class ChildRun(TypedDict):
+    runId: str
+    agentId: str
+    toolCallId: str
+
+
+class ClaimedCall(TypedDict):
+    runId: str
+    toolCallId: str
+    tool: str
+    arguments: Any
+    claim: str
+    idempotencyKey: str
+    expiresAt: str
+
+
+ClientKind: TypeAlias = Literal[
+    'expo', 'web', 'nextjs', 'macos', 'ide', 'cli', 'backend', 'external'
+]
+
+
+class Credited(TypedDict):
+    replayed: bool
+    balance: Balance
+
+
+Criterion: TypeAlias = str
+
+
+Decision: TypeAlias = Literal[
+    'approved', 'approve', 'rejected', 'reject', 'denied', 'deny'
+]
+
+
+class DeliveryAttempt(TypedDict):
+    at: str
+    durationMs: int
+    status: NotRequired[int | None]
+    response: str
+
+
+DeliveryStatus: TypeAlias = Literal['pending', 'succeeded', 'dead']
+
+
+class Envelope(TypedDict):
+    pass
+
+
+class Erased(TypedDict):
+    erased: int
+
+
+ErrorCode: TypeAlias = Literal[
+    'authentication_failed',
+    'authorization_failed',
+    'entitlement_failed',
+    'rate_limited',
+    'invalid_request',
+    'provider_failed',
+    'tool_failed',
+    'tool_timed_out',
+    'approval_timed_out',
+    'memory_failed',
+    'stream_interrupted',
+    'cancelled',
+    'conflict',
+    'internal_failed',
+]
+
+
+class Event1(TypedDict):
+    replayed: bool
+    type: Literal['request.accepted']
+    apiVersion: ApiVersion
+    requestId: str
+    sequence: int
+    at: str
+
+
+class Event2(TypedDict):
+    model: str
+    type: Literal['model.started']
+    apiVersion: ApiVersion
+    requestId: str
+    sequence: int
+    at: str
+
+
+class Event3(TypedDict):
+    delta: str
+    type: Literal['text.delta']
+    apiVersion: ApiVersion
+    requestId: str
+    sequence: int
+    at: str
+
+
+class Event4(TypedDict):
+    status: str
+    type: Literal['reasoning.status']
+    apiVersion: ApiVersion
+    requestId: str
+    sequence: int
+    at: str
+
+
+class Event5(TypedDict):
+    toolCallId: str
+    tool: str
+    summary: str
+    type: Literal['tool.proposed']
+    apiVersion: ApiVersion
+    requestId: str
+    sequence: int
+    at: str
+
+
+class Event6(TypedDict):
+    approvalId: str
+    toolCallId: str
+    summary: str
+    expiresAt: str
+    type: Literal['approval.required']
+    apiVersion: ApiVersion
+    requestId: str
+    sequence: int
+    at: str
+
+
+class Event7(TypedDict):
+    toolCallId: str
+    tool: str
+    type: Literal['tool.started']
+    apiVersion: ApiVersion
+    requestId: str
+    sequence: int
+    at: str
+
+
+class Event8(TypedDict):
+    toolCallId: str
+    result: Any
+    type: Literal['tool.completed']
+    apiVersion: ApiVersion
+    requestId: str
+    sequence: int
+    at: str
+
+
+class Event9(TypedDict):
+    toolCallId: str
+    code: ErrorCode
+    retryable: bool
+    type: Literal['tool.failed']
+    apiVersion: ApiVersion
+    requestId: str
+    sequence: int
+    at: str
+
+
+class Event12(TypedDict):
+    schemaId: str
+    value: Any
+    type: Literal['output.structured']
+    apiVersion: ApiVersion
+    requestId: str
+    sequence: int
+    at: str
+
+
+class Event13(TypedDict):
+    component: Any
+    type: Literal['ui.component']
+    apiVersion: ApiVersion
+    requestId: str
+    sequence: int
+    at: str
+
+
+class Event14(TypedDict):
+    inputTokens: int
+    outputTokens: int
+    modelCalls: int
+    toolCalls: int
+    type: Literal['usage']
+    apiVersion: ApiVersion
+    requestId: str
+    sequence: int
+    at: str
+
+
+class Event15(TypedDict):
+    code: str
+    message: str
+    type: Literal['warning']
+    apiVersion: ApiVersion
+    requestId: str
+    sequence: int
+    at: str
+
+
+class Event16(TypedDict):
+    attempt: int
+    reason: str
+    delayMs: int
+    type: Literal['retry']
+    apiVersion: ApiVersion
+    requestId: str
+    sequence: int
+    at: str
+
+
+class Event18(TypedDict):
+    reason: str
+    type: Literal['request.cancelled']
+    apiVersion: ApiVersion
+    requestId: str
+    sequence: int
+    at: str
+
+
+class EventBody1(TypedDict):
+    replayed: bool
+    type: Literal['request.accepted']
+
+
+class EventBody2(TypedDict):
+    model: str
+    type: Literal['model.started']
+
+
+class EventBody3(TypedDict):
+    delta: str
+    type: Literal['text.delta']
+
+
+class EventBody4(TypedDict):
+    status: str
+    type: Literal['reasoning.status']
+
+
+class EventBody5(TypedDict):
+    toolCallId: str
+    tool: str
+    summary: str
+    type: Literal['tool.proposed']
+
+
+class EventBody6(TypedDict):
+    approvalId: str
+    toolCallId: str
+    summary: str
+    expiresAt: str
+    type: Literal['approval.required']
+
+
+class EventBody7(TypedDict):
+    toolCallId: str
+    tool: str
+    type: Literal['tool.started']
+
+
+class EventBody8(TypedDict):
+    toolCallId: str
+    result: Any
+    type: Literal['tool.completed']
+
+
+class EventBody9(TypedDict):
+    toolCallId: str
+    code: ErrorCode
+    retryable: bool
+    type: Literal['tool.failed']
+
+
+class EventBody12(TypedDict):
+    schemaId: str
+    value: Any
+    type: Literal['output.structured']
+
+
+class EventBody13(TypedDict):
+    component: Any
+    type: Literal['ui.component']
+
+
+class EventBody14(TypedDict):
+    inputTokens: int
+    outputTokens: int
+    modelCalls: int
+    toolCalls: int
+    type: Literal['usage']
+
+
+class EventBody15(TypedDict):
+    code: str
+    message: str
+    type: Literal['warning']
+
+
+class EventBody16(TypedDict):
+    attempt: int
+    reason: str
+    delayMs: int
+    type: Literal['retry']
+
+
+class EventBody18(TypedDict):
+    reason: str
+    type: Literal['request.cancelled']
+
+
+class Failure(TypedDict):
+    code: ErrorCode
+    message: str
+    retryable: bool
+
+
+class FieldError(TypedDict):
+    path: str
+    code: str
+    message: str
+
+
+class Figures(TypedDict):
+    calls: int
+    errors: int
+    errorRate: float
+    p50Ms: NotRequired[int | None]
+    p95Ms: NotRequired[int | None]
+
+
+class File(TypedDict):
+    id: str
+    name: str
+    mediaType: str
+    bytes: int
+    unusable: NotRequired[str | None]
+    createdAt: str
+
+
+FinishReason: TypeAlias = Literal['stop', 'length', 'content_filter', 'other']
+
+
+class Function(TypedDict):
+    name: str
+    description: NotRequired[str]
+    inputSchema: NotRequired[dict[str, Any]]
+    readOnly: NotRequired[bool]
+    idempotent: NotRequired[bool]
+    timeoutSeconds: NotRequired[int | None]
+
+
+class Grant(TypedDict):
+    id: str
+    tool: str
+    when: NotRequired[str | None]
+    createdBy: str
+    expiresAt: str
+
+
+class GrantRequest(TypedDict):
+    tool: str
+    when: NotRequired[str | None]
+    expiresAt: NotRequired[str | None]
+    ttlSeconds: NotRequired[int | None]
+
+
+Identifier: TypeAlias = str
+
+
+class IngestError(TypedDict):
+    code: str
+    message: str
+
+
+class IngestFailure(TypedDict):
+    error: IngestError
+
+
+class IngestResult(TypedDict):
+    event_id: NotRequired[str | None]
+    status: str
+    error: NotRequired[IngestError | None]
+
+
+class IngestResults(TypedDict):
+    results: list[IngestResult]
+
+
+class InlineApproval(TypedDict):
+    approvalId: Identifier
+    receipt: str
+
+
+class KeyLimits(TypedDict):
+    expiresAt: NotRequired[str | None]
+    requestsPerMinute: NotRequired[int | None]
+    dailyCapMicros: NotRequired[int | None]
+    monthlyCapMicros: NotRequired[int | None]
+
+
+class KeyUsage(TypedDict):
+    inputTokens: int
+    outputTokens: int
+    modelCalls: int
+    toolCalls: int
+    billableAmountMicros: int
+    requests: int
+    runs: int
+    apiKeyId: str
+
+
+class Links(TypedDict):
+    self: str
+    events: str
+    cancel: str
+    approve: str
+    receipt: str
+
+
+class ListedModel(TypedDict):
+    id: str
+    object: str
+    created: int
+    owned_by: str
+
+
+MemoryScope: TypeAlias = Literal['conversation', 'user', 'organization']
+
+
+class MessagePart1(TypedDict):
+    text: str
+    type: Literal['text']
+
+
+class MessagePart2(TypedDict):
+    fileId: Identifier
+    mediaType: str
+    name: NotRequired[str | None]
+    type: Literal['file_reference']
+
+
+MessagePart: TypeAlias = MessagePart1 | MessagePart2
+
+
+Metadata: TypeAlias = dict[str, Any]
+
+
+Mode: TypeAlias = Literal['turn', 'task', 'call']
+
+
+class ModelList(TypedDict):
+    object: str
+    data: list[ListedModel]
+
+
+class ModelUsage(TypedDict):
+    inputTokens: int
+    outputTokens: int
+    modelCalls: int
+    toolCalls: int
+    billableAmountMicros: int
+    requests: int
+    runs: int
+    model: str
+
+
+Name: TypeAlias = str
+
+
+class NamedSchema(TypedDict):
+    name: NotRequired[str | None]
+    schema: NotRequired[Any]
+
+
+Outcome: TypeAlias = Literal[
+    'completed', 'partial', 'failed', 'cancelled', 'expired', 'outcome_unknown'
+]
+
+
+OutputMode: TypeAlias = Literal['text', 'structured', 'ui']
+
+
+class OutputPolicy(TypedDict):
+    mode: NotRequired[OutputMode]
+    schemaId: NotRequired[Identifier | None]
+
+
+class PageEnvelope(TypedDict):
+    data: list[dict[str, Any]]
+    nextCursor: NotRequired[str | None]
+
+
+class Datum2(TypedDict):
+    id: str
+    name: str
+    mediaType: str
+    bytes: int
+    unusable: NotRequired[str | None]
+    createdAt: str
+
+
+class PageFile(TypedDict):
+    data: list[Datum2]
+    nextCursor: NotRequired[str | None]
+
+
+class Datum3(TypedDict):
+    id: str
+    tool: str
+    when: NotRequired[str | None]
+    createdBy: str
+    expiresAt: str
+
+
+class PageGrant(TypedDict):
+    data: list[Datum3]
+    nextCursor: NotRequired[str | None]
+
+
+class Datum4(TypedDict):
+    id: str
+    scope: MemoryScope
+    scopeId: str
+    text: str
+    runId: NotRequired[str | None]
+    createdAt: str
+
+
+class PageMemory(TypedDict):
+    data: list[Datum4]
+    nextCursor: NotRequired[str | None]
+
+
+class Datum5(TypedDict):
+    provider: str
+    createdAt: str
+
+
+class PageProviderKey(TypedDict):
+    data: list[Datum5]
+    nextCursor: NotRequired[str | None]
+
+
+class Datum6(TypedDict):
+    id: str
+    version: int
+    schema: Any
+    createdAt: str
+
+
+class PageRegisteredSchema(TypedDict):
+    data: list[Datum6]
+    nextCursor: NotRequired[str | None]
+
+
+class Datum8(TypedDict):
+    vendorId: str
+    sessionId: str
+    client: NotRequired[str | None]
+    startedAt: str
+    lastEventAt: str
+    events: int
+    calls: int
+    errors: int
+
+
+class PageSession(TypedDict):
+    data: list[Datum8]
+    nextCursor: NotRequired[str | None]
+
+
+class Datum11(TypedDict):
+    id: str
+    name: str
+    key: NotRequired[str | None]
+    suspended: NotRequired[bool]
+    logBytes: NotRequired[int]
+
+
+class PageTenant(TypedDict):
+    data: list[Datum11]
+    nextCursor: NotRequired[str | None]
+
+
+class Datum13(TypedDict):
+    name: str
+    url: str
+    headerNames: list[str]
+    trustAnnotations: bool
+
+
+class PageToolServer(TypedDict):
+    data: list[Datum13]
+    nextCursor: NotRequired[str | None]
+
+
+class Datum15(TypedDict):
+    id: str
+    url: str
+    events: list[str]
+    description: str
+    enabled: bool
+    disabledReason: NotRequired[str | None]
+    secret: NotRequired[str | None]
+    createdAt: str
+
+
+class PageWebhookEndpoint(TypedDict):
+    data: list[Datum15]
+    nextCursor: NotRequired[str | None]
+
+
+class PendingCall(TypedDict):
+    toolCallId: str
+    tool: str
+    arguments: Any
+    claimedBy: NotRequired[str | None]
+    expiresAt: str
+
+
+class PeriodFigures(TypedDict):
+    calls: int
+    errors: int
+    errorRate: float
+    p50Ms: NotRequired[int | None]
+    p95Ms: NotRequired[int | None]
+    start: str
+
+
+class PeriodUsage(TypedDict):
+    inputTokens: int
+    outputTokens: int
+    modelCalls: int
+    toolCalls: int
+    billableAmountMicros: int
+    requests: int
+    runs: int
+    start: str
+
+
+Permission: TypeAlias = Literal['inherit', 'allow', 'deny']
+
+
+class Problem(TypedDict):
+    type: str
+    title: str
+    status: int
+    detail: str
+    code: ErrorCode
+    retryable: bool
+    retryAfterMs: NotRequired[int | None]
+    fieldErrors: NotRequired[list[FieldError]]
+
+
+class ProviderKey(TypedDict):
+    provider: str
+    createdAt: str
+
+
+class ProviderKeyRequest(TypedDict):
+    provider: str
+    key: str
+
+
+Reconciled: TypeAlias = Literal['happened', 'not_happened']
+
+
+class RegisteredSchema(TypedDict):
+    id: str
+    version: int
+    schema: Any
+    createdAt: str
+
+
+ReplayRange = TypedDict(
+    'ReplayRange',
+    {
+        'from': NotRequired[str | None],
+        'to': NotRequired[str | None],
+    },
+)
+
+
+class Replayed(TypedDict):
+    replayed: int
+
+
+class ResponseFormat(TypedDict):
+    type: str
+    json_schema: NotRequired[NamedSchema | None]
+
+
+Role: TypeAlias = Literal['user', 'assistant']
+
+
+class RunResult(TypedDict):
+    text: str
+    value: NotRequired[Any]
+
+
+Scope: TypeAlias = Literal[
+    'execute:write',
+    'runs:read',
+    'runs:write',
+    'approvals:write',
+    'webhooks:write',
+    'usage:read',
+    'audit:read',
+    'events:write',
+    'admin',
+    'calls:execute',
+]
+
+
+class SecretRotation(TypedDict):
+    graceSeconds: NotRequired[int | None]
+
+
+class Session(TypedDict):
+    vendorId: str
+    sessionId: str
+    client: NotRequired[str | None]
+    startedAt: str
+    lastEventAt: str
+    events: int
+    calls: int
+    errors: int
+
+
+class SignInCode(TypedDict):
+    code: str
+
+
+SignalKind: TypeAlias = Literal[
+    'report', 'missing_capability', 'error', 'retry_loop', 'unended_call', 'lost_events'
+]
+
+
+class SignedReceipt(TypedDict):
+    receipt: dict[str, Any]
+    jws: str
+
+
+Status: TypeAlias = Literal[
+    'queued',
+    'running',
+    'waiting_approval',
+    'waiting_caller',
+    'reconcile_required',
+    'completed',
+    'failed',
+    'cancelled',
+]
+
+
+class StreamOptions(TypedDict):
+    include_usage: NotRequired[bool | None]
+
+
+Subject: TypeAlias = str
+
+
+class SurfaceChanges(TypedDict):
+    since: str
+    addedTools: list[str]
+    removedTools: list[str]
+    changedTools: dict[str, list[str]]
+    other: list[str]
+
+
+class Task(TypedDict):
+    input: NotRequired[Any]
+    instructions: NotRequired[str | None]
+    agentId: NotRequired[Identifier | None]
+    acceptance: NotRequired[list[Criterion]]
+    functions: NotRequired[list[Function] | None]
+    output: NotRequired[OutputPolicy | None]
+
+
+TaskMode: TypeAlias = Literal['task']
+
+
+class Tenant(TypedDict):
+    id: str
+    name: str
+    key: NotRequired[str | None]
+    suspended: NotRequired[bool]
+    logBytes: NotRequired[int]
+
+
+class TenantRequest(TypedDict):
+    name: str
+    creditMicros: NotRequired[int]
+
+
+Tier: TypeAlias = Literal['auto', 'human_approval', 'peer_review', 'deny']
+
+
+class TimelineStep(TypedDict):
+    vendorId: str
+    kind: str
+    name: NotRequired[str | None]
+    callId: NotRequired[str | None]
+    at: str
+    status: str
+    durationMs: NotRequired[int | None]
+    intent: NotRequired[str | None]
+    start: NotRequired[Any]
+    end: NotRequired[Any]
+
+
+class Tool(TypedDict):
+    name: str
+    description: str
+    inputSchema: Any
+    readOnly: bool
+    idempotent: bool
+    labels: list[str]
+    defaultTier: Tier
+
+
+class ToolFigures(TypedDict):
+    calls: int
+    errors: int
+    errorRate: float
+    p50Ms: NotRequired[int | None]
+    p95Ms: NotRequired[int | None]
+    vendorId: str
+    kind: str
+    name: str
+    group: NotRequired[str | None]
+    series: list[PeriodFigures]
+
+
+class ToolList(TypedDict):
+    data: list[Tool]
+    warnings: list[str]
+
+
+class ToolServer(TypedDict):
+    name: str
+    url: str
+    headerNames: list[str]
+    trustAnnotations: bool
+
+
+class ToolServerRequest(TypedDict):
+    url: str
+    headers: NotRequired[dict[str, str]]
+    trustAnnotations: NotRequired[bool]
+
+
+class ToolsFilter(TypedDict):
+    allow: NotRequired[list[Name] | None]
+    deny: NotRequired[list[Name]]
+
+
+TurnMode: TypeAlias = Literal['turn']
+
+
+class Upload(TypedDict):
+    file: bytes
+
+
+class Usage(TypedDict):
+    inputTokens: int
+    outputTokens: int
+    modelCalls: int
+    toolCalls: int
+    billableAmountMicros: int
+
+
+class UsageTotals(TypedDict):
+    inputTokens: int
+    outputTokens: int
+    modelCalls: int
+    toolCalls: int
+    billableAmountMicros: int
+    requests: int
+    runs: int
+
+
+class Verdict(TypedDict):
+    criterion: str
+    met: bool
+    reason: str
+
+
+class WebhookChange(TypedDict):
+    url: NotRequired[str | None]
+    events: NotRequired[list[str] | None]
+    event_types: NotRequired[list[str] | None]
+    description: NotRequired[str | None]
+    enabled: NotRequired[bool | None]
+
+
+class WebhookEndpoint(TypedDict):
+    id: str
+    url: str
+    events: list[str]
+    description: str
+    enabled: bool
+    disabledReason: NotRequired[str | None]
+    secret: NotRequired[str | None]
+    createdAt: str
+
+
+class WebhookRegistration(TypedDict):
+    url: str
+    events: NotRequired[list[str] | None]
+    event_types: NotRequired[list[str] | None]
+    description: NotRequired[str | None]
+
+
+class AgentCeilings(TypedDict):
+    maxCostMicros: NotRequired[int | None]
+    maxSteps: NotRequired[int | None]
+    maxDurationMs: NotRequired[int | None]
+    riskCeiling: NotRequired[Tier | None]
+    approvalMode: NotRequired[ApprovalMode | None]
+
+
+class ApiKey(TypedDict):
+    expiresAt: NotRequired[str | None]
+    requestsPerMinute: NotRequired[int | None]
+    dailyCapMicros: NotRequired[int | None]
+    monthlyCapMicros: NotRequired[int | None]
+    id: str
+    key: NotRequired[str | None]
+    name: str
+    subject: str
+    scopes: list[Scope]
+    createdAt: str
+
+
+class ApproveRequest(TypedDict):
+    action_digest: str
+    decision: Decision
+
+
+class ChatRequest(TypedDict):
+    model: str
+    messages: list[ChatMessage]
+    stream: NotRequired[bool | None]
+    stream_options: NotRequired[StreamOptions | None]
+    max_tokens: NotRequired[int | None]
+    max_completion_tokens: NotRequired[int | None]
+    response_format: NotRequired[ResponseFormat | None]
+    tools: NotRequired[Any]
+    tool_choice: NotRequired[Any]
+    user: NotRequired[Subject | None]
+
+
+class ChatRun(TypedDict):
+    run_id: str
+    status: Status
+    url: str
+
+
+class ClaimRequest(TypedDict):
+    runId: NotRequired[str | None]
+    tools: NotRequired[list[Name] | None]
+    waitSeconds: NotRequired[int | None]
+
+
+class ClientInfo(TypedDict):
+    kind: ClientKind
+    name: str
+    version: str
+    capabilities: NotRequired[list[Capability]]
+
+
+class CreditRequest(TypedDict):
+    creditMicros: int
+    idempotencyKey: NotRequired[Identifier | None]
+
+
+class Decided(TypedDict):
+    id: str
+    run_id: str
+    toolCallId: str
+    decision: str
+    status: Status
+
+
+class Delivery(TypedDict):
+    webhookIds: NotRequired[list[Identifier] | None]
+
+
+class Event10(TypedDict):
+    count: int
+    scope: MemoryScope
+    type: Literal['memory.read']
+    apiVersion: ApiVersion
+    requestId: str
+    sequence: int
+    at: str
+
+
+class Event11(TypedDict):
+    memoryId: str
+    scope: MemoryScope
+    type: Literal['memory.write']
+    apiVersion: ApiVersion
+    requestId: str
+    sequence: int
+    at: str
+
+
+class Event17(TypedDict):
+    finishReason: FinishReason
+    type: Literal['response.final']
+    apiVersion: ApiVersion
+    requestId: str
+    sequence: int
+    at: str
+
+
+class Event19(TypedDict):
+    problem: Problem
+    type: Literal['request.failed']
+    apiVersion: ApiVersion
+    requestId: str
+    sequence: int
+    at: str
+
+
+Event: TypeAlias = (
+    Event1
+    | Event2
+    | Event3
+    | Event4
+    | Event5
+    | Event6
+    | Event7
+    | Event8
+    | Event9
+    | Event10
+    | Event11
+    | Event12
+    | Event13
+    | Event14
+    | Event15
+    | Event16
+    | Event17
+    | Event18
+    | Event19
+)
+
+
+class EventBody10(TypedDict):
+    count: int
+    scope: MemoryScope
+    type: Literal['memory.read']
+
+
+class EventBody11(TypedDict):
+    memoryId: str
+    scope: MemoryScope
+    type: Literal['memory.write']
+
+
+class EventBody17(TypedDict):
+    finishReason: FinishReason
+    type: Literal['response.final']
+
+
+class EventBody19(TypedDict):
+    problem: Problem
+    type: Literal['request.failed']
+
+
+EventBody: TypeAlias = (
+    EventBody1
+    | EventBody2
+    | EventBody3
+    | EventBody4
+    | EventBody5
+    | EventBody6
+    | EventBody7
+    | EventBody8
+    | EventBody9
+    | EventBody10
+    | EventBody11
+    | EventBody12
+    | EventBody13
+    | EventBody14
+    | EventBody15
+    | EventBody16
+    | EventBody17
+    | EventBody18
+    | EventBody19
+)
+
+
+class InboxItem1(TypedDict):
+    tier: Tier
+    rule: str
+    approvers: NotRequired[list[str]]
+    error: NotRequired[str | None]
+    approvalId: str
+    action_digest: str
+    toolCallId: str
+    tool: str
+    arguments: Any
+    summary: str
+    expiresAt: str
+    kind: Literal['approval']
+    runId: str
+    run_id: str
+    parentRunId: NotRequired[str | None]
+    subject: str
+
+
+class InboxItem2(TypedDict):
+    tier: Tier
+    rule: str
+    approvers: NotRequired[list[str]]
+    error: NotRequired[str | None]
+    toolCallId: str
+    tool: str
+    arguments: Any
+    summary: str
+    actionDigest: str
+    attempt: NotRequired[int | None]
+    retryAllowedAt: str
+    expiresAt: str
+    kind: Literal['reconciliation']
+    runId: str
+    run_id: str
+    parentRunId: NotRequired[str | None]
+    subject: str
+
+
+InboxItem: TypeAlias = InboxItem1 | InboxItem2
+
+
+class KeyRequest(TypedDict):
+    name: str
+    subject: Subject
+    scopes: list[Scope]
+    expiresAt: NotRequired[str | None]
+    requestsPerMinute: NotRequired[int | None]
+    dailyCapMicros: NotRequired[int | None]
+    monthlyCapMicros: NotRequired[int | None]
+
+
+class Memory(TypedDict):
+    id: str
+    scope: MemoryScope
+    scopeId: str
+    text: str
+    runId: NotRequired[str | None]
+    createdAt: str
+
+
+class MemoryPolicy(TypedDict):
+    read: NotRequired[Permission]
+    write: NotRequired[Permission]
+
+
+class MemoryRequest(TypedDict):
+    scope: MemoryScope
+    scopeId: Subject
+    text: str
+
+
+class Message(TypedDict):
+    id: Identifier
+    role: Role
+    parts: list[MessagePart]
+
+
+class Datum1(TypedDict):
+    expiresAt: NotRequired[str | None]
+    requestsPerMinute: NotRequired[int | None]
+    dailyCapMicros: NotRequired[int | None]
+    monthlyCapMicros: NotRequired[int | None]
+    id: str
+    key: NotRequired[str | None]
+    name: str
+    subject: str
+    scopes: list[Scope]
+    createdAt: str
+
+
+class PageApiKey(TypedDict):
+    data: list[Datum1]
+    nextCursor: NotRequired[str | None]
+
+
+class Data(TypedDict):
+    tier: Tier
+    rule: str
+    approvers: NotRequired[list[str]]
+    error: NotRequired[str | None]
+    approvalId: str
+    action_digest: str
+    toolCallId: str
+    tool: str
+    arguments: Any
+    summary: str
+    expiresAt: str
+    kind: Literal['approval']
+    runId: str
+    run_id: str
+    parentRunId: NotRequired[str | None]
+    subject: str
+
+
+class Data1(TypedDict):
+    tier: Tier
+    rule: str
+    approvers: NotRequired[list[str]]
+    error: NotRequired[str | None]
+    toolCallId: str
+    tool: str
+    arguments: Any
+    summary: str
+    actionDigest: str
+    attempt: NotRequired[int | None]
+    retryAllowedAt: str
+    expiresAt: str
+    kind: Literal['reconciliation']
+    runId: str
+    run_id: str
+    parentRunId: NotRequired[str | None]
+    subject: str
+
+
+class PageInboxItem(TypedDict):
+    data: list[Data | Data1]
+    nextCursor: NotRequired[str | None]
+
+
+class Datum7(TypedDict):
+    id: str
+    run_id: str
+    requestId: str
+    mode: Mode
+    subject: str
+    status: Status
+    outcome: NotRequired[Outcome | None]
+    conversationId: NotRequired[str | None]
+    agentId: NotRequired[str | None]
+    parentRunId: NotRequired[str | None]
+    createdAt: str
+    updatedAt: str
+    completedAt: NotRequired[str | None]
+    usage: Usage
+    links: Links
+
+
+class PageRunSummary(TypedDict):
+    data: list[Datum7]
+    nextCursor: NotRequired[str | None]
+
+
+class Datum9(TypedDict):
+    kind: SignalKind
+    vendorId: str
+    sessionId: NotRequired[str | None]
+    name: NotRequired[str | None]
+    callId: NotRequired[str | None]
+    count: int
+    lastSeenAt: str
+    message: NotRequired[str | None]
+    suggestion: NotRequired[str | None]
+    errorType: NotRequired[str | None]
+    failureKind: NotRequired[str | None]
+
+
+class PageSignal(TypedDict):
+    data: list[Datum9]
+    nextCursor: NotRequired[str | None]
+
+
+class Datum10(TypedDict):
+    vendorId: str
+    surfaceHash: str
+    firstSeenAt: str
+    lastSeenAt: str
+    serverInfo: Any
+    tools: list[str]
+    intentParams: list[str]
+    requiredIntentParams: NotRequired[list[str] | None]
+    changes: NotRequired[SurfaceChanges | None]
+
+
+class PageSurface(TypedDict):
+    data: list[Datum10]
+    nextCursor: NotRequired[str | None]
+
+
+class Datum12(TypedDict):
+    calls: int
+    errors: int
+    errorRate: float
+    p50Ms: NotRequired[int | None]
+    p95Ms: NotRequired[int | None]
+    vendorId: str
+    kind: str
+    name: str
+    group: NotRequired[str | None]
+    series: list[PeriodFigures]
+
+
+class PageToolFigures(TypedDict):
+    data: list[Datum12]
+    nextCursor: NotRequired[str | None]
+
+
+class Pending1(TypedDict):
+    tier: Tier
+    rule: str
+    approvers: NotRequired[list[str]]
+    error: NotRequired[str | None]
+    approvalId: str
+    action_digest: str
+    toolCallId: str
+    tool: str
+    arguments: Any
+    summary: str
+    expiresAt: str
+    kind: Literal['approval']
+
+
+class Pending2(TypedDict):
+    tier: Tier
+    rule: str
+    approvers: NotRequired[list[str]]
+    error: NotRequired[str | None]
+    toolCallId: str
+    tool: str
+    arguments: Any
+    summary: str
+    actionDigest: str
+    attempt: NotRequired[int | None]
+    retryAllowedAt: str
+    expiresAt: str
+    kind: Literal['reconciliation']
+
+
+Pending: TypeAlias = Pending1 | Pending2
+
+
+class PendingApproval(TypedDict):
+    tier: Tier
+    rule: str
+    approvers: NotRequired[list[str]]
+    error: NotRequired[str | None]
+    approvalId: str
+    action_digest: str
+    toolCallId: str
+    tool: str
+    arguments: Any
+    summary: str
+    expiresAt: str
+
+
+class PendingReconciliation(TypedDict):
+    tier: Tier
+    rule: str
+    approvers: NotRequired[list[str]]
+    error: NotRequired[str | None]
+    toolCallId: str
+    tool: str
+    arguments: Any
+    summary: str
+    actionDigest: str
+    attempt: NotRequired[int | None]
+    retryAllowedAt: str
+    expiresAt: str
+
+
+class ReconcileRequest(TypedDict):
+    toolCallId: str
+    attempt: NotRequired[int | None]
+    outcome: Reconciled
+    result: NotRequired[Any]
+
+
+class Reported(TypedDict):
+    runId: str
+    toolCallId: str
+    status: Status
+
+
+class ResponseRequest(TypedDict):
+    model: str
+    input: NotRequired[Any]
+    instructions: NotRequired[str | None]
+    previous_response_id: NotRequired[str | None]
+    stream: NotRequired[bool | None]
+    max_output_tokens: NotRequired[int | None]
+    tools: NotRequired[Any]
+    tool_choice: NotRequired[Any]
+    text: NotRequired[dict[str, Any]]
+    reasoning: NotRequired[dict[str, Any]]
+    user: NotRequired[Subject | None]
+
+
+class Rule(TypedDict):
+    name: str
+    tool: NotRequired[str | None]
+    when: NotRequired[str | None]
+    decision: Tier
+    ttlSeconds: NotRequired[int | None]
+    approvers: NotRequired[list[Subject]]
+
+
+class Ruling(TypedDict):
+    tier: Tier
+    rule: str
+    approvers: NotRequired[list[str]]
+    error: NotRequired[str | None]
+
+
+class RunPolicy(TypedDict):
+    maxCostMicros: NotRequired[int | None]
+    maxSteps: NotRequired[int | None]
+    maxDurationMs: NotRequired[int | None]
+    model: NotRequired[Name | None]
+    riskCeiling: NotRequired[Tier | None]
+    approvalMode: NotRequired[ApprovalMode | None]
+    tools: NotRequired[list[Name] | None]
+
+
+class RunResource(TypedDict):
+    id: str
+    run_id: str
+    requestId: str
+    mode: Mode
+    subject: str
+    status: Status
+    outcome: NotRequired[Outcome | None]
+    conversationId: NotRequired[str | None]
+    agentId: NotRequired[str | None]
+    parentRunId: NotRequired[str | None]
+    createdAt: str
+    updatedAt: str
+    completedAt: NotRequired[str | None]
+    usage: Usage
+    links: Links
+    sessionId: NotRequired[Any]
+    client: NotRequired[Any]
+    trace: NotRequired[Any]
+    input: str
+    agentVersion: NotRequired[int | None]
+    children: NotRequired[list[ChildRun]]
+    acceptance: NotRequired[list[Verdict]]
+    result: NotRequired[RunResult | None]
+    failure: NotRequired[Failure | None]
+    pendingApprovals: NotRequired[list[PendingApproval]]
+    pendingApproval: NotRequired[PendingApproval | None]
+    pendingReconciliation: NotRequired[PendingReconciliation | None]
+    pendingCalls: NotRequired[list[PendingCall]]
+    previousRunId: NotRequired[str | None]
+    cancelRequested: NotRequired[bool]
+    replayed: NotRequired[bool | None]
+
+
+class RunSummary(TypedDict):
+    id: str
+    run_id: str
+    requestId: str
+    mode: Mode
+    subject: str
+    status: Status
+    outcome: NotRequired[Outcome | None]
+    conversationId: NotRequired[str | None]
+    agentId: NotRequired[str | None]
+    parentRunId: NotRequired[str | None]
+    createdAt: str
+    updatedAt: str
+    completedAt: NotRequired[str | None]
+    usage: Usage
+    links: Links
+
+
+class Signal(TypedDict):
+    kind: SignalKind
+    vendorId: str
+    sessionId: NotRequired[str | None]
+    name: NotRequired[str | None]
+    callId: NotRequired[str | None]
+    count: int
+    lastSeenAt: str
+    message: NotRequired[str | None]
+    suggestion: NotRequired[str | None]
+    errorType: NotRequired[str | None]
+    failureKind: NotRequired[str | None]
+
+
+class SimulateRequest(TypedDict):
+    rules: list[Rule]
+    undeclared: NotRequired[Tier | None]
+    runs: NotRequired[int | None]
+    version: NotRequired[int | None]
+
+
+class Surface(TypedDict):
+    vendorId: str
+    surfaceHash: str
+    firstSeenAt: str
+    lastSeenAt: str
+    serverInfo: Any
+    tools: list[str]
+    intentParams: list[str]
+    requiredIntentParams: NotRequired[list[str] | None]
+    changes: NotRequired[SurfaceChanges | None]
+
+
+class TaskContext(TypedDict):
+    conversationId: NotRequired[Subject | None]
+    userId: NotRequired[Subject | None]
+    organizationId: NotRequired[Subject | None]
+    fileIds: NotRequired[list[Identifier]]
+    memory: NotRequired[MemoryPolicy | None]
+
+
+class TaskRequest(TypedDict):
+    mode: TaskMode
+    requestId: NotRequired[Identifier | None]
+    idempotencyKey: NotRequired[Identifier | None]
+    task: Task
+    context: NotRequired[TaskContext | None]
+    tools: NotRequired[ToolsFilter | None]
+    policy: NotRequired[RunPolicy | None]
+    delivery: NotRequired[Delivery | None]
+
+
+class Timeline(TypedDict):
+    sessionId: str
+    steps: list[TimelineStep]
+    truncated: bool
+
+
+class TurnRequest(TypedDict):
+    mode: NotRequired[TurnMode | None]
+    apiVersion: ApiVersion
+    requestId: Identifier
+    sessionId: NotRequired[Identifier | None]
+    conversationId: NotRequired[Identifier | None]
+    organizationId: NotRequired[Identifier | None]
+    client: ClientInfo
+    messages: list[Message]
+    modelPreference: NotRequired[Name | None]
+    tools: NotRequired[ToolsFilter | None]
+    approvals: NotRequired[list[InlineApproval]]
+    memory: NotRequired[MemoryPolicy | None]
+    output: NotRequired[OutputPolicy | None]
+    stream: NotRequired[bool | None]
+    timeoutMs: NotRequired[int | None]
+    idempotencyKey: NotRequired[Identifier | None]
+    trace: NotRequired[Metadata | None]
+
+
+class UsageReport(TypedDict):
+    currency: str
+    totals: UsageTotals
+    series: list[PeriodUsage]
+    byApiKey: list[KeyUsage]
+    byModel: list[ModelUsage]
+    balance: Balance
+
+
+class WebhookPayload(TypedDict):
+    type: str
+    timestamp: str
+    run_id: str
+    data: Event
+
+
+class AgentDefinition(TypedDict):
+    description: NotRequired[str]
+    instructions: NotRequired[str]
+    model: NotRequired[Name | None]
+    tools: NotRequired[ToolsFilter]
+    memory: NotRequired[MemoryPolicy]
+    policy: NotRequired[AgentCeilings]
+    agents: NotRequired[list[Identifier]]
+    functions: NotRequired[list[Function]]
+
+
+class CallRequest(TypedDict):
+    tool: NotRequired[str | None]
+    function: NotRequired[Function | None]
+    arguments: NotRequired[dict[str, Any]]
+    agentId: NotRequired[Identifier | None]
+    context: NotRequired[TaskContext | None]
+    policy: NotRequired[RunPolicy | None]
+    delivery: NotRequired[Delivery | None]
+    requestId: NotRequired[Identifier | None]
+    idempotencyKey: NotRequired[Identifier | None]
+
+
+class ChangedCall(TypedDict):
+    runId: str
+    toolCallId: str
+    tool: str
+    summary: str
+    at: str
+    before: Ruling
+    after: Ruling
+
+
+class ChatCompletion(TypedDict):
+    id: str
+    object: str
+    created: int
+    model: str
+    choices: list[Any]
+    usage: NotRequired[ChatUsage | None]
+    praxa: NotRequired[ChatRun | None]
+
+
+ExecuteRequest: TypeAlias = TurnRequest | TaskRequest
+
+
+class Pack(TypedDict):
+    rules: list[Rule]
+    undeclared: NotRequired[Tier | None]
+    version: NotRequired[int | None]
+
+
+class Datum(TypedDict):
+    id: str
+    version: int
+    definition: AgentDefinition
+    createdAt: str
+
+
+class PageAgent(TypedDict):
+    data: list[Datum]
+    nextCursor: NotRequired[str | None]
+
+
+class Datum14(TypedDict):
+    id: str
+    webhookId: str
+    runId: str
+    type: str
+    status: DeliveryStatus
+    createdAt: str
+    nextAttemptAt: NotRequired[str | None]
+    attempts: list[DeliveryAttempt]
+    payload: NotRequired[WebhookPayload | None]
+
+
+class PageWebhookDelivery(TypedDict):
+    data: list[Datum14]
+    nextCursor: NotRequired[str | None]
+
+
+class PolicyVersion(TypedDict):
+    version: int
+    rules: list[Rule]
+    undeclared: NotRequired[Tier | None]
+
+
+class Simulation(TypedDict):
+    runsExamined: int
+    callsExamined: int
+    callsChanged: int
+    moreRuns: bool
+    data: list[ChangedCall]
+
+
+class WebhookDelivery(TypedDict):
+    id: str
+    webhookId: str
+    runId: str
+    type: str
+    status: DeliveryStatus
+    createdAt: str
+    nextAttemptAt: NotRequired[str | None]
+    attempts: list[DeliveryAttempt]
+    payload: NotRequired[WebhookPayload | None]
+
+
+class Agent(TypedDict):
+    id: str
+    version: int
+    definition: AgentDefinition
+    createdAt: str

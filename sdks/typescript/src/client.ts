@@ -1,0 +1,238 @@
+import { createHash, randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { JSONWebKeySet } from "jose";
+import { PraxaError, Refused, valueOf } from "./errors.js";
+import { attempt, byName, declaration, type Finding, type Tool } from "./tools.js";
+import { mayPass, route, Transport, type Api } from "./transport.js";
+
+type Run = Api["RunResource"];
+/** A task's input, or the API's whole `task` object. */
+export type Task = string | Api["Task"];
+
+export interface Options {
+  idempotencyKey?: string;
+  agent?: string;
+  context?: Record<string, unknown>;
+  policy?: Api["RunPolicy"];
+}
+
+export interface RunOptions extends Options {
+  tools?: Tool[];
+  /** True approves, false rejects, and undefined leaves the call to someone else. */
+  onApproval?(pending: Api["PendingApproval"]): boolean | undefined | Promise<boolean | undefined>;
+  onEvent?(event: Api["Event"]): unknown;
+}
+
+const CLAIM_WAIT_SECONDS = 20;
+/** A result spares a person the question whether the write happened, so it is worth waiting long to give one. */
+const REPORT_PATIENCE_MS = 600_000;
+
+const offersACall = (event: Api["Event"]) => event.type === "warning" && event.code === "waiting_caller";
+
+export class Praxa {
+  readonly #transport: Transport;
+
+  /** `url` and `apiKey` default to PRAXA_URL and PRAXA_API_KEY. A request is retried for `patienceMs`. */
+  constructor({
+    url = process.env.PRAXA_URL || "http://127.0.0.1:7420",
+    apiKey = process.env.PRAXA_API_KEY ?? "",
+    patienceMs = 60_000,
+  } = {}) {
+    this.#transport = new Transport(url, apiKey.trim(), patienceMs);
+  }
+
+  /** Any route. It is retried, so use it only for what is safe to repeat. */
+  request<T>(
+    method: string,
+    path: string,
+    body?: unknown,
+    idempotencyKey: string = randomUUID(),
+    signal?: AbortSignal,
+  ): Promise<T> {
+    return this.#transport.send(method, path, body, { headers: { "idempotency-key": idempotencyKey }, signal });
+  }
+
+  /** Starts a task, and returns at once. */
+  async submit(given: Task, { tools = [], ...options }: Options & { tools?: Tool[] } = {}): Promise<Run> {
+    const task = typeof given === "string" ? { input: given } : given;
+    if (tools.length && task.input == null) throw new PraxaError("A task with tools needs an input.");
+    const functions = tools.length ? { functions: [...byName(tools).values()].map(declaration) } : {};
+    const agent = options.agent ? { agentId: options.agent } : {};
+    return this.#start("execute", { mode: "task", task: { ...task, ...functions, ...agent } }, options);
+  }
+
+  /** Runs a task to its end, with `tools` running here. Returns the run, however it ended. */
+  async run(task: Task, { onApproval, onEvent, ...options }: RunOptions = {}): Promise<Run> {
+    const [known, { id }] = [byName(options.tools ?? []), await this.submit(task, options)];
+    const [working, failing] = [[] as Promise<unknown>[], new AbortController()];
+    const workOnce = async () => {
+      const call = await this.claim({ runId: id, tools: [...known.keys()] });
+      if (call) await this.#work(known, call);
+    };
+    try {
+      for await (const event of this.events(id, 0, failing.signal)) {
+        await onEvent?.(event);
+        if (known.size && offersACall(event)) working.push(workOnce().catch((error) => failing.abort(error)));
+        else if (onApproval && event.type === "approval.required") await this.#ask(onApproval, id, event.approvalId);
+      }
+    } finally {
+      await Promise.all(working);
+    }
+    return this.get(id);
+  }
+
+  /** Calls SERVER.TOOL with no model, waits for any approval, and returns the tool's answer. */
+  async call(tool: string, given: Record<string, unknown> = {}, options: Options = {}): Promise<unknown> {
+    const { id } = await this.#start("calls", { tool, arguments: given, agentId: options.agent }, options);
+    return valueOf(await this.wait(id));
+  }
+
+  get(runId: string): Promise<Run> {
+    return this.request("GET", route("runs", runId));
+  }
+
+  /** Returns the run once it has ended. */
+  async wait(runId: string): Promise<Run> {
+    for (;;) {
+      const run = await this.#transport.send<Run>("GET", route("runs", runId), undefined, {
+        headers: { prefer: "wait=30" },
+      });
+      if (run.completedAt) return run;
+    }
+  }
+
+  /** Each event once, up to the terminal one, through lost connections. */
+  events(runId: string, after = 0, signal?: AbortSignal): AsyncGenerator<Api["Event"]> {
+    return this.#transport.events(runId, after, signal);
+  }
+
+  cancel(runId: string, reason?: string): Promise<Run> {
+    return this.request("POST", route("runs", runId, "cancel"), { reason });
+  }
+
+  /** All that waits for a person, newest first. */
+  async approvals(): Promise<Api["InboxItem"][]> {
+    const items = [];
+    for (let cursor: string | null | undefined = ""; cursor != null;) {
+      const page: Api["Page_InboxItem"] = await this.request("GET", `/v1/approvals?limit=200&cursor=${cursor}`);
+      items.push(...page.data);
+      cursor = page.nextCursor;
+    }
+    return items;
+  }
+
+  approve(runId: string, approvalId: string): Promise<Api["Decided"]> {
+    return this.request("POST", route("runs", runId, "approve"), { action_digest: approvalId, decision: "approved" });
+  }
+
+  reject(runId: string, approvalId: string): Promise<Api["Decided"]> {
+    return this.request("POST", route("runs", runId, "approve"), { action_digest: approvalId, decision: "rejected" });
+  }
+
+  reconcile(runId: string, finding: Api["ReconcileRequest"] & { attempt: number }): Promise<Api["Decided"]> {
+    return this.request("POST", route("runs", runId, "reconcile"), finding);
+  }
+
+  receipt(runId: string): Promise<Api["SignedReceipt"]> {
+    return this.request("GET", route("runs", runId, "receipt"));
+  }
+
+  receiptKeys(): Promise<JSONWebKeySet> {
+    return this.request("GET", "/.well-known/jwks.json");
+  }
+
+  claim(wanted: Api["ClaimRequest"] = {}, signal?: AbortSignal): Promise<Api["ClaimedCall"] | undefined> {
+    const waitSeconds = Math.min(wanted.waitSeconds ?? 0, CLAIM_WAIT_SECONDS);
+    return this.request("POST", route("calls", "claim"), { ...wanted, waitSeconds }, randomUUID(), signal);
+  }
+
+  report({ runId, toolCallId, claim }: Api["ClaimedCall"], finding: Finding): Promise<Api["Reported"]> {
+    const path = route("runs", runId, "calls", toolCallId, "result");
+    return this.#transport.send("POST", path, { claim, ...finding }, { patienceMs: REPORT_PATIENCE_MS });
+  }
+
+  /** Runs these functions for any run that calls them, until `signal` aborts. Those under way are finished first. */
+  async serve(
+    tools: Tool[],
+    { concurrency = 4, signal }: { concurrency?: number; signal?: AbortSignal } = {},
+  ): Promise<void> {
+    const [known, working] = [byName(tools), new Set<Promise<unknown>>()];
+    try {
+      while (!signal?.aborted) {
+        const call = await this.claim({ tools: [...known.keys()], waitSeconds: CLAIM_WAIT_SECONDS }, signal).catch(
+          (error) => {
+            if (signal?.aborted) return;
+            if (!mayPass(error)) throw error;
+            console.warn(`No call can be claimed now: ${error}`);
+            return sleep(1000, undefined);
+          },
+        );
+        if (!call) continue;
+        const work = this.#work(known, call).finally(() => working.delete(work));
+        if (working.add(work).size >= concurrency) await Promise.race(working);
+      }
+    } finally {
+      await Promise.all(working);
+    }
+  }
+
+  /** Returns a function that asks first, and runs once for each value of `key`, which is given its arguments. */
+  guard<Arguments, Result>(
+    tool: Tool<Arguments, Result>,
+    {
+      key = () => randomUUID(),
+      context,
+    }: { key?: (given: Arguments) => string | number; context?: Options["context"] } = {},
+  ): (given: Arguments) => Promise<Result> {
+    // With no description, so that rewording it does not make a rerun a different request.
+    const declared = { ...declaration(tool), description: "" };
+    return async (given) => {
+      const named = key(given);
+      if (named == null)
+        throw new PraxaError(`The key of ${tool.name} is ${named}, which would make all its calls one.`);
+      const idempotencyKey = `guard-${createHash("sha256")
+        .update(JSON.stringify([tool.name, String(named)]))
+        .digest("hex")}`;
+      const run = await this.#start("calls", { function: declared, arguments: given }, { idempotencyKey, context });
+      for await (const event of run.completedAt ? [] : this.events(run.id)) {
+        const call = offersACall(event) && (await this.claim({ runId: run.id }));
+        if (!call) continue;
+        const { value, failure } = await this.#attempt(tool, call);
+        if (failure) throw failure.error;
+        return value as Result;
+      }
+      return valueOf(run.completedAt ? run : await this.get(run.id)) as Result;
+    };
+  }
+
+  async #start(kind: string, members: object, { idempotencyKey, context, policy, ...rest }: Options): Promise<Run> {
+    const unknown = Object.keys(rest).find((name) => name !== "agent");
+    if (unknown) throw new PraxaError(`There is no option ${unknown}.`);
+    return this.request("POST", route(kind), { ...members, context, policy }, idempotencyKey);
+  }
+
+  async #ask(approver: NonNullable<RunOptions["onApproval"]>, runId: string, approvalId: string) {
+    const pending = (await this.get(runId)).pendingApprovals?.find((each) => each.approvalId === approvalId);
+    const approves = pending && (await approver(pending));
+    if (approves === undefined) return;
+    if (typeof approves !== "boolean") throw new PraxaError("onApproval must return true, false or undefined.");
+    await (approves ? this.approve(runId, approvalId) : this.reject(runId, approvalId)).catch((error) => {
+      // Someone else was quicker, or the time ran out. The run's events will say.
+      if (!(error instanceof Refused && error.problem.status === 409)) throw error;
+    });
+  }
+
+  async #work(known: Map<string, Tool>, call: Api["ClaimedCall"]) {
+    const { failure } = await this.#attempt(known.get(call.tool)!, call);
+    if (failure) console.warn(`${call.tool} failed, in run ${call.runId}.`, failure.error);
+  }
+
+  async #attempt(tool: Tool, call: Api["ClaimedCall"]) {
+    const outcome = await attempt(tool, call);
+    // The function has run, so a failure here must not look like its own. The deadline then asks a person.
+    await this.report(call, outcome.finding).catch((error) =>
+      console.error(`The outcome of ${call.tool} in run ${call.runId} is not recorded: ${error}`),
+    );
+    return outcome;
+  }
+}

@@ -1,0 +1,74 @@
+// Your functions as the fabric knows them, and what to report of running one.
+
+import { inspect } from "node:util";
+import type { StandardJSONSchemaV1, StandardSchemaV1 } from "@standard-schema/spec";
+import { NothingHappened, PraxaError } from "./errors.js";
+import type { Api } from "./transport.js";
+
+type Schema<Arguments> = StandardSchemaV1<unknown, Arguments> & StandardJSONSchemaV1<unknown, Arguments>;
+
+export interface Tool<Arguments = unknown, Result = unknown> {
+  name: string;
+  description?: string;
+  /** A JSON Schema, or a schema of a library such as Zod, which then checks the arguments here too. */
+  inputSchema?: Schema<Arguments> | Record<string, unknown>;
+  readOnly?: boolean;
+  idempotent?: boolean;
+  /** From the claim to the result. The default is 60. */
+  timeoutSeconds?: number;
+  /** Pass the call's `idempotencyKey` on to whatever the function changes. */
+  execute(given: Arguments, call: Api["ClaimedCall"]): Result | Promise<Result>;
+}
+
+export type Finding = { result: unknown } | { error: string } | { unknown: true };
+
+/** It only lets TypeScript infer the arguments from the schema. */
+export const tool = <Arguments, Result>(definition: Tool<Arguments, Result>) => definition;
+
+const standardOf = ({ inputSchema }: Tool) => (inputSchema as Partial<Schema<unknown>> | undefined)?.["~standard"];
+
+/** A misspelt member goes along, so that the gateway refuses it. JSON leaves out `execute`. */
+export function declaration(tool: Tool) {
+  return { ...tool, inputSchema: standardOf(tool)?.jsonSchema.input({ target: "draft-2020-12" }) ?? tool.inputSchema };
+}
+
+export function byName(tools: Tool[]): Map<string, Tool> {
+  const known = new Map(tools.map((tool) => [`app.${tool.name}`, tool]));
+  if (known.size < tools.length) throw new PraxaError("Two functions have the same name.");
+  return known;
+}
+
+export async function attempt(
+  tool: Tool,
+  call: Api["ClaimedCall"],
+): Promise<{ finding: Finding; value?: unknown; failure?: { error: unknown } }> {
+  try {
+    if (Date.now() >= Date.parse(call.expiresAt))
+      throw new NothingHappened("The claim had lapsed, by the worker's clock, before the function could start.");
+    const read = (await standardOf(tool)?.validate(call.arguments)) ?? { value: call.arguments };
+    if (read.issues)
+      throw new NothingHappened(
+        `The arguments do not fit the function: ${read.issues.map((issue) => issue.message).join("; ")}`,
+      );
+    const value = await tool.execute(read.value, call);
+    return { finding: { result: recordable(value) }, value };
+  } catch (error) {
+    if (error instanceof NothingHappened)
+      return { finding: { error: error.message || "The function did nothing." }, failure: { error } };
+    // Other messages can hold secrets, and this goes to the model and the log.
+    return {
+      finding: tool.readOnly ? { error: "The function threw an error." } : { unknown: true },
+      failure: { error },
+    };
+  }
+}
+
+/** The function has run, so what JSON cannot hold must not keep its result from being recorded. */
+function recordable(value: unknown): unknown {
+  try {
+    const wellFormed = (_: string, each: unknown) => (typeof each === "string" ? Buffer.from(each).toString() : each);
+    return JSON.parse(JSON.stringify(value ?? null, wellFormed));
+  } catch {
+    return inspect(value);
+  }
+}

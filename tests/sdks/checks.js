@@ -1,0 +1,57 @@
+// The TypeScript SDK's promises, as checks.py has them.
+
+import assert from "node:assert/strict";
+import {
+  CallFailed,
+  Denied,
+  NothingHappened,
+  NotVerified,
+  Praxa,
+  Refused,
+  verifyReceipt,
+  verifyWebhook,
+} from "praxa-fabric";
+
+const [praxa, made] = [new Praxa(), []];
+const refund = {
+  name: "refund",
+  inputSchema: { type: "object", required: ["amount"] },
+  execute({ amount, fault }) {
+    made.push(amount);
+    if (fault) throw fault === "nothing" ? new NothingHappened("closed") : new RangeError("secret");
+    return { amount };
+  },
+};
+
+const guarded = praxa.guard(refund, { key: ({ amount }) => `js order é ${amount}` });
+assert.deepEqual([await guarded({ amount: 1 }), await guarded({ amount: 1 })], [{ amount: 1 }, { amount: 1 }]);
+await assert.rejects(guarded({ amount: 1, fault: "other arguments" }), Refused);
+await assert.rejects(guarded({ amount: 5000 }), Denied);
+await assert.rejects(guarded({ amount: 2, fault: "nothing" }), NothingHappened);
+await assert.rejects(guarded({ amount: 2, fault: "nothing" }), CallFailed);
+await assert.rejects(guarded({ amount: 3, fault: "unknown" }), RangeError);
+const [{ runId, toolCallId, attempt }] = await praxa.approvals();
+await praxa.reconcile(runId, { toolCallId, attempt, outcome: "happened", result: "by hand" });
+assert.equal(await guarded({ amount: 3, fault: "unknown" }), "by hand");
+for await (const event of praxa.events(runId, 1000)) assert.fail(event.type);
+await assert.rejects(praxa.guard({ ...refund, readonly: true })({ amount: 1 }), /readonly/);
+await assert.rejects(praxa.submit("x", { polcy: {} }), /polcy/);
+
+await praxa.request("PUT", "/v1/agents/clerk", { functions: [{ name: "refund" }] });
+const stop = new AbortController();
+const serving = praxa.serve([refund], { signal: stop.signal });
+assert.deepEqual(await praxa.call("app.refund", { amount: 4 }, { agent: "clerk" }), { amount: 4 });
+stop.abort();
+await serving;
+assert.deepEqual(made, [1, 2, 3, 4]);
+
+const [signed, keys] = [await praxa.receipt(runId), await praxa.receiptKeys()];
+assert.equal((await verifyReceipt(signed, keys)).mode, "call");
+for (const forged of [
+  { receipt: { ...signed.receipt, subject: "x" } },
+  { jws: signed.jws.slice(0, -8) + "A".repeat(8) },
+])
+  await assert.rejects(verifyReceipt({ ...signed, ...forged }, keys), NotVerified);
+const { secret, body, headers } = JSON.parse(process.argv[2]);
+assert.equal(verifyWebhook(secret, body, new Headers(headers)).type, "response.final");
+assert.throws(() => verifyWebhook(secret, `${body} `, headers), NotVerified);
