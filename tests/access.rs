@@ -15,6 +15,20 @@ fn routes(digest: &Value) -> Vec<(&'static str, &'static str, Value)> {
         ("POST /v1/chat/completions", "execute:write", none.clone()),
         ("GET /v1/models", "execute:write", none.clone()),
         ("GET /v1/models/{id}", "execute:write", none.clone()),
+        ("POST /v1/responses", "execute:write", none.clone()),
+        ("POST /v1/calls", "execute:write", none.clone()),
+        ("POST /v1/calls/claim", "execute:write calls:execute", json!({})),
+        (
+            "POST /v1/runs/{id}/calls/{toolCallId}/result",
+            "execute:write calls:execute",
+            json!({"claim": "c", "result": 1}),
+        ),
+        ("POST /mcp", "execute:write", none.clone()),
+        ("GET /.well-known/oauth-protected-resource/mcp", "public", none.clone()),
+        ("GET /v1/me", "any", none.clone()),
+        ("POST /v1/sign-out", "any", none.clone()),
+        ("GET /v1/runs/{id}/calls", "runs:read", none.clone()),
+        ("GET /v1/approvals/{id}/decision", "approvals:write", none.clone()),
         ("POST /v1/sign-in-codes", "admin", none.clone()),
         ("POST /v1/sign-in", "a code", json!({"code": "made up"})),
         ("GET /v1/runs", "runs:read", none.clone()),
@@ -165,15 +179,19 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
             assert_eq!(call(&api.with_token(""), id).await.status, 200);
             continue;
         }
-        let others: Vec<_> = all_scopes.iter().map(String::as_str).filter(|other| *other != scope).collect();
+        let others: Vec<_> = all_scopes.iter().map(String::as_str).filter(|other| !scope.contains(other)).collect();
         let (unknown, forbidden) = match template {
             _ if template.starts_with("/v0") => ("auth_invalid", "key_scope_refused"),
-            "/v1/chat/completions" | "/v1/models" | "/v1/models/{id}" => ("invalid_api_key", "authorization_failed"),
+            "/v1/chat/completions" | "/v1/responses" | "/v1/models" | "/v1/models/{id}" => {
+                ("invalid_api_key", "authorization_failed")
+            }
             _ => ("authentication_failed", "authorization_failed"),
         };
         assert_eq!(call(&api.with_token(""), id).await.refusal(), (401, unknown), "{route}");
         assert_eq!(call(&revoked, id).await.refusal(), (401, unknown), "{route}");
-        assert_eq!(call(&api.new_key("s", &others).await, id).await.refusal(), (403, forbidden), "{route}");
+        if scope != "any" {
+            assert_eq!(call(&api.new_key("s", &others).await, id).await.refusal(), (403, forbidden), "{route}");
+        }
         if scope != "operator" {
             assert_eq!(call(&fabric.operator, id).await.status, 401, "{route}");
             // That stream never ends. The test of `webhooks listen` shows that it keeps to its tenant.

@@ -240,4 +240,12 @@ async fn content_is_erased_when_its_retention_ends() {
     eventually("erasure", async || (api.get(&old).await.ok()["result"]["text"] != "old").then_some(())).await;
     assert!(verify(&fabric, &old).await.contains("whose content is erased"));
     assert_eq!(api.get(&young).await.ok()["result"]["text"], "young");
+
+    let found = async |word: &str| api.get(&format!("/v1/runs?q={word}")).await.ok()["data"].as_array().unwrap().len();
+    assert_eq!(found("old").await, 1);
+    fabric.sql("update gateway.run_texts set admitted_at = now() - interval '2 hours'").await;
+    let aged = "update gateway.runs set updated_at = now() - interval '2 hours' where position = (select min(position) from gateway.runs)";
+    fabric.sql(aged).await;
+    eventually("its words to go", async || (found("old").await == 0).then_some(())).await;
+    assert_eq!(found("young").await, 1);
 }

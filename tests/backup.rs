@@ -2,6 +2,7 @@
 
 use std::{fs, path::Path};
 
+use praxa_contract::access::Scope;
 use praxa_testkit::{Api, Backing, eventually, receiver::Receiver};
 use serde_json::{Value, json};
 
@@ -97,6 +98,10 @@ fn assert_covers(actual: &Value, expected: &Value, path: &str) {
         }
         (Value::Array(actual), Value::Array(items)) if actual.len() == items.len() => {
             actual.iter().zip(items).for_each(|(actual, item)| assert_covers(actual, item, &format!("{path}[]")))
+        }
+        // A key that had every scope gets the new ones.
+        (Value::Array(actual), Value::Array(scopes)) if path.ends_with(".scopes") && scopes.len() >= 9 => {
+            assert!(actual.starts_with(scopes) && actual.len() == Scope::ALL.len(), "{actual:?}")
         }
         _ => assert_eq!(actual, expected, "{path}"),
     }

@@ -94,7 +94,7 @@ async fn a_model_that_loops_for_ever_stops_under_its_cap_with_margin_and_tool_pr
     let run = api.submit(json!({"steps": [[["lookup", {}]]], "forever": true}), json!({})).await;
     let events = api.events(&run).await;
     assert_eq!(first(&events, "warning")["code"], "budget_reduced");
-    assert!(first(&events, "request.failed")["problem"]["detail"].as_str().unwrap().contains("maxCostMicros"));
+    assert!(first(&events, "request.failed")["problem"]["detail"].as_str().unwrap().contains("which its request set"));
 
     let resource = api.get(&run).await.ok();
     let count = |name: &str| resource["usage"][name].as_u64().unwrap();
@@ -124,7 +124,7 @@ async fn a_tenants_own_key_costs_the_fee_counts_at_list_price_and_survives_rotat
     fabric.model.queue([vec![Piece::Refuse(500, "0")]]);
     let run = api.submit(json!({"steps": [[["lookup", {}]]], "forever": true}), json!({"maxCostMicros": 600})).await;
     let resource = api.until(&run, "failed").await;
-    assert!(resource["failure"]["message"].as_str().unwrap().contains("maxCostMicros"));
+    assert!(resource["failure"]["message"].as_str().unwrap().contains("which its request set"));
     assert_eq!(resource["usage"]["billableAmountMicros"], (resource["usage"]["modelCalls"].as_u64().unwrap() - 1) * 2);
     assert_eq!(fabric.model.last().0["authorization"], "Bearer sk-tenant-secret");
     let exported = [

@@ -120,13 +120,23 @@ async fn an_outcome_that_nobody_was_listening_for_is_uncollected() {
     };
     tokio::join!(client.call("refund", held(2)), giving_up);
     for amount in [1, 2] {
-        let again = client.call("refund", held(amount)).await;
+        let again = Client::new(&fabric.api, "/mcp").call("refund", held(amount)).await;
         assert_eq!(
             (&again["_meta"]["praxa/joined"], &again["_meta"]["praxa/status"]),
             (&json!(true), &json!("completed"))
         );
     }
     assert_eq!(fabric.tools.runs_of("refund").len(), 2);
+
+    // The cancellation overtakes its request.
+    let hasty = Client { headers: vec![("mcp-session-id", "two")], ..client.clone() };
+    hasty.ask("notifications/cancelled", json!({"requestId": 1})).await;
+    hasty.call("refund", json!({"amount": 3})).await;
+    let again = Client::new(&fabric.api, "/mcp").call("refund", json!({"amount": 3})).await;
+    assert_eq!((&again["_meta"]["praxa/joined"], fabric.tools.runs_of("refund").len()), (&json!(true), 3));
+
+    let other = fabric.api.post("/v1/calls", json!({"tool": "shop.refund", "arguments": {"amount": 60}})).await.ok();
+    assert_eq!(client.ask("tasks/cancel", json!({"taskId": other["id"]})).await["error"]["code"], -32602);
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use std::{
 };
 
 use axum::{body::Body, extract::Request, response::Response};
-use futures::future::join_all;
+use futures::{StreamExt, stream};
 use praxa_testkit::{eventually, installed, receiver::Receiver};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -138,7 +138,7 @@ async fn twenty_workers_race_for_200_calls_and_none_runs_twice_unless_a_person_s
             .await
             .ok()
     };
-    join_all((0..200).map(call)).await;
+    stream::iter(0..200).map(call).buffer_unordered(16).count().await;
     let count = async |status: &str| {
         api.get(&format!("/v1/runs?status={status}&limit=200")).await.ok()["data"].as_array().unwrap().len()
     };

@@ -17,6 +17,15 @@ create table waiters (
     held_until timestamptz not null default '-infinity',
     created_at timestamptz not null default now()
 );
-create index on waiters (request_hash);
+create index on waiters (request_hash) where is_cancelled or not has_collected;
 create index on waiters (run_id);
 create index on waiters (tag) where tag is not null;
+
+-- A cancellation can arrive before its request has become a waiter.
+create table cancelled_requests (
+    tag text not null,
+    tenant_id text not null,
+    subject text not null,
+    created_at timestamptz not null default now(),
+    primary key (tag, tenant_id, subject)
+);

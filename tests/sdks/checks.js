@@ -36,6 +36,22 @@ assert.equal(await guarded({ amount: 3, fault: "unknown" }), "by hand");
 for await (const event of praxa.events(runId, 1000)) assert.fail(event.type);
 await assert.rejects(praxa.guard({ ...refund, readonly: true })({ amount: 1 }), /readonly/);
 await assert.rejects(praxa.submit("x", { polcy: {} }), /polcy/);
+assert.throws(() => praxa.guard(refund, { idempotencyKey: "a" }), /idempotencyKey/);
+assert.throws(() => new Praxa({ api_key: "a" }), /api_key/);
+assert.throws(() => praxa.guard({ ...refund, inputSchema: { amount: { "~standard": {} } } }), /one schema/);
+await assert.rejects(praxa.submit("x", { idempotencyKey: "注文" }), /ASCII/);
+assert.equal(
+  await praxa.guard({ name: "year", readOnly: true, execute: ({ at }) => at.getUTCFullYear() })({ at: new Date(0) }),
+  1970,
+);
+const inner = praxa.guard({
+  name: "mail",
+  readOnly: true,
+  execute: () => Promise.reject(new NothingHappened("no address")),
+});
+await assert.rejects(praxa.guard({ name: "refund", execute: inner })({ amount: 1 }), NothingHappened);
+const [doubt] = await praxa.approvals();
+assert.equal((await praxa.calls(doubt.runId))[0].status, "reconcile_required");
 
 await praxa.request("PUT", "/v1/agents/clerk", { functions: [{ name: "refund" }] });
 const stop = new AbortController();

@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import json
+import os
 import sys
+from decimal import Decimal
 
 import pydantic
-from praxa_fabric import AsyncPraxa, CallFailed, Denied, NothingHappened, NotVerified, Praxa, Refused, tool
+from praxa_fabric import AsyncPraxa, CallFailed, Denied, NothingHappened, NotVerified, Praxa, PraxaError, Refused, tool
 
 made = []
 
@@ -32,7 +34,37 @@ def refund(amount: float, fault: str = "") -> Refund:
     return Refund(amount=amount)
 
 
+def write_twice(amount: Decimal, secret: pydantic.SecretStr, connection: object, note: str = None):
+    yield from [amount * 2, secret.get_secret_value(), connection]
+
+
+unused = Praxa()
+if not (child := os.fork()):
+    os._exit(unused.me()["subject"] == "")
+assert os.waitpid(child, 0)[1] == 0
+
 with Praxa() as praxa:
+    given = Decimal(10), pydantic.SecretStr("hunter2"), object()
+    with raises(TypeError):
+        praxa.guard(write_twice)(*given)
+    assert praxa.guard(tool(read_only=True)(write_twice), ignore=["connection"])(*given) == [20, "hunter2", given[2]]
+    assert len(praxa.guard(tool(name="huge", read_only=True)(lambda: "x" * 20_000_000), key=lambda: 1)()) == 20_000_000
+    assert praxa.guard(tool(name="huge", read_only=True)(lambda: 1 / 0), key=lambda: 1)()
+
+    with raises(NothingHappened):
+        praxa.guard(tool(name="refund")(lambda amount: praxa.guard(refund)(amount, "nothing")))(9)
+    [doubt] = praxa.approvals()
+    praxa.reconcile(doubt["runId"], doubt["toolCallId"], "happened", attempt=doubt["attempt"])
+    assert praxa.calls(doubt["runId"])[0]["reconciliations"][0]["by"] == praxa.me()["subject"]
+    made.clear()
+
+    key = praxa.request("POST", "/v1/keys", {"name": "n", "subject": "blind", "scopes": ["execute:write"]})["key"]
+    with Praxa(api_key=key) as blind, raises(PraxaError):
+        blind.call("shop.refund", {"amount": 1})
+    assert not praxa.request("GET", "/v1/runs?subject=blind")["data"]
+    with raises(PraxaError):
+        praxa.submit("x", idempotency_key="Zoë")
+
     guarded = praxa.guard(refund, key=lambda amount, fault: f"order é {amount}")
     assert guarded(1) == guarded(amount=1) == Refund(amount=1)
     with raises(Refused):
@@ -81,6 +113,17 @@ async def main():
         results = [event["result"] async for event in praxa.events(run["id"]) if event["type"] == "tool.completed"]
         assert (run["status"], made[3:], sorted(results, key=str)) == ("completed", [60], [4, {"amount": 60}]), results
         assert await praxa.guard(peek)(Refund(amount=5)) == 5
+
+        @tool(read_only=True)
+        async def slow() -> int:
+            impatient.cancel()
+            await asyncio.sleep(0.1)
+            return 6
+
+        guarded = praxa.guard(slow, key=lambda: 1)
+        impatient = asyncio.ensure_future(guarded())
+        await asyncio.wait([impatient])
+        assert impatient.cancelled() and await guarded() == 6
 
 
 asyncio.run(main())

@@ -101,6 +101,31 @@ pub struct ApiKey {
     pub limits: KeyLimits,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
+    /// In a list: how many keys from its console links still work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sign_ins: Option<i64>,
+}
+
+/// Who a credential is.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Identity {
+    pub subject: String,
+    pub tenant_id: String,
+    pub tenant_name: String,
+    pub scopes: Vec<Scope>,
+    /// Absent for a person with a JWT.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_id: Option<String>,
+    /// The key came from a console link, and signing out ends it.
+    pub is_from_link: bool,
+    /// The key that made that link.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub made_by: Option<String>,
+    /// Of the key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub expires_at: Option<Timestamp>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

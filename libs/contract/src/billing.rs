@@ -81,11 +81,17 @@ pub struct PeriodUsage {
     pub totals: UsageTotals,
 }
 
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct KeyUsage {
     /// Empty for the runs of people who signed in with a JWT.
     pub api_key_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revoked: Option<bool>,
     #[serde(flatten)]
     pub totals: UsageTotals,
 }

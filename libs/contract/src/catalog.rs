@@ -124,6 +124,21 @@ pub struct ToolList {
     pub data: Vec<Tool>,
     /// Servers and tools that are left out, and why.
     pub warnings: Vec<String>,
+    /// The operator's and the tenant's own.
+    #[serde(default)]
+    pub servers: Vec<ServerHealth>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ServerHealth {
+    pub name: String,
+    /// Why its tools cannot be listed now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// Each tool that cannot be used, and why.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

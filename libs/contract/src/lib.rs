@@ -6,6 +6,7 @@ pub mod access;
 pub mod approval;
 pub mod billing;
 pub mod call;
+pub mod call_record;
 pub mod catalog;
 mod common;
 pub mod event;

@@ -41,6 +41,9 @@ pub struct RunSummary {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>, format = DateTime)]
     pub completed_at: Option<Timestamp>,
+    /// In a list: how the task begins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub excerpt: Option<String>,
     pub usage: Usage,
     pub links: Links,
 }
@@ -82,6 +85,11 @@ pub struct RunResource {
     /// The run will be cancelled as soon as a write in flight has answered, and its children have ended.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cancel_requested: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cancelled_by: Option<String>,
+    /// What the model's unfinished reply has cost so far, by estimate. It is not in `usage`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_flight_estimate_micros: Option<u64>,
     /// On an answer to a submission: whether its idempotency key had been used for this run before.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replayed: Option<bool>,
@@ -250,6 +258,7 @@ impl From<&Run> for RunResource {
                 created_at: timestamp(run.created_at_ms),
                 updated_at: timestamp(run.updated_at_ms),
                 completed_at: ending.map(|_| timestamp(run.updated_at_ms)),
+                excerpt: None,
                 usage: run.usage.into(),
                 links: Links::of(run.key.run),
             },
@@ -271,6 +280,8 @@ impl From<&Run> for RunResource {
             previous_run_id: run.terms.previous_run_id.parse().ok(),
             cancel_requested: ending.is_none()
                 && run.stopping.as_ref().is_some_and(|stop| !stop.cancelled_by.is_empty()),
+            cancelled_by: run.cancelled_by().map(str::to_owned),
+            in_flight_estimate_micros: run.in_flight_estimate_micros(),
             replayed: None,
         }
     }

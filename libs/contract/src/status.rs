@@ -85,3 +85,16 @@ impl From<stored::Outcome> for Outcome {
         }
     }
 }
+
+impl From<Outcome> for stored::Outcome {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Completed => Self::Completed,
+            Outcome::Partial => Self::Partial,
+            Outcome::Failed => Self::Failed,
+            Outcome::Cancelled => Self::Cancelled,
+            Outcome::Expired => Self::Expired,
+            Outcome::OutcomeUnknown => Self::Unknown,
+        }
+    }
+}

@@ -21,6 +21,22 @@ pub struct TelemetryFilter {
     pub to: Option<String>,
 }
 
+#[derive(Debug, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct SessionQuery {
+    /// Only sessions in which this tool, resource or prompt failed.
+    pub failed: Option<String>,
+}
+
+/// As the gateway asks the collector. It is flat, so that either may be of an older release.
+#[derive(Serialize, Deserialize)]
+pub struct Sessions {
+    #[serde(flatten)]
+    pub filter: TelemetryFilter,
+    #[serde(flatten)]
+    pub query: SessionQuery,
+}
+
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Session {

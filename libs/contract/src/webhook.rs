@@ -71,6 +71,21 @@ pub struct WebhookEndpoint {
     pub enabled: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disabled_reason: Option<String>,
+    /// Its receiver has asked for nothing to be sent before then. A replay or a change lifts that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub paused_until: Option<Timestamp>,
+    /// No attempt has succeeded since then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub failing_since: Option<Timestamp>,
+    /// The secret before this one also signs until then, or until the next rotation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub old_secret_until: Option<Timestamp>,
+    /// When it is read or listed: how many of its deliveries are dead, counted up to 1,000.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dead_letters: Option<i64>,
     /// Shown once, when it is made or rotated.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Option<String>,

@@ -85,3 +85,11 @@ mod tests {
         assert_ne!(one, other);
     }
 }
+
+/// Millionths of a dollar, exactly, with no more places than that takes: `$1.50`, `$0.0004`.
+pub fn dollars(micros: impl Into<i128>) -> String {
+    let micros = micros.into();
+    let (sign, size) = (if micros < 0 { "-" } else { "" }, micros.unsigned_abs());
+    let places = format!("{:06}", size % 1_000_000);
+    format!("{sign}${}.{:0<2}", size / 1_000_000, places.trim_end_matches('0'))
+}

@@ -50,7 +50,7 @@ impl Condition {
         let parse = || {
             Parser::new().max_recursion_depth(MAX_NESTING).parse(source).map_err(|faults| {
                 faults.errors.first().map_or_else(String::new, |fault| {
-                    format!("line {}, column {}: {}", fault.pos.0, fault.pos.1, clip(&fault.msg, 200))
+                    format!("line {}, column {}: {}", fault.pos.0, fault.pos.1, plainly(&fault.msg))
                 })
             })
         };
@@ -87,6 +87,28 @@ impl Condition {
             Ok(Err(error)) => Err(clip(&error.to_string(), 300)),
             Err(_) => Err("the evaluator failed".to_owned()),
         }
+    }
+}
+
+/// The parser's own message lists the tokens of its grammar.
+fn plainly(message: &str) -> String {
+    let quoted =
+        |after: &str| message.split_once(after).map(|(_, rest)| rest.split(" expecting ").next().unwrap_or(rest));
+    if let Some((missing, _)) = quoted("missing ").and_then(|rest| rest.split_once(" at ")) {
+        return if missing.starts_with('\'') {
+            format!("{missing} is missing")
+        } else {
+            "a name is missing".to_owned()
+        };
+    }
+    match quoted(" input ").or(quoted("recognition error at: ")) {
+        Some(found) if found.contains("<EOF>") => "the condition ends too soon".to_owned(),
+        Some(found) if found.starts_with("'=") => "'=' does not belong here; to compare, write ==".to_owned(),
+        Some(found) if found.starts_with("'\"") || found.starts_with("''") => {
+            "this text is misplaced, or lacks its closing quote".to_owned()
+        }
+        Some(found) => format!("{} does not belong here", clip(found, 60)),
+        None => clip(message, 200),
     }
 }
 

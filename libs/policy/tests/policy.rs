@@ -129,6 +129,15 @@ fn a_bad_pack_is_refused_with_the_rule_and_position() {
         "{}",
         refusal("args.amount <= ")
     );
+    for (typed, told) in [
+        ("args.amount <= ", "ends too soon"),
+        ("args.amount = 5", "to compare, write =="),
+        ("(args.amount > 5", "')' is missing"),
+        ("tool == 'shop", "lacks its closing quote"),
+        ("true and false", "'and' does not belong here"),
+    ] {
+        assert!(refusal(typed).ends_with(told), "{typed}: {}", refusal(typed));
+    }
     assert!(refusal("true &&\n  arg.amount > 1").contains("line 2, column 3: `arg`"));
     for costly in [
         format!("{}1{}", "(".repeat(900), ")".repeat(900)),

@@ -62,6 +62,8 @@ pub struct Call {
     /// The run that this call handed work to.
     pub child: Option<Child>,
     pub claims: Vec<Claim>,
+    /// When it completed or failed.
+    pub ended_at_ms: Option<i64>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

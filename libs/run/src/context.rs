@@ -62,15 +62,7 @@ impl Run {
 
     /// The text of the last thing that the caller said, or the call that it named.
     pub fn task_text(&self) -> String {
-        if let Some(call) = &self.prompt().call {
-            return crate::summary(&call.name, &call.arguments_json);
-        }
-        let last = self.prompt().messages.iter().rfind(|message| is_said_by_user(message));
-        let texts = last.into_iter().flat_map(|message| &message.parts).filter_map(|part| match &part.kind {
-            Some(prompt_part::Kind::Text(text)) => Some(text.as_str()),
-            _ => None,
-        });
-        texts.collect::<Vec<_>>().join("\n\n")
+        task_text(self.prompt())
     }
 
     /// The size of all that a model would be sent now, but for the tools' definitions.
@@ -158,4 +150,16 @@ fn step_size(step: &Step, result_bytes: usize) -> TokenCount {
         kept.into_iter().chain((result.len() > result_bytes).then_some(CUT))
     });
     count_tokens(reply.chain(calls).chain(step.correction.as_deref()))
+}
+
+pub fn task_text(prompt: &crate::events::Prompt) -> String {
+    if let Some(call) = &prompt.call {
+        return crate::summary(&call.name, &call.arguments_json);
+    }
+    let last = prompt.messages.iter().rfind(|message| is_said_by_user(message));
+    let texts = last.into_iter().flat_map(|message| &message.parts).filter_map(|part| match &part.kind {
+        Some(prompt_part::Kind::Text(text)) => Some(text.as_str()),
+        _ => None,
+    });
+    texts.collect::<Vec<_>>().join("\n\n")
 }

@@ -141,6 +141,7 @@ impl Run {
                     may_have_run: false,
                     child: None,
                     claims: Vec::new(),
+                    ended_at_ms: None,
                 };
                 self.last_step()?.calls.push(call);
             }
@@ -205,10 +206,11 @@ impl Run {
             Kind::CallCompleted(completed) => {
                 let call = self.call_in(&completed.call_id, |state| *state == CallState::InFlight)?;
                 call.state = CallState::Completed { result_json: completed.result_json.as_str().into() };
+                call.ended_at_ms = Some(at_ms);
             }
             Kind::CallFailed(failed) => {
                 let call = self.call_in(&failed.call_id, |_| true)?;
-                call.state = CallState::Failed(failed.clone());
+                (call.state, call.ended_at_ms) = (CallState::Failed(failed.clone()), Some(at_ms));
                 call.billed_micros = call.billed_micros.saturating_sub(failed.refunded_micros);
                 self.usage.billed_micros = self.usage.billed_micros.saturating_sub(failed.refunded_micros);
                 self.counted_micros = self.counted_micros.saturating_sub(failed.refunded_micros);

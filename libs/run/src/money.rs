@@ -1,6 +1,6 @@
 //! What a model call may cost, and what it did.
 
-use crate::events::{Price, TokenCount, Tokens};
+use crate::events::{CapSource, Price, TokenCount, Tokens};
 
 const MILLION: u128 = 1_000_000;
 
@@ -56,4 +56,18 @@ pub fn count_tokens<'a>(texts: impl IntoIterator<Item = &'a str>) -> TokenCount 
             conservative: count.conservative + bytes - prose / 2 + FRAMING,
         }
     })
+}
+
+/// To follow an amount, and a comma.
+pub fn origin_of_cap(source: CapSource) -> &'static str {
+    match source {
+        CapSource::Request => "which its request set",
+        CapSource::Agent => "which its agent sets",
+        CapSource::Default => "which is the default for a run that sets none",
+        CapSource::Parent => "which is its share of its parent's",
+        CapSource::Credit => "which is all that was left of the tenant's credit",
+        CapSource::DailyCap => "which is all that was left of its key's daily cap",
+        CapSource::MonthlyCap => "which is all that was left of its key's monthly cap",
+        CapSource::Unspecified => "which is all that it was allowed",
+    }
 }

@@ -73,7 +73,7 @@ events! {
         Admitted {
             facts: mode subject api_key_id request_hash user_id conversation_id organization_id traceparent limits tools
                 policy_version risk_ceiling approval_mode hold_id budget models webhook_ids confined memory agent_id
-                agent_version parent own_tool_servers output_mode schema_id proposer previous_run_id reported_calls;
+                agent_version parent own_tool_servers output_mode schema_id proposer previous_run_id reported_calls is_from_mcp;
             content: prompt;
             internal: pricing;
         }

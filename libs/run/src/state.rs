@@ -213,6 +213,11 @@ impl Run {
         self.terms.limits.unwrap_or_default()
     }
 
+    pub fn cancelled_by(&self) -> Option<&str> {
+        let ending = self.finished.as_ref().or(self.stopping.as_ref())?;
+        Some(&*ending.cancelled_by).filter(|by| !by.is_empty())
+    }
+
     pub fn budget(&self) -> Budget {
         self.terms.budget.unwrap_or_default()
     }

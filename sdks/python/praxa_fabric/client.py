@@ -5,16 +5,18 @@ import contextlib
 import functools
 import inspect
 import uuid
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, ParamSpec, Self, TypedDict, Unpack
 
-from .errors import Refused, Unreachable, value_of
-from .tools import Attempt, Json, Key, Tool, by_name, log, tool
+from .errors import PraxaError, Refused, Unreachable, value_of
+from .tools import Attempt, Given, Json, Key, Tool, by_name, log, tool
 from .transport import Transport, route
 from .types import (
+    CallRecord,
     ClaimedCall,
     Decided,
     Event,
+    Identity,
     InboxItem,
     PendingApproval,
     Reported,
@@ -65,6 +67,7 @@ class AsyncPraxa:
 
     def __init__(self, url: str | None = None, api_key: str | None = None, *, patience: float = 60) -> None:
         self._transport = Transport(url, api_key, patience)
+        self._can_follow = False
 
     async def __aenter__(self) -> Self:
         return self
@@ -77,6 +80,8 @@ class AsyncPraxa:
 
     async def request(self, method: str, path: str, body: Any = None, *, idempotency_key: str | None = None) -> Any:
         """Any route. It is retried, so use it only for what is safe to repeat."""
+        if idempotency_key and not (idempotency_key.isascii() and idempotency_key.isprintable()):
+            raise PraxaError("An idempotency key may have only printable ASCII characters.")
         return await self._transport.send(method, path, body, {"idempotency-key": idempotency_key or uuid.uuid4().hex})
 
     async def submit(self, task: str | Json, *, tools: Functions = (), **options: Unpack[Options]) -> RunResource:
@@ -101,6 +106,7 @@ class AsyncPraxa:
     ) -> RunResource:
         """Runs a task to its end, with `tools` running here. Returns the run, however it ended."""
         tools = list(tools)
+        await self._require_following()
         known, run_id = by_name(tools), (await self.submit(task, tools=tools, **options))["id"]
         working: list[asyncio.Task[None]] = []
         try:
@@ -109,7 +115,8 @@ class AsyncPraxa:
                     if on_event:
                         await settled(on_event(event))
                     if known and offers_a_call(event):
-                        working.append(asyncio.create_task(self._work_once(known, run_id)))
+                        if call := await self.claim(run_id=run_id, tools=list(known)):
+                            working.append(asyncio.create_task(self._work(known[call["tool"]], call)))
                     elif on_approval and event["type"] == "approval.required":
                         await self._ask(on_approval, run_id, event["approvalId"])
         finally:
@@ -119,7 +126,23 @@ class AsyncPraxa:
     async def call(self, tool: str, arguments: Json | None = None, **options: Unpack[Options]) -> Any:
         """Calls SERVER.TOOL with no model, waits for any approval, and returns the tool's answer."""
         members = {"tool": tool, "arguments": arguments or {}, "agentId": options.get("agent")}
+        await self._require_following()
         return value_of(await self.wait((await self._start("calls", members, options))["id"]))
+
+    async def me(self) -> Identity:
+        """Who the key is, and what it may do."""
+        identity: Identity = await self.request("GET", route("me"))
+        return identity
+
+    async def calls(self, run_id: str) -> list[CallRecord]:
+        """Each call of the run and of its descendants, with what has become of it."""
+        calls: list[CallRecord] = (await self.request("GET", route("runs", run_id, "calls")))["data"]
+        return calls
+
+    async def decision(self, approval_id: str) -> CallRecord:
+        """What became of a call that waited for a person, and who decided."""
+        call: CallRecord = await self.request("GET", route("approvals", approval_id, "decision"))
+        return call
 
     async def get(self, run_id: str) -> RunResource:
         run: RunResource = await self.request("GET", route("runs", run_id))
@@ -206,21 +229,36 @@ class AsyncPraxa:
             await asyncio.gather(*working)
 
     def guard(
-        self, function: Callable[P, Any], *, key: Key = None, context: Mapping[str, Any] | None = None
+        self,
+        function: Callable[P, Any],
+        *,
+        key: Key = None,
+        context: Mapping[str, Any] | None = None,
+        ignore: Collection[str] = (),
     ) -> Callable[P, Awaitable[Any]]:
         """Returns a function that asks first, and runs once for each value of `key`, which is given its arguments."""
-        guarded_tool = Tool(function)
+        guarded_tool = Tool(function, ignore)
+
+        async def finish(attempt: Attempt) -> None:
+            await attempt.run_async()
+            await self._report(attempt)
 
         @functools.wraps(function)
         async def guarded(*args: P.args, **kwargs: P.kwargs) -> Any:
-            leave = await self._leave(guarded_tool, *guarded_tool.request(key, args, kwargs), context)
+            leave = await self._leave(guarded_tool, guarded_tool.request(key, args, kwargs), (args, kwargs), context)
             if not isinstance(leave, Attempt):
                 return leave
-            await leave.run_async()
-            await asyncio.shield(self._report(leave))
+            # Once begun it ends and is reported, even if its caller stops waiting.
+            await asyncio.shield(finish(leave))
             return leave.outcome()
 
         return guarded
+
+    async def _require_following(self) -> None:
+        """Otherwise the work would start, and look refused."""
+        self._can_follow = self._can_follow or "runs:read" in (await self.me())["scopes"]
+        if not self._can_follow:
+            raise PraxaError("Waiting for a run takes the scope runs:read, which this key lacks. Nothing was started.")
 
     async def _start(self, kind: str, members: Json, options: Options) -> RunResource:
         body, key = body_of(options, members), options.get("idempotency_key")
@@ -247,16 +285,22 @@ class AsyncPraxa:
                 if refusal.status != 409:
                     raise
 
-    async def _leave(self, tool: Tool, body: Json, key: str, context: Mapping[str, Any] | None) -> Any:
+    async def _leave(
+        self, tool: Tool, request: tuple[Json, str], given: Given, context: Mapping[str, Any] | None
+    ) -> Any:
         """An attempt to make, or else the result that is recorded."""
-        run = await self._start("calls", body, {"idempotency_key": key, "context": context or {}})
+        body, idempotency_key = request
+        await self._require_following()
+        run = await self._start("calls", body, {"idempotency_key": idempotency_key, "context": context or {}})
         if "completedAt" not in run:
             async with contextlib.aclosing(self.events(run["id"])) as events:
                 async for event in events:
                     if offers_a_call(event) and (call := await self.claim(run_id=run["id"])):
-                        return Attempt(tool, call)
-                    if event["type"] == "approval.required" or event.get("code") == "outcome_unknown":
-                        log.warning("%s has had to ask a person, in run %s.", tool.name, run["id"])
+                        return Attempt(tool, call, given)
+                    if event["type"] == "approval.required":
+                        log.warning("%s has asked for approval, in run %s.", tool.name, run["id"])
+                    elif event.get("code") == "outcome_unknown":
+                        log.warning("%s has asked a person whether it happened, in run %s.", tool.name, run["id"])
             run = await self.get(run["id"])
         return tool.recorded(value_of(run))
 
@@ -270,10 +314,6 @@ class AsyncPraxa:
                     raise
                 log.warning("No call can be claimed now: %s", error)
                 await asyncio.sleep(1)
-
-    async def _work_once(self, known: dict[str, Tool], run_id: str) -> None:
-        if call := await self.claim(run_id=run_id, tools=list(known)):
-            await self._work(known[call["tool"]], call)
 
     async def _work(self, tool: Tool, call: ClaimedCall) -> None:
         attempt = Attempt(tool, call)

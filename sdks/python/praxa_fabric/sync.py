@@ -5,7 +5,7 @@ import contextlib
 import functools
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from .client import AsyncPraxa
@@ -28,20 +28,24 @@ def blocking(method: Callable[Concatenate[AsyncPraxa, P], Awaitable[R]]) -> Call
 class Praxa:
     """It has `AsyncPraxa`'s methods, without `await`. Threads may share one."""
 
+    _loop: asyncio.AbstractEventLoop
+
     tool = staticmethod(tool)
     verify_receipt = staticmethod(verify_receipt)
     verify_webhook = staticmethod(verify_webhook)
 
     def __init__(self, url: str | None = None, api_key: str | None = None, *, patience: float = 60) -> None:
         self._client = AsyncPraxa(url, api_key, patience=patience)
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="praxa", daemon=True)
+        self._thread = threading.Thread()
         self._starting = threading.Lock()
 
     request = blocking(AsyncPraxa.request)
     submit = blocking(AsyncPraxa.submit)
     run = blocking(AsyncPraxa.run)
     call = blocking(AsyncPraxa.call)
+    me = blocking(AsyncPraxa.me)
+    calls = blocking(AsyncPraxa.calls)
+    decision = blocking(AsyncPraxa.decision)
     get = blocking(AsyncPraxa.get)
     wait = blocking(AsyncPraxa.wait)
     cancel = blocking(AsyncPraxa.cancel)
@@ -66,16 +70,22 @@ class Praxa:
                 asyncio.run_coroutine_threadsafe(events.aclose(), self._loop)
 
     def guard(
-        self, function: Callable[P, R], *, key: Key = None, context: Mapping[str, Any] | None = None
+        self,
+        function: Callable[P, R],
+        *,
+        key: Key = None,
+        context: Mapping[str, Any] | None = None,
+        ignore: Collection[str] = (),
     ) -> Callable[P, R]:
         """Returns a function that asks first, and runs once for each value of `key`, which is given its arguments."""
         if inspect.iscoroutinefunction(inspect.unwrap(function)):
             raise TypeError("Guard an async function with AsyncPraxa.")
-        guarded_tool = Tool(function)
+        guarded_tool = Tool(function, ignore)
 
         @functools.wraps(function)
         def guarded(*args: P.args, **kwargs: P.kwargs) -> Any:
-            leave = self._block(self._client._leave(guarded_tool, *guarded_tool.request(key, args, kwargs), context))
+            request = guarded_tool.request(key, args, kwargs)
+            leave = self._block(self._client._leave(guarded_tool, request, (args, kwargs), context))
             if not isinstance(leave, Attempt):
                 return leave
             # On the caller's thread, with its transaction and its framework's context.
@@ -101,6 +111,8 @@ class Praxa:
         # Started late, so that a client which is made before a server forks its workers still works in them.
         with self._starting:
             if self._thread.ident is None:
+                self._loop = asyncio.new_event_loop()
+                self._thread = threading.Thread(target=self._loop.run_forever, name="praxa", daemon=True)
                 self._thread.start()
         if not self._thread.is_alive() or threading.current_thread() is self._thread:
             raise RuntimeError("This client is closed, was used before a fork, or was called from its own callback.")

@@ -9,7 +9,7 @@ import json
 import logging
 import typing
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any, TypeVar, overload
@@ -22,7 +22,11 @@ from .types import ClaimedCall
 
 F = TypeVar("F", bound=Callable[..., Any])
 Json = dict[str, Any]
+Given = tuple[tuple[Any, ...], Json]
 Key = Callable[..., object] | None
+
+# More than the gateway keeps of a result, and less than it accepts.
+MAX_RESULT_CHARACTERS = 1_100_000
 
 log = logging.getLogger("praxa_fabric")
 _running: ContextVar[ClaimedCall] = ContextVar("praxa_call")
@@ -59,19 +63,25 @@ def tool(
 
 
 class Tool:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function, self.signature = function, inspect.signature(function)
-        self.traits: Json = {"name": function.__name__, **getattr(function, "praxa_traits", {})}
+    def __init__(self, function: Callable[..., Any], ignored: Collection[str] = ()) -> None:
+        self.function, self.signature, self.ignored = function, inspect.signature(function), ignored
+        self.traits: Json = {"name": getattr(function, "__name__", None), **getattr(function, "praxa_traits", {})}
+        if not self.traits["name"]:
+            raise TypeError(f"{function!r} has no name. Give it one with tool(name=...).")
         self.name = f"app.{self.traits['name']}"
         for each in self.signature.parameters.values():
             if each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
-                raise TypeError(f"{function.__name__} takes {each}, but a call's arguments each have a name.")
+                raise TypeError(f"{self.name} takes {each}, but a call's arguments each have a name.")
+        if unknown := set(ignored) - set(self.signature.parameters):
+            raise TypeError(f"{self.name} has no parameter {unknown.pop()!r} to ignore.")
 
-        @functools.wraps(function)
+    @functools.cached_property
+    def reader(self) -> TypeAdapter[Json]:
+        @functools.wraps(self.function)
         def named(**arguments: Any) -> Json:
             return arguments
 
-        self.reader: TypeAdapter[Json] = TypeAdapter(typing.cast(Any, named))
+        return TypeAdapter(typing.cast(Any, named))
 
     def declaration(self) -> Json:
         description = inspect.getdoc(self.function) or ""
@@ -84,9 +94,19 @@ class Tool:
         named = key(*bound.args, **bound.kwargs) if key else uuid.uuid4()
         if named is None:
             raise TypeError(f"The key of {self.name} is None, which would make all its calls one.")
-        # With no description, so that rewording it does not make a rerun a different request.
-        body = {"function": self.declaration() | {"description": ""}, "arguments": to_jsonable_python(bound.arguments)}
+        shown = {name: self._shown(name, value) for name, value in bound.arguments.items() if name not in self.ignored}
+        # With no description or schema, so that editing them does not make a rerun a different request.
+        body = {"function": self.traits, "arguments": shown}
         return body, "guard-" + hashlib.sha256(json.dumps([self.name, str(named)]).encode()).hexdigest()
+
+    def _shown(self, name: str, value: Any) -> Any:
+        try:
+            if isinstance(value, Iterator):
+                raise ValueError("reading it would use it up")
+            return to_jsonable_python(value)
+        except ValueError as error:
+            advice = f"If policy need not see it, pass ignore=[{name!r}] to guard."
+            raise TypeError(f"The argument {name} of {self.name} cannot be sent as JSON: {error}. {advice}") from error
 
     def recorded(self, value: Any) -> Any:
         """As the function's own type, if it is that. A person who reconciles may record anything."""
@@ -103,36 +123,47 @@ def by_name(functions: Iterable[Callable[..., Any]]) -> dict[str, Tool]:
     return tools
 
 
+def drained(value: Any) -> Any:
+    """A generator does its work only as it is read."""
+    return list(value) if isinstance(value, Iterator) else value
+
+
 class Attempt:
     """One run of a function for a claimed call."""
 
-    def __init__(self, tool: Tool, call: ClaimedCall) -> None:
-        self.tool, self.call = tool, call
+    def __init__(self, tool: Tool, call: ClaimedCall, given: Given | None = None) -> None:
+        """A guard passes on what it was `given`, since JSON does not bring every value back."""
+        self.tool, self.call, self.given = tool, call, given
         self.value: Any = None
         self.error: Exception | None = None
 
     def run(self) -> None:
         with self._recording():
-            self.value = self.tool.function(**self._arguments())
+            self.value = self._start()
 
     async def run_async(self) -> None:
-        if not inspect.iscoroutinefunction(self.tool.function):
+        if inspect.iscoroutinefunction(self.tool.function):
+            self.run()
+        else:
             await asyncio.to_thread(self.run)
         with self._recording():
-            if inspect.iscoroutinefunction(self.tool.function):
-                self.value = self.tool.function(**self._arguments())
-            # An async function behind a plain decorator has not run yet either.
+            # An async function has not run yet, even behind a plain decorator.
             if inspect.isawaitable(self.value):
                 self.value = await self.value
+            if inspect.isasyncgen(self.value):
+                self.value = [each async for each in self.value]
+            self.value = drained(self.value)
 
     def finding(self) -> Json:
         if self.error is None:
             try:
                 text = json.dumps(to_jsonable_python(self.value, fallback=str), allow_nan=False, ensure_ascii=False)
-                return {"result": json.loads(text.encode())}
+                whole = json.loads(text.encode())
+                return {"result": whole if len(text) <= MAX_RESULT_CHARACTERS else text[:MAX_RESULT_CHARACTERS]}
             except ValueError:
-                return {"result": ascii(self.value)}
-        if isinstance(self.error, NothingHappened):
+                return {"result": ascii(self.value)[:MAX_RESULT_CHARACTERS]}
+        # One that comes out of a guard within this function says nothing of what this function did before.
+        if isinstance(self.error, NothingHappened) and not vars(self.error).get("left_a_guard"):
             return {"error": str(self.error) or "The function did nothing."}
         # Other messages can hold secrets, and this goes to the model and the log.
         if self.tool.traits.get("readOnly"):
@@ -140,17 +171,20 @@ class Attempt:
         return {"unknown": True}
 
     def outcome(self) -> Any:
+        if isinstance(self.error, NothingHappened):
+            vars(self.error)["left_a_guard"] = True
         if self.error:
             raise self.error
         return self.value
 
-    def _arguments(self) -> Json:
+    def _start(self) -> Any:
         if datetime.now(UTC) >= datetime.fromisoformat(self.call["expiresAt"]):
             raise NothingHappened("The claim had lapsed, by the worker's clock, before the function could start.")
         try:
-            return self.tool.reader.validate_json(json.dumps(self.call["arguments"]))
+            args, kwargs = self.given or ((), self.tool.reader.validate_json(json.dumps(self.call["arguments"])))
         except ValidationError as error:
             raise NothingHappened(f"The arguments do not fit the function: {error}") from error
+        return drained(self.tool.function(*args, **kwargs))
 
     @contextlib.contextmanager
     def _recording(self) -> Iterator[None]:

@@ -16,6 +16,12 @@ class ApprovalReceipt(TypedDict):
     expiresAt: str
 
 
+class Attestation(TypedDict):
+    decision: str
+    by: str
+    at: str
+
+
 class AuditLine(TypedDict):
     at: str
     type: str
@@ -33,6 +39,23 @@ class CallReport(TypedDict):
     result: NotRequired[Any]
     error: NotRequired[Any]
     unknown: NotRequired[bool | None]
+
+
+CallStatus: TypeAlias = Literal[
+    'ready',
+    'waiting_approval',
+    'waiting_caller',
+    'running',
+    'reconcile_required',
+    'outcome_unknown',
+    'handed_over',
+    'completed',
+    'rejected',
+    'denied',
+    'cancelled',
+    'expired',
+    'failed',
+]
 
 
 class CallerNotes(TypedDict):
@@ -488,6 +511,9 @@ class KeyUsage(TypedDict):
     requests: int
     runs: int
     apiKeyId: str
+    name: NotRequired[str | None]
+    subject: NotRequired[str | None]
+    revoked: NotRequired[bool | None]
 
 
 class Links(TypedDict):
@@ -571,7 +597,7 @@ class PageEnvelope(TypedDict):
     nextCursor: NotRequired[str | None]
 
 
-class Datum2(TypedDict):
+class Datum3(TypedDict):
     id: str
     name: str
     mediaType: str
@@ -581,11 +607,11 @@ class Datum2(TypedDict):
 
 
 class PageFile(TypedDict):
-    data: list[Datum2]
+    data: list[Datum3]
     nextCursor: NotRequired[str | None]
 
 
-class Datum3(TypedDict):
+class Datum4(TypedDict):
     id: str
     tool: str
     when: NotRequired[str | None]
@@ -594,11 +620,11 @@ class Datum3(TypedDict):
 
 
 class PageGrant(TypedDict):
-    data: list[Datum3]
+    data: list[Datum4]
     nextCursor: NotRequired[str | None]
 
 
-class Datum4(TypedDict):
+class Datum5(TypedDict):
     id: str
     scope: MemoryScope
     scopeId: str
@@ -608,21 +634,21 @@ class Datum4(TypedDict):
 
 
 class PageMemory(TypedDict):
-    data: list[Datum4]
-    nextCursor: NotRequired[str | None]
-
-
-class Datum5(TypedDict):
-    provider: str
-    createdAt: str
-
-
-class PageProviderKey(TypedDict):
     data: list[Datum5]
     nextCursor: NotRequired[str | None]
 
 
 class Datum6(TypedDict):
+    provider: str
+    createdAt: str
+
+
+class PageProviderKey(TypedDict):
+    data: list[Datum6]
+    nextCursor: NotRequired[str | None]
+
+
+class Datum7(TypedDict):
     id: str
     version: int
     schema: Any
@@ -630,11 +656,11 @@ class Datum6(TypedDict):
 
 
 class PageRegisteredSchema(TypedDict):
-    data: list[Datum6]
+    data: list[Datum7]
     nextCursor: NotRequired[str | None]
 
 
-class Datum8(TypedDict):
+class Datum9(TypedDict):
     vendorId: str
     sessionId: str
     client: NotRequired[str | None]
@@ -646,11 +672,11 @@ class Datum8(TypedDict):
 
 
 class PageSession(TypedDict):
-    data: list[Datum8]
+    data: list[Datum9]
     nextCursor: NotRequired[str | None]
 
 
-class Datum11(TypedDict):
+class Datum12(TypedDict):
     id: str
     name: str
     key: NotRequired[str | None]
@@ -659,11 +685,11 @@ class Datum11(TypedDict):
 
 
 class PageTenant(TypedDict):
-    data: list[Datum11]
+    data: list[Datum12]
     nextCursor: NotRequired[str | None]
 
 
-class Datum13(TypedDict):
+class Datum14(TypedDict):
     name: str
     url: str
     headerNames: list[str]
@@ -671,23 +697,27 @@ class Datum13(TypedDict):
 
 
 class PageToolServer(TypedDict):
-    data: list[Datum13]
+    data: list[Datum14]
     nextCursor: NotRequired[str | None]
 
 
-class Datum15(TypedDict):
+class Datum16(TypedDict):
     id: str
     url: str
     events: list[str]
     description: str
     enabled: bool
     disabledReason: NotRequired[str | None]
+    pausedUntil: NotRequired[str | None]
+    failingSince: NotRequired[str | None]
+    oldSecretUntil: NotRequired[str | None]
+    deadLetters: NotRequired[int | None]
     secret: NotRequired[str | None]
     createdAt: str
 
 
 class PageWebhookEndpoint(TypedDict):
-    data: list[Datum15]
+    data: list[Datum16]
     nextCursor: NotRequired[str | None]
 
 
@@ -795,6 +825,12 @@ Scope: TypeAlias = Literal[
 
 class SecretRotation(TypedDict):
     graceSeconds: NotRequired[int | None]
+
+
+class ServerHealth(TypedDict):
+    name: str
+    error: NotRequired[str | None]
+    leftOut: NotRequired[list[str]]
 
 
 class Session(TypedDict):
@@ -916,6 +952,7 @@ class ToolFigures(TypedDict):
 class ToolList(TypedDict):
     data: list[Tool]
     warnings: list[str]
+    servers: NotRequired[list[ServerHealth]]
 
 
 class ToolServer(TypedDict):
@@ -982,6 +1019,10 @@ class WebhookEndpoint(TypedDict):
     description: str
     enabled: bool
     disabledReason: NotRequired[str | None]
+    pausedUntil: NotRequired[str | None]
+    failingSince: NotRequired[str | None]
+    oldSecretUntil: NotRequired[str | None]
+    deadLetters: NotRequired[int | None]
     secret: NotRequired[str | None]
     createdAt: str
 
@@ -1012,6 +1053,7 @@ class ApiKey(TypedDict):
     subject: str
     scopes: list[Scope]
     createdAt: str
+    signIns: NotRequired[int | None]
 
 
 class ApproveRequest(TypedDict):
@@ -1036,6 +1078,15 @@ class ChatRun(TypedDict):
     run_id: str
     status: Status
     url: str
+
+
+class ChildRecord(TypedDict):
+    id: str
+    agentId: str
+    status: Status
+    outcome: NotRequired[Outcome | None]
+    usage: Usage
+    inFlightEstimateMicros: NotRequired[int | None]
 
 
 class ClaimRequest(TypedDict):
@@ -1174,6 +1225,17 @@ EventBody: TypeAlias = (
 )
 
 
+class Identity(TypedDict):
+    subject: str
+    tenantId: str
+    tenantName: str
+    scopes: list[Scope]
+    keyId: NotRequired[str | None]
+    isFromLink: bool
+    madeBy: NotRequired[str | None]
+    expiresAt: NotRequired[str | None]
+
+
 class InboxItem1(TypedDict):
     tier: Tier
     rule: str
@@ -1263,10 +1325,32 @@ class Datum1(TypedDict):
     subject: str
     scopes: list[Scope]
     createdAt: str
+    signIns: NotRequired[int | None]
 
 
 class PageApiKey(TypedDict):
     data: list[Datum1]
+    nextCursor: NotRequired[str | None]
+
+
+class Datum2(TypedDict):
+    toolCallId: str
+    tool: str
+    summary: str
+    status: CallStatus
+    approval: NotRequired[Attestation | None]
+    reconciliations: NotRequired[list[Attestation]]
+    claimedBy: NotRequired[str | None]
+    reason: NotRequired[str | None]
+    attempts: int
+    billableAmountMicros: int
+    cancelledBy: NotRequired[str | None]
+    endedAt: NotRequired[str | None]
+    child: NotRequired[ChildRecord | None]
+
+
+class PageCallRecord(TypedDict):
+    data: list[Datum2]
     nextCursor: NotRequired[str | None]
 
 
@@ -1314,7 +1398,7 @@ class PageInboxItem(TypedDict):
     nextCursor: NotRequired[str | None]
 
 
-class Datum7(TypedDict):
+class Datum8(TypedDict):
     id: str
     run_id: str
     requestId: str
@@ -1328,16 +1412,17 @@ class Datum7(TypedDict):
     createdAt: str
     updatedAt: str
     completedAt: NotRequired[str | None]
+    excerpt: NotRequired[str | None]
     usage: Usage
     links: Links
 
 
 class PageRunSummary(TypedDict):
-    data: list[Datum7]
+    data: list[Datum8]
     nextCursor: NotRequired[str | None]
 
 
-class Datum9(TypedDict):
+class Datum10(TypedDict):
     kind: SignalKind
     vendorId: str
     sessionId: NotRequired[str | None]
@@ -1352,11 +1437,11 @@ class Datum9(TypedDict):
 
 
 class PageSignal(TypedDict):
-    data: list[Datum9]
+    data: list[Datum10]
     nextCursor: NotRequired[str | None]
 
 
-class Datum10(TypedDict):
+class Datum11(TypedDict):
     vendorId: str
     surfaceHash: str
     firstSeenAt: str
@@ -1369,11 +1454,11 @@ class Datum10(TypedDict):
 
 
 class PageSurface(TypedDict):
-    data: list[Datum10]
+    data: list[Datum11]
     nextCursor: NotRequired[str | None]
 
 
-class Datum12(TypedDict):
+class Datum13(TypedDict):
     calls: int
     errors: int
     errorRate: float
@@ -1387,7 +1472,7 @@ class Datum12(TypedDict):
 
 
 class PageToolFigures(TypedDict):
-    data: list[Datum12]
+    data: list[Datum13]
     nextCursor: NotRequired[str | None]
 
 
@@ -1521,6 +1606,7 @@ class RunResource(TypedDict):
     createdAt: str
     updatedAt: str
     completedAt: NotRequired[str | None]
+    excerpt: NotRequired[str | None]
     usage: Usage
     links: Links
     sessionId: NotRequired[Any]
@@ -1538,6 +1624,8 @@ class RunResource(TypedDict):
     pendingCalls: NotRequired[list[PendingCall]]
     previousRunId: NotRequired[str | None]
     cancelRequested: NotRequired[bool]
+    cancelledBy: NotRequired[str | None]
+    inFlightEstimateMicros: NotRequired[int | None]
     replayed: NotRequired[bool | None]
 
 
@@ -1555,6 +1643,7 @@ class RunSummary(TypedDict):
     createdAt: str
     updatedAt: str
     completedAt: NotRequired[str | None]
+    excerpt: NotRequired[str | None]
     usage: Usage
     links: Links
 
@@ -1664,6 +1753,22 @@ class AgentDefinition(TypedDict):
     functions: NotRequired[list[Function]]
 
 
+class CallRecord(TypedDict):
+    toolCallId: str
+    tool: str
+    summary: str
+    status: CallStatus
+    approval: NotRequired[Attestation | None]
+    reconciliations: NotRequired[list[Attestation]]
+    claimedBy: NotRequired[str | None]
+    reason: NotRequired[str | None]
+    attempts: int
+    billableAmountMicros: int
+    cancelledBy: NotRequired[str | None]
+    endedAt: NotRequired[str | None]
+    child: NotRequired[ChildRecord | None]
+
+
 class CallRequest(TypedDict):
     tool: NotRequired[str | None]
     function: NotRequired[Function | None]
@@ -1717,7 +1822,7 @@ class PageAgent(TypedDict):
     nextCursor: NotRequired[str | None]
 
 
-class Datum14(TypedDict):
+class Datum15(TypedDict):
     id: str
     webhookId: str
     runId: str
@@ -1730,7 +1835,7 @@ class Datum14(TypedDict):
 
 
 class PageWebhookDelivery(TypedDict):
-    data: list[Datum14]
+    data: list[Datum15]
     nextCursor: NotRequired[str | None]
 
 

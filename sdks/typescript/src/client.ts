@@ -1,8 +1,8 @@
 import { createHash, randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { JSONWebKeySet } from "jose";
-import { PraxaError, Refused, valueOf } from "./errors.js";
-import { attempt, byName, declaration, type Finding, type Tool } from "./tools.js";
+import { NothingHappened, PraxaError, Refused, valueOf } from "./errors.js";
+import { attempt, byName, declaration, leftAGuard, type Finding, type Tool } from "./tools.js";
 import { mayPass, route, Transport, type Api } from "./transport.js";
 
 type Run = Api["RunResource"];
@@ -29,26 +29,36 @@ const REPORT_PATIENCE_MS = 600_000;
 
 const offersACall = (event: Api["Event"]) => event.type === "warning" && event.code === "waiting_caller";
 
+function refuseOptions(unknown: object) {
+  const [name] = Object.keys(unknown);
+  if (name) throw new PraxaError(`There is no option ${name}.`);
+}
+
 export class Praxa {
   readonly #transport: Transport;
+  #canFollow = false;
 
   /** `url` and `apiKey` default to PRAXA_URL and PRAXA_API_KEY. A request is retried for `patienceMs`. */
   constructor({
     url = process.env.PRAXA_URL || "http://127.0.0.1:7420",
     apiKey = process.env.PRAXA_API_KEY ?? "",
     patienceMs = 60_000,
+    ...unknown
   } = {}) {
+    refuseOptions(unknown);
     this.#transport = new Transport(url, apiKey.trim(), patienceMs);
   }
 
   /** Any route. It is retried, so use it only for what is safe to repeat. */
-  request<T>(
+  async request<T>(
     method: string,
     path: string,
     body?: unknown,
     idempotencyKey: string = randomUUID(),
     signal?: AbortSignal,
   ): Promise<T> {
+    if (/[^ -~]/.test(idempotencyKey))
+      throw new PraxaError("An idempotency key may have only printable ASCII characters.");
     return this.#transport.send(method, path, body, { headers: { "idempotency-key": idempotencyKey }, signal });
   }
 
@@ -63,6 +73,7 @@ export class Praxa {
 
   /** Runs a task to its end, with `tools` running here. Returns the run, however it ended. */
   async run(task: Task, { onApproval, onEvent, ...options }: RunOptions = {}): Promise<Run> {
+    await this.#requireFollowing();
     const [known, { id }] = [byName(options.tools ?? []), await this.submit(task, options)];
     const [working, failing] = [[] as Promise<unknown>[], new AbortController()];
     const workOnce = async () => {
@@ -83,8 +94,24 @@ export class Praxa {
 
   /** Calls SERVER.TOOL with no model, waits for any approval, and returns the tool's answer. */
   async call(tool: string, given: Record<string, unknown> = {}, options: Options = {}): Promise<unknown> {
+    await this.#requireFollowing();
     const { id } = await this.#start("calls", { tool, arguments: given, agentId: options.agent }, options);
     return valueOf(await this.wait(id));
+  }
+
+  /** Who the key is, and what it may do. */
+  me(): Promise<Api["Identity"]> {
+    return this.request("GET", route("me"));
+  }
+
+  /** Each call of the run and of its descendants, with what has become of it. */
+  async calls(runId: string): Promise<Api["CallRecord"][]> {
+    return (await this.request<Api["Page_CallRecord"]>("GET", route("runs", runId, "calls"))).data;
+  }
+
+  /** What became of a call that waited for a person, and who decided. */
+  decision(approvalId: string): Promise<Api["CallRecord"]> {
+    return this.request("GET", route("approvals", approvalId, "decision"));
   }
 
   get(runId: string): Promise<Run> {
@@ -154,8 +181,9 @@ export class Praxa {
   /** Runs these functions for any run that calls them, until `signal` aborts. Those under way are finished first. */
   async serve(
     tools: Tool[],
-    { concurrency = 4, signal }: { concurrency?: number; signal?: AbortSignal } = {},
+    { concurrency = 4, signal, ...unknown }: { concurrency?: number; signal?: AbortSignal } = {},
   ): Promise<void> {
+    refuseOptions(unknown);
     const [known, working] = [byName(tools), new Set<Promise<unknown>>()];
     try {
       while (!signal?.aborted) {
@@ -182,8 +210,10 @@ export class Praxa {
     {
       key = () => randomUUID(),
       context,
+      ...unknown
     }: { key?: (given: Arguments) => string | number; context?: Options["context"] } = {},
   ): (given: Arguments) => Promise<Result> {
+    refuseOptions(unknown);
     // With no description, so that rewording it does not make a rerun a different request.
     const declared = { ...declaration(tool), description: "" };
     return async (given) => {
@@ -193,11 +223,13 @@ export class Praxa {
       const idempotencyKey = `guard-${createHash("sha256")
         .update(JSON.stringify([tool.name, String(named)]))
         .digest("hex")}`;
+      await this.#requireFollowing();
       const run = await this.#start("calls", { function: declared, arguments: given }, { idempotencyKey, context });
       for await (const event of run.completedAt ? [] : this.events(run.id)) {
         const call = offersACall(event) && (await this.claim({ runId: run.id }));
         if (!call) continue;
-        const { value, failure } = await this.#attempt(tool, call);
+        const { value, failure } = await this.#attempt(tool, call, given);
+        if (failure?.error instanceof NothingHappened) leftAGuard.add(failure.error);
         if (failure) throw failure.error;
         return value as Result;
       }
@@ -205,9 +237,16 @@ export class Praxa {
     };
   }
 
+  /** Otherwise the work would start, and look refused. */
+  async #requireFollowing() {
+    this.#canFollow ||= (await this.me()).scopes.includes("runs:read");
+    if (!this.#canFollow)
+      throw new PraxaError("Waiting for a run takes the scope runs:read, which this key lacks. Nothing was started.");
+  }
+
   async #start(kind: string, members: object, { idempotencyKey, context, policy, ...rest }: Options): Promise<Run> {
-    const unknown = Object.keys(rest).find((name) => name !== "agent");
-    if (unknown) throw new PraxaError(`There is no option ${unknown}.`);
+    delete rest.agent;
+    refuseOptions(rest);
     return this.request("POST", route(kind), { ...members, context, policy }, idempotencyKey);
   }
 
@@ -227,8 +266,8 @@ export class Praxa {
     if (failure) console.warn(`${call.tool} failed, in run ${call.runId}.`, failure.error);
   }
 
-  async #attempt(tool: Tool, call: Api["ClaimedCall"]) {
-    const outcome = await attempt(tool, call);
+  async #attempt(tool: Tool, call: Api["ClaimedCall"], given?: unknown) {
+    const outcome = await attempt(tool, call, given);
     // The function has run, so a failure here must not look like its own. The deadline then asks a person.
     await this.report(call, outcome.finding).catch((error) =>
       console.error(`The outcome of ${call.tool} in run ${call.runId} is not recorded: ${error}`),

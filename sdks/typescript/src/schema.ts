@@ -56,6 +56,11 @@ export interface components {
             scopes: components["schemas"]["Scope"][];
             /** Format: date-time */
             createdAt: string;
+            /**
+             * Format: int64
+             * @description In a list: how many keys from its console links still work.
+             */
+            signIns?: number | null;
         };
         /** @enum {string} */
         ApiVersion: "v1";
@@ -71,6 +76,14 @@ export interface components {
         ApproveRequest: {
             action_digest: string;
             decision: components["schemas"]["Decision"];
+        };
+        /** @description What a person said. */
+        Attestation: {
+            /** @description `approved`, `rejected`, `happened` or `not_happened`. */
+            decision: string;
+            by: string;
+            /** Format: date-time */
+            at: string;
         };
         /** @description One line of `GET /v1/audit`. */
         AuditLine: {
@@ -88,6 +101,32 @@ export interface components {
             heldMicros: number;
             /** Format: int64 */
             spentMicros: number;
+        };
+        CallRecord: {
+            /** @description A descendant's follows that of the call that made its run, and a dot. */
+            toolCallId: string;
+            tool: string;
+            summary: string;
+            status: components["schemas"]["CallStatus"];
+            approval?: components["schemas"]["Attestation"] | null;
+            /** @description One for each attempt that a person has answered for. */
+            reconciliations?: components["schemas"]["Attestation"][];
+            /** @description The subject whose code had the latest attempt. */
+            claimedBy?: string | null;
+            /** @description Why it did not complete, up to 2 KiB. */
+            reason?: string | null;
+            /**
+             * Format: int32
+             * @description How often it was sent.
+             */
+            attempts: number;
+            /** Format: int64 */
+            billableAmountMicros: number;
+            /** @description Who cancelled its run, if that is what ended it. */
+            cancelledBy?: string | null;
+            /** Format: date-time */
+            endedAt?: string | null;
+            child?: components["schemas"]["ChildRecord"] | null;
         };
         /** @description Give one of `result`, `error` and `unknown`. */
         CallReport: {
@@ -114,6 +153,8 @@ export interface components {
             requestId?: components["schemas"]["Identifier"] | null;
             idempotencyKey?: components["schemas"]["Identifier"] | null;
         };
+        /** @enum {string} */
+        CallStatus: "ready" | "waiting_approval" | "waiting_caller" | "running" | "reconcile_required" | "outcome_unknown" | "handed_over" | "completed" | "rejected" | "denied" | "cancelled" | "expired" | "failed";
         /** @description Members of the request that are only kept, for the caller to read back. */
         CallerNotes: {
             sessionId?: unknown;
@@ -211,6 +252,16 @@ export interface components {
             completion_tokens: number;
             /** Format: int64 */
             total_tokens: number;
+        };
+        ChildRecord: {
+            /** Format: uuid */
+            id: string;
+            agentId: string;
+            status: components["schemas"]["Status"];
+            outcome?: components["schemas"]["Outcome"] | null;
+            usage: components["schemas"]["Usage"];
+            /** Format: int64 */
+            inFlightEstimateMicros?: number | null;
         };
         ChildRun: {
             /** Format: uuid */
@@ -770,6 +821,24 @@ export interface components {
             ttlSeconds?: number | null;
         };
         Identifier: string;
+        /** @description Who a credential is. */
+        Identity: {
+            subject: string;
+            tenantId: string;
+            tenantName: string;
+            scopes: components["schemas"]["Scope"][];
+            /** @description Absent for a person with a JWT. */
+            keyId?: string | null;
+            /** @description The key came from a console link, and signing out ends it. */
+            isFromLink: boolean;
+            /** @description The key that made that link. */
+            madeBy?: string | null;
+            /**
+             * Format: date-time
+             * @description Of the key.
+             */
+            expiresAt?: string | null;
+        };
         /** @description Something that waits for a person. */
         InboxItem: {
             tier: components["schemas"]["Tier"];
@@ -918,6 +987,9 @@ export interface components {
             runs: number;
             /** @description Empty for the runs of people who signed in with a JWT. */
             apiKeyId: string;
+            name?: string | null;
+            subject?: string | null;
+            revoked?: boolean | null;
         };
         Links: {
             self: string;
@@ -1064,6 +1136,41 @@ export interface components {
                 scopes: components["schemas"]["Scope"][];
                 /** Format: date-time */
                 createdAt: string;
+                /**
+                 * Format: int64
+                 * @description In a list: how many keys from its console links still work.
+                 */
+                signIns?: number | null;
+            }[];
+            /** @description Pass it as `cursor` for the next page. Absent on the last. */
+            nextCursor?: string | null;
+        };
+        Page_CallRecord: {
+            data: {
+                /** @description A descendant's follows that of the call that made its run, and a dot. */
+                toolCallId: string;
+                tool: string;
+                summary: string;
+                status: components["schemas"]["CallStatus"];
+                approval?: components["schemas"]["Attestation"] | null;
+                /** @description One for each attempt that a person has answered for. */
+                reconciliations?: components["schemas"]["Attestation"][];
+                /** @description The subject whose code had the latest attempt. */
+                claimedBy?: string | null;
+                /** @description Why it did not complete, up to 2 KiB. */
+                reason?: string | null;
+                /**
+                 * Format: int32
+                 * @description How often it was sent.
+                 */
+                attempts: number;
+                /** Format: int64 */
+                billableAmountMicros: number;
+                /** @description Who cancelled its run, if that is what ended it. */
+                cancelledBy?: string | null;
+                /** Format: date-time */
+                endedAt?: string | null;
+                child?: components["schemas"]["ChildRecord"] | null;
             }[];
             /** @description Pass it as `cursor` for the next page. Absent on the last. */
             nextCursor?: string | null;
@@ -1234,6 +1341,8 @@ export interface components {
                 updatedAt: string;
                 /** Format: date-time */
                 completedAt?: string | null;
+                /** @description In a list: how the task begins. */
+                excerpt?: string | null;
                 usage: components["schemas"]["Usage"];
                 links: components["schemas"]["Links"];
             }[];
@@ -1393,6 +1502,26 @@ export interface components {
                 description: string;
                 enabled: boolean;
                 disabledReason?: string | null;
+                /**
+                 * Format: date-time
+                 * @description Its receiver has asked for nothing to be sent before then. A replay or a change lifts that.
+                 */
+                pausedUntil?: string | null;
+                /**
+                 * Format: date-time
+                 * @description No attempt has succeeded since then.
+                 */
+                failingSince?: string | null;
+                /**
+                 * Format: date-time
+                 * @description The secret before this one also signs until then, or until the next rotation.
+                 */
+                oldSecretUntil?: string | null;
+                /**
+                 * Format: int64
+                 * @description When it is read or listed: how many of its deliveries are dead, counted up to 1,000.
+                 */
+                deadLetters?: number | null;
                 /** @description Shown once, when it is made or rotated. */
                 secret?: string | null;
                 /** Format: date-time */
@@ -1729,6 +1858,8 @@ export interface components {
             updatedAt: string;
             /** Format: date-time */
             completedAt?: string | null;
+            /** @description In a list: how the task begins. */
+            excerpt?: string | null;
             usage: components["schemas"]["Usage"];
             links: components["schemas"]["Links"];
             sessionId?: unknown;
@@ -1755,6 +1886,12 @@ export interface components {
             previousRunId?: string | null;
             /** @description The run will be cancelled as soon as a write in flight has answered, and its children have ended. */
             cancelRequested?: boolean;
+            cancelledBy?: string | null;
+            /**
+             * Format: int64
+             * @description What the model's unfinished reply has cost so far, by estimate. It is not in `usage`.
+             */
+            inFlightEstimateMicros?: number | null;
             /** @description On an answer to a submission: whether its idempotency key had been used for this run before. */
             replayed?: boolean | null;
         };
@@ -1788,6 +1925,8 @@ export interface components {
             updatedAt: string;
             /** Format: date-time */
             completedAt?: string | null;
+            /** @description In a list: how the task begins. */
+            excerpt?: string | null;
             usage: components["schemas"]["Usage"];
             links: components["schemas"]["Links"];
         };
@@ -1799,6 +1938,13 @@ export interface components {
              * @description How long the old secret also signs. The default is a day.
              */
             graceSeconds?: number | null;
+        };
+        ServerHealth: {
+            name: string;
+            /** @description Why its tools cannot be listed now. */
+            error?: string | null;
+            /** @description Each tool that cannot be used, and why. */
+            leftOut?: string[];
         };
         Session: {
             vendorId: string;
@@ -2035,6 +2181,8 @@ export interface components {
             data: components["schemas"]["Tool"][];
             /** @description Servers and tools that are left out, and why. */
             warnings: string[];
+            /** @description The operator's and the tenant's own. */
+            servers?: components["schemas"]["ServerHealth"][];
         };
         ToolServer: {
             /** @description Its tools are named `NAME.TOOL`. */
@@ -2177,6 +2325,26 @@ export interface components {
             description: string;
             enabled: boolean;
             disabledReason?: string | null;
+            /**
+             * Format: date-time
+             * @description Its receiver has asked for nothing to be sent before then. A replay or a change lifts that.
+             */
+            pausedUntil?: string | null;
+            /**
+             * Format: date-time
+             * @description No attempt has succeeded since then.
+             */
+            failingSince?: string | null;
+            /**
+             * Format: date-time
+             * @description The secret before this one also signs until then, or until the next rotation.
+             */
+            oldSecretUntil?: string | null;
+            /**
+             * Format: int64
+             * @description When it is read or listed: how many of its deliveries are dead, counted up to 1,000.
+             */
+            deadLetters?: number | null;
             /** @description Shown once, when it is made or rotated. */
             secret?: string | null;
             /** Format: date-time */

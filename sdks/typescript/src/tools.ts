@@ -29,6 +29,8 @@ const standardOf = ({ inputSchema }: Tool) => (inputSchema as Partial<Schema<unk
 
 /** A misspelt member goes along, so that the gateway refuses it. JSON leaves out `execute`. */
 export function declaration(tool: Tool) {
+  if (!standardOf(tool) && Object.values(tool.inputSchema ?? {}).some((member) => Object(member)["~standard"]))
+    throw new PraxaError(`The inputSchema of ${tool.name} must be one schema, such as z.object({ … }).`);
   return { ...tool, inputSchema: standardOf(tool)?.jsonSchema.input({ target: "draft-2020-12" }) ?? tool.inputSchema };
 }
 
@@ -38,14 +40,19 @@ export function byName(tools: Tool[]): Map<string, Tool> {
   return known;
 }
 
+/** Those that came out of a guard. They say nothing of what a function around that guard did before. */
+export const leftAGuard = new WeakSet<NothingHappened>();
+
+/** A guard passes on what it was `given`, since JSON does not bring every value back. */
 export async function attempt(
   tool: Tool,
   call: Api["ClaimedCall"],
+  given: unknown = call.arguments,
 ): Promise<{ finding: Finding; value?: unknown; failure?: { error: unknown } }> {
   try {
     if (Date.now() >= Date.parse(call.expiresAt))
       throw new NothingHappened("The claim had lapsed, by the worker's clock, before the function could start.");
-    const read = (await standardOf(tool)?.validate(call.arguments)) ?? { value: call.arguments };
+    const read = (await standardOf(tool)?.validate(given)) ?? { value: given };
     if (read.issues)
       throw new NothingHappened(
         `The arguments do not fit the function: ${read.issues.map((issue) => issue.message).join("; ")}`,
@@ -53,7 +60,7 @@ export async function attempt(
     const value = await tool.execute(read.value, call);
     return { finding: { result: recordable(value) }, value };
   } catch (error) {
-    if (error instanceof NothingHappened)
+    if (error instanceof NothingHappened && !leftAGuard.has(error))
       return { finding: { error: error.message || "The function did nothing." }, failure: { error } };
     // Other messages can hold secrets, and this goes to the model and the log.
     return {
@@ -63,11 +70,16 @@ export async function attempt(
   }
 }
 
+/** More than the gateway keeps of a result, and less than it accepts. */
+const MAX_RESULT_CHARACTERS = 1_100_000;
+
+const wellFormed = (text: string) => Buffer.from(text).toString();
+
 /** The function has run, so what JSON cannot hold must not keep its result from being recorded. */
 function recordable(value: unknown): unknown {
   try {
-    const wellFormed = (_: string, each: unknown) => (typeof each === "string" ? Buffer.from(each).toString() : each);
-    return JSON.parse(JSON.stringify(value ?? null, wellFormed));
+    const text = JSON.stringify(value ?? null, (_, each) => (typeof each === "string" ? wellFormed(each) : each));
+    return text.length <= MAX_RESULT_CHARACTERS ? JSON.parse(text) : wellFormed(text.slice(0, MAX_RESULT_CHARACTERS));
   } catch {
     return inspect(value);
   }

@@ -57,6 +57,11 @@ impl ApprovalService for Approval {
         answer(self.inbox_item(&caller(request.caller)?, &request.id).await)
     }
 
+    async fn get_decision(&self, request: Request<ItemRequest>) -> Answer<Document> {
+        let request = request.into_inner();
+        answer(self.call_record(&caller(request.caller)?, &request.id).await)
+    }
+
     async fn mint_receipt(&self, request: Request<ItemRequest>) -> Answer<Document> {
         let request = request.into_inner();
         answer(self.mint(&caller(request.caller)?, &request.id).await)

@@ -1,8 +1,9 @@
 //! Appending people's decisions, and the expiry of those that never came.
 
 use praxa_contract::{
-    Problem,
+    ErrorCode, Problem,
     approval::{ApproveRequest, Decided, ReconcileRequest, Reconciled},
+    call_record::CallRecord,
     wire_name,
 };
 use praxa_journal::now_ms;
@@ -114,13 +115,35 @@ impl Approval {
             None => None,
         };
         let decided = descendant.as_mut().unwrap_or(&mut history);
-        self.log.update(decided, |chain| decide_all(chain, &inputs)).await?;
+        if let Err(mut refusal) = self.log.update(decided, |chain| decide_all(chain, &inputs)).await {
+            if refusal.0.code == ErrorCode::Conflict
+                && let Some(earlier) = self.earlier_answer(caller, history.run(), named).await
+            {
+                refusal.0.detail = format!("This call has been answered already. {earlier}");
+            }
+            return Err(refusal);
+        }
         // The decision stands if this fails, and a worker then makes the report.
         if family::tell_ancestors(&self.log, &decided.chain).await.is_ok() && descendant.is_some() {
             _ = self.log.catch_up(&mut history).await;
         }
         let run = history.run().ok_or_else(access::no_such_run)?;
         Ok(Decided { id: run.key.run, run_id: run.key.run, tool_call_id, decision, status: run.status().into() })
+    }
+
+    /// For the loser of a race, and for whoever repeats an answer whose reply was lost.
+    async fn earlier_answer(&self, caller: &Caller, run: Option<&Run>, named: Named<'_>) -> Option<CallRecord> {
+        let run = run?;
+        match (named, named.call(run)) {
+            (Named::Digest(_), Some(call)) if call.decision.is_some() => Some(CallRecord::of(run, call)),
+            (Named::Path(_), Some(call)) if !call.is_in_doubt() && !call.reconciliations.is_empty() => {
+                Some(CallRecord::of(run, call))
+            }
+            (Named::Digest(digest), None) if run.children().next().is_some() => {
+                self.call_record(caller, digest).await.ok().filter(|record| record.approval.is_some())
+            }
+            _ => None,
+        }
     }
 
     /// A row stays due until the inbox has read its expiry, so this takes one batch a call.

@@ -6,6 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use praxa_contract::{
     Page, PageQuery, Problem,
     approval::{InboxItem, Pending},
+    call_record::CallRecord,
 };
 use praxa_journal::History;
 use praxa_proto::api::Caller;
@@ -71,6 +72,12 @@ impl Approval {
         let history = self.find_approval(caller, digest).await?;
         let pending = history.run().and_then(|run| item(run, run.call_by_digest(digest)?));
         pending.ok_or_else(|| Problem::not_found("pending approval").into())
+    }
+
+    pub async fn call_record(&self, caller: &Caller, digest: &str) -> Result<CallRecord> {
+        let history = self.find_approval(caller, digest).await?;
+        let record = history.run().and_then(|run| Some(CallRecord::of(run, run.call_by_digest(digest)?)));
+        record.ok_or_else(|| Problem::not_found("approval").into())
     }
 
     /// The run whose call has this digest, pending or not.

@@ -7,7 +7,7 @@ use praxa_contract::timestamp;
 use praxa_journal::{Entry, Log};
 use praxa_run::{
     Call, Executor, Run, RunKey,
-    events::{Claimant, Finding, event::Kind},
+    events::{Claimant, Finding, Tier, event::Kind},
 };
 use praxa_service::{column, projection::Projection};
 use serde_json::{Value, json};
@@ -74,8 +74,7 @@ impl Projection for Inbox {
             .buffer_unordered(READS_AT_ONCE);
         while let Some(history) = histories.try_next().await? {
             let Some(run) = history.run() else { continue };
-            let waited = run.calls().filter(|call| call.expires_at_ms().is_some() || call.decision.is_some());
-            changes.rows.extend(waited.map(|call| row(run, call)));
+            changes.rows.extend(run.calls().filter(|call| has_waited(call)).map(|call| row(run, call)));
         }
         Ok(changes)
     }
@@ -118,6 +117,12 @@ impl Projection for Inbox {
         }
         Ok(())
     }
+}
+
+/// A row outlives the wait, so that what became of the call can be found by its digest.
+fn has_waited(call: &Call) -> bool {
+    let was_asked = matches!(call.tier(), Tier::HumanApproval | Tier::PeerReview) || call.decision.is_some();
+    was_asked || call.expires_at_ms().is_some() || !call.reconciliations.is_empty() || !call.claims.is_empty()
 }
 
 fn row(run: &Run, call: &Call) -> Value {

@@ -9,7 +9,11 @@ use chrono::{Datelike, NaiveDate};
 use futures::{StreamExt, stream::FuturesUnordered};
 use praxa_contract::{ErrorCode, Problem, timestamp};
 use praxa_journal::now_ms;
-use praxa_proto::api::{ReserveRequest, ReserveResponse};
+use praxa_json::text::dollars;
+use praxa_proto::{
+    api::{ReserveRequest, ReserveResponse},
+    run::CapSource,
+};
 use praxa_service::{Failure, Result, projection, random_id};
 use sqlx::PgConnection;
 use tokio::sync::{mpsc, oneshot};
@@ -43,6 +47,7 @@ struct KeyDay {
 /// One limit on a reservation: the tenant's credit, or a key's cap.
 struct Allowance {
     name: &'static str,
+    source: CapSource,
     /// What is left once what is held is taken off.
     free: i64,
     held: i64,
@@ -132,7 +137,7 @@ impl Billing {
                 continue;
             }
             let used = key_use.entry(request.api_key_id.clone()).or_default();
-            answers.push(self.grant(&account, request, *used).map_err(Failure::from).map(|amount| {
+            answers.push(self.grant(&account, request, *used).map_err(Failure::from).map(|(amount, source)| {
                 let hold = Hold {
                     id: random_id::<16>("hold_"),
                     run_id,
@@ -146,7 +151,7 @@ impl Billing {
                 };
                 (used.day.held, used.month.held) = (used.day.held + amount, used.month.held + amount);
                 account.open(hold.clone());
-                response(holds.push_mut(hold))
+                ReserveResponse { limited_by: source.into(), ..response(holds.push_mut(hold)) }
             }));
         }
         account.save(&mut transaction).await?;
@@ -154,33 +159,38 @@ impl Billing {
         Ok(answers)
     }
 
-    /// How much to hold, or why nothing can be.
-    fn grant(&self, account: &Account, request: &ReserveRequest, used: KeyUse) -> Result<i64, Problem> {
+    /// How much to hold and what limited that, or why nothing can be.
+    fn grant(&self, account: &Account, request: &ReserveRequest, used: KeyUse) -> Result<(i64, CapSource), Problem> {
         let max_waiting = self.context.config.limits.waiting_runs_per_tenant.get();
         if account.waiting_runs >= max_waiting.into() {
             let detail = format!("The tenant has {max_waiting} runs queued or running, which is its limit.");
             return Err(Problem::new(ErrorCode::RateLimited, detail).retry_after(1000));
         }
-        let cap = |name, cap: Option<u64>, KeySums { held, spent }| {
-            cap.map(|cap| Allowance { name, free: signed(cap) - held - spent, held })
+        let cap = |name, source, cap: Option<u64>, KeySums { held, spent }| {
+            cap.map(|cap| Allowance { name, source, free: signed(cap) - held - spent, held })
         };
         let allowances = [
-            Some(Allowance { name: "The tenant's credit", free: account.books.available, held: account.books.held }),
-            cap("The key's daily cap", request.daily_cap_micros, used.day),
-            cap("The key's monthly cap", request.monthly_cap_micros, used.month),
+            Some(Allowance {
+                name: "The tenant's credit",
+                source: CapSource::Credit,
+                free: account.books.available,
+                held: account.books.held,
+            }),
+            cap("The key's daily cap", CapSource::DailyCap, request.daily_cap_micros, used.day),
+            cap("The key's monthly cap", CapSource::MonthlyCap, request.monthly_cap_micros, used.month),
         ];
         let wanted = signed(request.amount_micros);
-        let mut granted = wanted;
-        for Allowance { name, free, held } in
+        let mut granted = (wanted, CapSource::Unspecified);
+        for Allowance { name, source, free, held } in
             allowances.into_iter().flatten().filter(|allowance| allowance.free < wanted)
         {
             if request.may_shrink && held == 0 && free > 0 {
-                granted = granted.min(free);
+                granted = granted.min((free, source));
                 continue;
             }
-            let detail = format!(
-                "{name} has {free} micros left, with {held} more held by other runs, and this run needs {wanted}."
-            );
+            let [left, others, needed] = [free, held, wanted].map(dollars);
+            let detail =
+                format!("{name} has {left} left, with {others} more held by other runs, and this run needs {needed}.");
             let problem = Problem::new(ErrorCode::EntitlementFailed, detail);
             let holds_are_the_cause = free + held >= if request.may_shrink { 1 } else { wanted };
             return Err(if holds_are_the_cause { problem.retry_after(1000) } else { problem });
@@ -194,7 +204,7 @@ fn response(hold: &Hold) -> ReserveResponse {
         hold_id: hold.id.clone(),
         granted_micros: hold.amount.unsigned_abs(),
         admit_by_ms: hold.admit_by.timestamp_millis(),
-        is_known: false,
+        ..ReserveResponse::default()
     }
 }
 

@@ -76,7 +76,7 @@ impl Billing {
             let (totals, Sums { model, api_key_id, start, .. }) = (totals_of(&row), row);
             match (api_key_id, start) {
                 _ if !model.is_empty() => report.by_model.push(ModelUsage { model, totals }),
-                (Some(api_key_id), _) => report.by_api_key.push(KeyUsage { api_key_id, totals }),
+                (Some(api_key_id), _) => report.by_api_key.push(KeyUsage { api_key_id, totals, ..KeyUsage::default() }),
                 (_, Some(start)) => report.series.push(PeriodUsage { start, totals }),
                 (None, None) => report.totals = totals,
             }

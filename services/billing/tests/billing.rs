@@ -35,7 +35,8 @@ fn request(key: &RunKey, amount_micros: u64) -> ReserveRequest {
 
 /// False if the hold has been fenced.
 async fn admit(log: &Log, key: &RunKey, hold: &ReserveResponse) -> bool {
-    let budget = Budget { cap_micros: 10_000, hold_micros: hold.granted_micros, admit_by_ms: hold.admit_by_ms };
+    let budget =
+        Budget { cap_micros: 10_000, hold_micros: hold.granted_micros, admit_by_ms: hold.admit_by_ms, cap_source: 0 };
     let terms = Admitted { hold_id: hold.hold_id.clone(), budget: Some(budget), ..runs::terms("", &["main"]) };
     let mut history = log.load(key).await.unwrap();
     log.update(&mut history, |chain| Ok::<_, praxa_journal::Error>(chain.admit("r", terms.clone(), &[], now_ms())))

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use praxa_contract::{
     Page, Problem, Timestamp,
-    telemetry::{Session, TelemetryFilter},
+    telemetry::{Session, Sessions, TelemetryFilter},
     time_range,
 };
 use praxa_proto::api::ListRequest;
@@ -82,7 +82,12 @@ impl Collector {
     }
 
     /// Newest first.
-    pub async fn sessions(&self, tenant: &str, filter: &TelemetryFilter, page: &ListRequest) -> Result<Page<Session>> {
+    pub async fn sessions(
+        &self,
+        tenant: &str,
+        Sessions { filter, query }: &Sessions,
+        page: &ListRequest,
+    ) -> Result<Page<Session>> {
         let statement = r#"
             select to_json(session)::text from (
                 select vendor_id as "vendorId", session_id as "sessionId", client, started_at as "startedAt",
@@ -90,11 +95,15 @@ impl Collector {
                 from sessions where tenant_id = $1 and ($2::text is null or vendor_id = $2)
                 and ($3::text is null or session_id = $3) and last_event_at >= $4 and started_at < $5
                 and ($6::timestamptz is null or (started_at, session_id, vendor_id) < ($6, $7, $8))
+                and ($10::text is null or exists (
+                    select from within where phase = 'error' and name = $10
+                    and (within.session_id, within.vendor_id) = (sessions.session_id, sessions.vendor_id)))
                 order by started_at desc, session_id desc, vendor_id desc limit $9
             ) as session"#;
         let (time, session, vendor): (Option<Timestamp>, String, String) = position(page)?.unwrap_or_default();
         let select = select(tenant, filter, statement)?.bind(time).bind(session).bind(vendor);
-        let sessions = self.fetch(select.bind(i64::from(page.limit) + 1)).await?.into_iter();
+        let failed = query.failed.as_deref().map(storable);
+        let sessions = self.fetch(select.bind(i64::from(page.limit) + 1).bind(failed)).await?.into_iter();
         let keyed =
             sessions.map(|found: Session| (json!([found.started_at, found.session_id, found.vendor_id]), found));
         Ok(Page::of(keyed, page.limit))

@@ -44,6 +44,7 @@ pub const SCHEMA: Schema = Schema {
         ("catalog", include_str!("../../../migrations/gateway/0002_catalog.sql")),
         ("suspension and makers", include_str!("../../../migrations/gateway/0003_suspension_and_makers.sql")),
         ("functions", include_str!("../../../migrations/gateway/0004_functions.sql")),
+        ("search", include_str!("../../../migrations/gateway/0005_search.sql")),
     ],
 };
 
@@ -91,12 +92,15 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
         runs,
         tenants,
     });
+    let content_lifetime = context.config.storage.content_retention_seconds.map(|seconds| seconds.0);
     let working = async {
         tokio::join!(
             gateway.runs.keep(),
             context.every(Duration::from_secs(1), "measuring the run log", || gateway.admissions.room.measure()),
             context.every(Duration::from_secs(600), "sweeping files", || gateway.catalog.files.sweep()),
             context.every(waiters::RENEWAL, "renewing waiters' holds", || gateway.waiters.renew_holds()),
+            context
+                .every(Duration::from_secs(10), "expiring runs' texts", || gateway.runs.expire_texts(content_lifetime)),
             context.every(Duration::from_secs(60), "sweeping waiters", || gateway.waiters.sweep()),
         );
         tokio::time::sleep(DRAIN_TIMEOUT).await;

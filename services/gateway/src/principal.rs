@@ -13,6 +13,7 @@ pub struct KeyInUse {
     pub id: String,
     /// The key whose caps and rate limit it uses up, and that its runs are billed to. Most keys name themselves.
     pub counted_as: String,
+    pub is_from_link: bool,
     pub limits: KeyLimits,
 }
 

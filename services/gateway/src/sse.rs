@@ -29,6 +29,8 @@ pub struct View {
     /// Only events after this sequence are sent.
     pub after: u64,
     pub replayed: bool,
+    /// Later events are not waited for.
+    pub is_snapshot: bool,
     /// For a turn that resumes a run: its own request id, under which the stream opens anew.
     pub resumed_as: Option<String>,
 }
@@ -98,6 +100,9 @@ impl Feed {
                 if !frames.is_empty() {
                     self.send(frames).await?;
                 }
+            }
+            if self.view.is_snapshot {
+                break;
             }
         }
         Some(())

@@ -82,11 +82,20 @@ impl Waiters {
         self.add(&self.database, caller, &run.terms.request_hash, run.key.run, tag).await
     }
 
-    /// The client has given up on this request, whatever is sent to it, or was.
+    /// The client has given up on this request, whatever is sent to it, or was. The request may not have entered yet.
     pub async fn cancel(&self, caller: &Caller, tag: &str) -> Result<()> {
-        let cancel =
-            sqlx::query("update waiters set is_cancelled = true where tag = $3 and tenant_id = $1 and subject = $2");
-        Ok(cancel.bind(&caller.tenant_id).bind(&caller.subject).bind(tag).execute(&self.database).await.map(drop)?)
+        for statement in [
+            "insert into cancelled_requests (tenant_id, subject, tag) values ($1, $2, $3) on conflict do nothing",
+            "update waiters set is_cancelled = true where tag = $3 and tenant_id = $1 and subject = $2",
+        ] {
+            sqlx::query(statement)
+                .bind(&caller.tenant_id)
+                .bind(&caller.subject)
+                .bind(tag)
+                .execute(&self.database)
+                .await?;
+        }
+        Ok(())
     }
 
     pub async fn renew_holds(&self) -> sqlx::Result<()> {
@@ -100,8 +109,14 @@ impl Waiters {
         renew.bind(held).bind(HOLD.as_secs_f64()).execute(&self.database).await.map(drop)
     }
 
-    /// A run that the index lacks was refused, or the index is being rebuilt.
+    /// A run that the index lacks was never admitted, or the index is being rebuilt.
     pub async fn sweep(&self) -> sqlx::Result<()> {
+        let forget = sqlx::query(
+            "with lapsed as (delete from cancelled_requests where created_at < now() - interval '1 hour' returning *)
+             update waiters set is_cancelled = true from lapsed
+             where (waiters.tag, waiters.tenant_id, waiters.subject) = (lapsed.tag, lapsed.tenant_id, lapsed.subject)",
+        );
+        forget.execute(&self.database).await?;
         let sweep = sqlx::query(
             "delete from waiters where coalesce(
                  (select outcome is not null and updated_at < now() - make_interval(secs => $1) from runs where id = run_id),
@@ -130,11 +145,26 @@ impl Waiters {
         let (database, was_held) = (self.database.clone(), self.held.lock().remove(&serial));
         if was_held {
             // If this fails the hold lapses, and the outcome counts as uncollected.
-            let update =
-                sqlx::query("update waiters set held_until = '-infinity', has_collected = $2 where serial = $1");
+            let update = sqlx::query(
+                "update waiters set held_until = '-infinity', has_collected = $2, is_cancelled = is_cancelled or exists (
+                     select from cancelled_requests as early
+                     where (early.tag, early.tenant_id, early.subject) = (waiters.tag, waiters.tenant_id, waiters.subject))
+                 where serial = $1",
+            );
             tokio::spawn(async move { update.bind(serial).bind(has_collected).execute(&database).await });
         }
     }
+}
+
+/// A request that was refused has no run for its repeats to join.
+pub async fn leave_if_refused<T>(waiter: Option<&Waiter>, admitted: Result<T>) -> Result<T> {
+    if let Some(waiter) = waiter.filter(|_| admitted.as_ref().is_err_and(|failure| failure.0.status < 500)) {
+        sqlx::query("delete from waiters where serial = $1")
+            .bind(waiter.serial)
+            .execute(&waiter.waiters.database)
+            .await?;
+    }
+    admitted
 }
 
 async fn joinable(
@@ -145,9 +175,11 @@ async fn joinable(
     sqlx::query_as(
         "select run_id, max(held_until) > clock_timestamp() as is_held from waiters left join runs on runs.id = run_id
          where request_hash = $3 and waiters.tenant_id = $1 and waiters.subject = $2
+           and (is_cancelled or not has_collected)
            and (outcome is null or updated_at > now() - make_interval(secs => $4))
-         group by run_id having not bool_or(has_collected and not is_cancelled)
-         order by is_held, min(serial) limit 1",
+           and not exists (
+               select from waiters as other where other.run_id = waiters.run_id and has_collected and not is_cancelled)
+         group by run_id order by is_held, min(serial) limit 1",
     )
     .bind(&caller.tenant_id)
     .bind(&caller.subject)

@@ -120,6 +120,9 @@ enum Command {
     /// Print a link that signs in to the console, once
     #[command(after_help = "Example:\n  xdg-open \"$(praxa console)\"")]
     Console,
+    /// Say who the key is, and what it may do
+    #[command(after_help = "Example:\n  praxa whoami")]
+    Whoami,
     /// Print the OpenAPI document, for generating a client
     #[command(after_help = "Example:\n  praxa openapi > openapi.json")]
     Openapi,
@@ -158,6 +161,7 @@ async fn dispatch(Arguments { json, command }: Arguments) -> anyhow::Result<Exit
         Command::Ready { address } => serve::check_ready(address).await,
         Command::Check(files) => launch::check(&files.load_with_model()?, json),
         Command::Openapi => output::print_json(&praxa_gateway::openapi()),
+        Command::Whoami => keys::show_identity(&connect()?).await,
         Command::Console => {
             let connection = connect()?;
             let url = commands::console::link(&connection.client).await?;

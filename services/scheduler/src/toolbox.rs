@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Context as _;
 use futures::future::join_all;
 use praxa_config::ToolServerConfig;
-use praxa_contract::catalog::{self, OfferedTool, ToolList};
+use praxa_contract::catalog::{self, OfferedTool, ServerHealth, ToolList};
 use praxa_egress::Guard;
 use praxa_run::{
     Run, allows_tool,
@@ -50,6 +50,21 @@ impl Servers {
             self.undecryptable.iter().map(|name| ("tool_server_unavailable", format!("{name}: {UNDECRYPTABLE}."))),
         );
         toolset
+    }
+
+    async fn health(&self) -> Vec<ServerHealth> {
+        let asked = self.usable.iter().map(async |server| {
+            let (name, listing) = (server.name().to_owned(), server.listing().await);
+            let unusable = listing.iter().flat_map(|listing| &listing.unusable);
+            let left_out = unusable.map(|(tool, why)| format!("{tool}: {why}")).collect();
+            ServerHealth { name, left_out, error: listing.err().map(|why| why.to_string()) }
+        });
+        let sealed = self.undecryptable.iter().map(|name| ServerHealth {
+            name: name.clone(),
+            error: Some(UNDECRYPTABLE.to_owned()),
+            left_out: Vec::new(),
+        });
+        join_all(Vec::from_iter(asked)).await.into_iter().chain(sealed).collect()
     }
 }
 
@@ -160,8 +175,10 @@ impl Toolbox {
             ..Agent::default()
         };
         let built_in = built_in(&memory::open_scopes(), &[&any_agent], self.offers_friction_tool);
-        let toolset = servers.toolset(built_in, &ToolFilter::default()).await;
+        let any = ToolFilter::default();
+        let (toolset, health) = tokio::join!(servers.toolset(built_in, &any), servers.health());
         Ok(ToolList {
+            servers: health,
             data: toolset.tools.iter().map(|(_, tool)| described(tool)).collect(),
             warnings: toolset.warnings.iter().map(|(_, message)| message.clone()).collect(),
         })

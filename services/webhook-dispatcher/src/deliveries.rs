@@ -40,7 +40,9 @@ impl Dispatcher {
         // A list may lag, but seldom needs to.
         _ = projection::catch_up::<Enqueue>(&self.context, &self.database, Duration::from_millis(500)).await;
         let rows: Vec<Row> = sqlx::query_as(
-            "select serial, id, endpoint_id, run_id, event_type, status, created_at, next_attempt_at, attempts from deliveries
+            "select serial, id, endpoint_id, run_id, event_type, status, created_at, attempts,
+                 greatest(next_attempt_at, (select paused_until from endpoints where id = endpoint_id)) as next_attempt_at
+             from deliveries
              where tenant_id = $1 and serial < $2
                and ($3::text is null or endpoint_id = $3) and ($4::uuid is null or run_id = $4) and ($5::text is null or status = $5)
              order by serial desc limit $6",
@@ -60,7 +62,9 @@ impl Dispatcher {
     }
 
     pub async fn delivery(&self, caller: &Caller, id: &str) -> Result<WebhookDelivery> {
-        let query = sqlx::query_as("select * from deliveries where tenant_id = $1 and id = $2")
+        let query = sqlx::query_as("select serial, id, endpoint_id, run_id, event_type, status, created_at, attempts, payload,
+                 greatest(next_attempt_at, (select paused_until from endpoints where id = endpoint_id)) as next_attempt_at
+             from deliveries where tenant_id = $1 and id = $2")
             .bind(&caller.tenant_id)
             .bind(id);
         let row = query.fetch_optional(&self.database).await?.ok_or_else(|| Problem::not_found("delivery"))?;
@@ -85,8 +89,9 @@ impl Dispatcher {
     ) -> Result<Replayed> {
         let (from, to) = time_range(range.from.as_deref(), range.to.as_deref())?;
         let mut transaction = self.database.begin().await?;
+        // Whoever replays has mended the receiver, whatever it last asked for.
         let is_enabled = sqlx::query_scalar(
-            "select disabled_reason is null from endpoints where tenant_id = $1 and id = $2 for share",
+            "update endpoints set paused_until = '-infinity' where tenant_id = $1 and id = $2 returning disabled_reason is null",
         );
         match is_enabled.bind(&caller.tenant_id).bind(endpoint_id).fetch_optional(&mut *transaction).await? {
             None => return Err(Problem::not_found("webhook endpoint").into()),

@@ -8,12 +8,16 @@ use praxa_contract::{
 use praxa_proto::api::Caller;
 use praxa_service::{Result, audit, random_id};
 use serde_json::json;
-use sqlx::{PgConnection, Postgres, Transaction};
+use sqlx::{AssertSqlSafe, PgConnection, Postgres, Transaction};
 
 use crate::{Dispatcher, new_secret};
 
 const MAX_ENDPOINTS: i64 = 50;
 const DEFAULT_GRACE_SECONDS: u32 = 24 * 60 * 60;
+const WITH_HEALTH: &str = "select *, case when paused_until > now() then paused_until end as pause_ends_at,
+    (select count(*) from (select from deliveries where endpoint_id = endpoints.id and status = 'dead' limit 1000) as dead)
+        as dead_letters
+    from endpoints";
 
 #[derive(sqlx::FromRow)]
 struct Row {
@@ -24,6 +28,12 @@ struct Row {
     description: String,
     disabled_reason: Option<String>,
     created_at: Timestamp,
+    failing_since: Option<Timestamp>,
+    old_secret_until: Option<Timestamp>,
+    #[sqlx(default)]
+    pause_ends_at: Option<Timestamp>,
+    #[sqlx(default)]
+    dead_letters: Option<i64>,
 }
 
 #[derive(sqlx::FromRow)]
@@ -72,16 +82,16 @@ impl Dispatcher {
     }
 
     pub async fn endpoint(&self, caller: &Caller, id: &str) -> Result<WebhookEndpoint> {
-        let query = sqlx::query_as::<_, Row>("select * from endpoints where tenant_id = $1 and id = $2")
+        let query = sqlx::query_as::<_, Row>(AssertSqlSafe(format!("{WITH_HEALTH} where tenant_id = $1 and id = $2")))
             .bind(&caller.tenant_id)
             .bind(id);
         found(query.fetch_optional(&self.database).await?)
     }
 
     pub async fn endpoint_page(&self, caller: &Caller, limit: u32, cursor: &str) -> Result<Page<WebhookEndpoint>> {
-        let rows = sqlx::query_as::<_, Row>(
-            "select * from endpoints where tenant_id = $1 and serial < $2 order by serial desc limit $3",
-        )
+        let rows = sqlx::query_as::<_, Row>(AssertSqlSafe(format!(
+            "{WITH_HEALTH} where tenant_id = $1 and serial < $2 order by serial desc limit $3"
+        )))
         .bind(&caller.tenant_id)
         .bind(PageQuery::before(Some(cursor))?)
         .bind(i64::from(limit) + 1)
@@ -206,6 +216,10 @@ fn endpoint_of(row: Row) -> WebhookEndpoint {
         description: row.description,
         enabled: row.disabled_reason.is_none(),
         disabled_reason: row.disabled_reason,
+        paused_until: row.pause_ends_at,
+        failing_since: row.failing_since,
+        old_secret_until: row.old_secret_until.filter(|until| until.timestamp_millis() > praxa_journal::now_ms()),
+        dead_letters: row.dead_letters,
         secret: None,
         created_at: row.created_at,
     }

@@ -23,6 +23,7 @@ pub const SCHEMA: Schema = Schema {
         audit::MIGRATION,
         ("webhooks", include_str!("../../../migrations/webhook-dispatcher/0001_webhooks.sql")),
         ("narrowed endings", include_str!("../../../migrations/webhook-dispatcher/0002_narrowed_endings.sql")),
+        ("dead letters", include_str!("../../../migrations/webhook-dispatcher/0003_dead_letters.sql")),
     ],
 };
 

@@ -163,6 +163,7 @@ async fn long_failure_disables_an_endpoint_and_its_dead_letters_can_be_replayed(
     rig.emit(2, terms()).await;
     let dead = rig.until_deliveries(&endpoint, "dead", 3).await;
     assert_eq!(body(rig.client.replay_delivery(item(&dead[0])).await)["status"], 409);
+    assert_eq!(body(rig.client.get_endpoint(item(&endpoint)).await)["deadLetters"], 3);
 
     // Attempts that were under way when it was disabled are recorded before it is enabled again.
     tokio::time::sleep(Duration::from_secs(1)).await;
@@ -179,6 +180,20 @@ async fn long_failure_disables_an_endpoint_and_its_dead_letters_can_be_replayed(
     );
 
     Rig::start(&backing, "retention_seconds = 0.1").await.until_deliveries(&endpoint, "succeeded", 0).await;
+}
+
+#[tokio::test]
+async fn a_pause_is_shown_and_a_replay_lifts_it() {
+    let (backing, receiver) = (Backing::start().await, Receiver::start(200).await);
+    let mut rig = Rig::start(&backing, "").await;
+    let endpoint = rig.register(&receiver.url, &[]).await;
+    sqlx::query("update endpoints set paused_until = '2100-01-01Z'").execute(&rig.database).await.unwrap();
+    rig.emit(0, terms()).await;
+    let waiting = rig.until_deliveries(&endpoint, "pending", 1).await.remove(0);
+    let shown = body(rig.client.get_endpoint(item(&endpoint)).await);
+    assert_eq!([&shown["pausedUntil"], &waiting["nextAttemptAt"]], ["2100-01-01T00:00:00Z"; 2]);
+    rig.client.replay_delivery(item(&waiting)).await.unwrap();
+    rig.until_deliveries(&endpoint, "succeeded", 1).await;
 }
 
 #[tokio::test]

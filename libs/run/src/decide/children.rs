@@ -32,7 +32,12 @@ impl Draft {
         let parts = 4 * unspawned.count() as u64 + 1;
         let share = |micros: u64| micros / parts * 4;
         let cap_micros = share(self.run.cap_left()).min(agent.max_cost_micros.unwrap_or(u64::MAX));
-        let allowance = Budget { cap_micros, hold_micros: share(self.run.hold_left()).min(cap_micros), admit_by_ms: 0 };
+        let allowance = Budget {
+            cap_micros,
+            hold_micros: share(self.run.hold_left()).min(cap_micros),
+            admit_by_ms: 0,
+            cap_source: crate::events::CapSource::Parent.into(),
+        };
         let spawned = ChildSpawned {
             call_id: call_id.clone(),
             run_id: self.run.key.child(&call_id).run.to_string(),

@@ -1,9 +1,12 @@
 //! The one way that a run ends.
 
+use praxa_json::text::dollars;
+
 use super::Draft;
 use crate::{
     Call, CallState, Phase, Run,
     events::{FailureCode, FinishReason, Finished, Outcome, Proposer, StopRequested, event::Kind},
+    money::origin_of_cap,
 };
 
 pub(super) fn failure(code: FailureCode, message: String, retryable: bool) -> Finished {
@@ -69,17 +72,16 @@ impl Draft {
     }
 
     pub(super) fn stop_at_cost_ceiling(&mut self) {
-        let cap = self.run.budget().cap_micros;
-        self.stop(ceiling(format!("The run's cost ceiling of {cap} micros (maxCostMicros) cannot pay for more.")));
+        let budget = self.run.budget();
+        let (cap, origin) = (dollars(budget.cap_micros), origin_of_cap(budget.cap_source()));
+        self.stop(ceiling(format!("The run cannot pay for more within its cost ceiling of {cap}, {origin}.")));
     }
 
     pub(super) fn check_clock(&mut self) {
         let max_ms = self.run.limits().max_duration_ms;
         let active_ms = self.run.active_ms + self.now_ms.abs_diff(self.run.updated_at_ms);
         if self.run.phase == Phase::Running && self.run.stopping.is_none() && active_ms >= max_ms {
-            self.stop(ceiling(format!(
-                "The run reached its time ceiling of {max_ms} ms (maxDurationMs, or timeoutMs)."
-            )));
+            self.stop(ceiling(format!("The run reached its time ceiling of {} s.", max_ms as f64 / 1000.0)));
         }
     }
 

@@ -211,7 +211,7 @@ pub enum Refusal {
     OwnRun,
     #[error("The rule names who may decide this action, and you are not among them.")]
     NotAnApprover,
-    #[error("The call may still be on its way or running. It can be declared not to have happened in {wait_ms} ms.")]
+    #[error("The call may still be on its way or running. It can be declared not to have happened in {} s.", wait_ms.div_ceil(1000))]
     MayStillHappen { wait_ms: u64 },
     #[error("This is not a claim on that call.")]
     NoSuchClaim,

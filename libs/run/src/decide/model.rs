@@ -79,7 +79,7 @@ impl Draft {
             self.propose(reply.calls);
             // No model would see their results, so the calls are not made.
             if !self.has_step_left() {
-                self.stop(ending::ceiling(format!("The run reached its ceiling of {max_steps} steps (maxSteps).")));
+                self.stop(ending::ceiling(format!("The run reached its ceiling of {max_steps} steps.")));
             }
         } else if cut_by_budget && reply.finish_reason == FinishReason::Length {
             self.stop_at_cost_ceiling();
@@ -135,13 +135,12 @@ impl Draft {
 
     /// The provider bills a call that nobody waited for, so it is charged by estimate.
     pub(super) fn abandon_model_call(&mut self) {
-        let reported = self.run.streamed_input.map_or_else(ReportedTokens::default, |tokens| ReportedTokens {
-            input: Some(tokens.input),
-            output: None,
-            cache_read: tokens.cache_read,
-            cache_write: tokens.cache_write,
-        });
-        self.end_model_call(ModelResult::Abandoned, Some(reported), FinishReason::Unspecified, Vec::new());
+        self.end_model_call(
+            ModelResult::Abandoned,
+            Some(self.run.reported_so_far()),
+            FinishReason::Unspecified,
+            Vec::new(),
+        );
     }
 
     fn retry(&mut self, position: usize, delay_ms: u64, reason: String) {
@@ -163,15 +162,10 @@ impl Draft {
         blocks: Vec<Block>,
     ) {
         let Some(started) = &self.run.model_call else { return };
-        let tokens = reported.map_or_else(Tokens::default, |reported| Tokens {
-            input: reported.input.unwrap_or(started.estimated_input_tokens),
-            output: reported.output.unwrap_or(self.run.streamed_tokens.min(started.max_output_tokens)),
-            cache_read: reported.cache_read,
-            cache_write: reported.cache_write,
-        });
+        let tokens = reported.map_or_else(Tokens::default, |reported| self.run.tokens_of(started, reported));
         let cost = money::cost(self.run.price(), tokens);
         let owed = match (self.run.model().own_key, reported) {
-            (true, Some(_)) => self.own_key_fee(),
+            (true, Some(_)) => self.run.own_key_fee(),
             _ => cost,
         };
         let billed_micros = owed.min(self.run.hold_left());
@@ -226,14 +220,42 @@ impl Draft {
 
     fn affordable_output(&self, input_tokens: u64) -> u64 {
         let micros = match self.run.model().own_key {
-            true if self.own_key_fee() > self.run.hold_left() => return 0,
+            true if self.run.own_key_fee() > self.run.hold_left() => return 0,
             true => self.run.cap_left(),
             false => self.run.cap_left().min(self.run.hold_left()),
         };
         money::affordable_output(self.run.price(), input_tokens, micros).unwrap_or(0)
     }
+}
+
+impl crate::Run {
+    /// What the reply in flight would be billed, if it were abandoned now.
+    pub fn in_flight_estimate_micros(&self) -> Option<u64> {
+        let tokens = self.tokens_of(self.model_call.as_ref()?, self.reported_so_far());
+        let owed = if self.model().own_key { self.own_key_fee() } else { money::cost(self.price(), tokens) };
+        Some(owed.min(self.hold_left()))
+    }
+
+    fn reported_so_far(&self) -> ReportedTokens {
+        self.streamed_input.map_or_else(ReportedTokens::default, |tokens| ReportedTokens {
+            input: Some(tokens.input),
+            output: None,
+            cache_read: tokens.cache_read,
+            cache_write: tokens.cache_write,
+        })
+    }
+
+    /// Estimates stand in for what the provider did not report.
+    fn tokens_of(&self, started: &ModelStarted, reported: ReportedTokens) -> Tokens {
+        Tokens {
+            input: reported.input.unwrap_or(started.estimated_input_tokens),
+            output: reported.output.unwrap_or(self.streamed_tokens.min(started.max_output_tokens)),
+            cache_read: reported.cache_read,
+            cache_write: reported.cache_write,
+        }
+    }
 
     fn own_key_fee(&self) -> u64 {
-        self.run.terms.pricing.as_ref().map_or(0, |pricing| pricing.own_key_fee_micros)
+        self.terms.pricing.as_ref().map_or(0, |pricing| pricing.own_key_fee_micros)
     }
 }

@@ -18,7 +18,7 @@ pub fn terms(cap_micros: u64) -> Admitted {
     Admitted {
         subject: "alice".into(),
         limits: Some(Limits { max_steps: 4, max_duration_ms: 100_000, reconcile_ttl_ms: TTL_MS, claim_ttl_ms: TTL_MS }),
-        budget: Some(Budget { cap_micros, hold_micros: cap_micros, admit_by_ms: 0 }),
+        budget: Some(Budget { cap_micros, hold_micros: cap_micros, ..Budget::default() }),
         models: vec![model("first"), model("second")],
         pricing: Some(Pricing {
             models: vec![price; 2],

@@ -19,11 +19,13 @@ pub use functions::check_functions;
 use praxa_config::Config;
 use praxa_contract::{ErrorCode, Problem};
 use praxa_journal::{Entry, Error, History, Log, now_ms, queue::Offers};
+use praxa_json::text::dollars;
 use praxa_proto::api::{GetRulesRequest, ReserveRequest, ReserveResponse};
 use praxa_run::{
     RunKey,
     events::{Admitted, Budget, Warned},
 };
+use praxa_run::{events::CapSource, money::origin_of_cap};
 use praxa_service::{Cache, Failure, Result, telemetry};
 pub use pricing::lane_named;
 use prost::Message as _;
@@ -134,11 +136,9 @@ impl Admissions {
                 ..terms.budget.unwrap_or_default()
             };
             if hold.granted_micros < wanted {
-                budget.cap_micros = hold.granted_micros;
-                let message = format!(
-                    "The run's cap is lowered to {} micros, which is all that is available.",
-                    budget.cap_micros
-                );
+                (budget.cap_micros, budget.cap_source) = (hold.granted_micros, hold.limited_by);
+                let (cap, origin) = (dollars(budget.cap_micros), origin_of_cap(hold.limited_by()));
+                let message = format!("The run's cap is lowered to {cap}, {origin}.");
                 warnings.push(Warned { code: "budget_reduced".to_owned(), message });
             }
             (terms.hold_id, terms.budget) = (hold.hold_id, Some(budget));
@@ -193,9 +193,10 @@ impl Admissions {
         for model in &mut terms.models {
             model.max_output_tokens = model.max_output_tokens.min(submission.max_output_tokens.unwrap_or(u64::MAX));
         }
-        let caps = submission.stated_cap.into_iter().chain(submission.agent_cap);
-        let cap_micros = caps.min().unwrap_or(config.billing.default_cap_usd.micros);
-        terms.budget = Some(Budget { cap_micros, ..Budget::default() });
+        let caps = [(submission.stated_cap, CapSource::Request), (submission.agent_cap, CapSource::Agent)];
+        let lowest = caps.into_iter().filter_map(|(cap, source)| Some((cap?, source))).min();
+        let (cap_micros, source) = lowest.unwrap_or((config.billing.default_cap_usd.micros, CapSource::Default));
+        terms.budget = Some(Budget { cap_micros, cap_source: source.into(), ..Budget::default() });
         Ok(cap_micros.min(pricing::most_it_could_bill(terms)))
     }
 

@@ -8,10 +8,11 @@ use parking_lot::Mutex;
 use praxa_contract::{
     ErrorCode, Page, Problem, Timestamp,
     access::{ApiKey, KeyLimits, KeyRequest, Scope},
+    billing::KeyUsage,
 };
 use praxa_json::sha256_hex;
 use praxa_proto::api::Caller;
-use praxa_service::{Cache, Result, audit, is_id, random_id};
+use praxa_service::{Cache, Result, audit, column, is_id, random_id};
 use serde_json::json;
 use sqlx::{AssertSqlSafe, PgConnection, PgExecutor, PgPool};
 
@@ -39,6 +40,10 @@ pub(super) struct Row {
     /// For a key that came from a sign-in code: the key that made the code, after that key's own makers.
     #[sqlx(default)]
     pub makers: Vec<String>,
+    #[sqlx(default)]
+    is_from_link: bool,
+    #[sqlx(default)]
+    sign_ins: Option<i64>,
 }
 
 pub struct Keys {
@@ -61,9 +66,14 @@ impl Keys {
         let look_up = async {
             let row = find_live(&self.database, "secret_hash", &hash).await?.ok_or_else(refused)?;
             let (tenant_id, counted_as) = (row.tenant_id.clone(), row.makers.first().unwrap_or(&row.id).clone());
+            let is_from_link = row.is_from_link;
             let ApiKey { id, subject, scopes, limits, .. } = key_of(row);
             let caller = Caller { tenant_id, subject, sees_whole_tenant: true };
-            Result::<_>::Ok(Arc::new(Principal { caller, scopes, key: Some(KeyInUse { id, counted_as, limits }) }))
+            Result::<_>::Ok(Arc::new(Principal {
+                caller,
+                scopes,
+                key: Some(KeyInUse { id, counted_as, is_from_link, limits }),
+            }))
         };
         let principal = self.known.get_or_load(hash.clone(), look_up).await?;
         let expires_at = principal.key.as_ref().and_then(|key| key.limits.expires_at);
@@ -85,14 +95,40 @@ impl Keys {
         })
     }
 
-    pub async fn page(&self, tenant: &str, before: i64, limit: u32) -> Result<Page<ApiKey>> {
-        let rows: Vec<Row> = sqlx::query_as("select * from api_keys where tenant_id = $1 and revoked_at is null and serial < $2 order by serial desc limit $3")
-            .bind(tenant)
-            .bind(before)
-            .bind(i64::from(limit) + 1)
-            .fetch_all(&self.database)
-            .await?;
+    pub async fn page(&self, tenant: &str, before: i64, limit: u32, with_sign_ins: bool) -> Result<Page<ApiKey>> {
+        let rows: Vec<Row> = sqlx::query_as(
+            "select *, (
+                 select count(*) from key_makers join api_keys as made on made.id = key_id
+                 where makers @> array[api_keys.id] and made.revoked_at is null and made.expires_at > now()
+             ) as sign_ins
+             from api_keys where tenant_id = $1 and revoked_at is null and serial < $2
+                 and ($4 or not exists (select from key_makers where key_id = api_keys.id and makers <> '{}'))
+             order by serial desc limit $3",
+        )
+        .bind(tenant)
+        .bind(before)
+        .bind(i64::from(limit) + 1)
+        .bind(with_sign_ins)
+        .fetch_all(&self.database)
+        .await?;
         Ok(Page::of(rows.into_iter().map(|row| (row.serial, key_of(row))), limit))
+    }
+
+    /// Billing knows only their ids.
+    pub async fn name(&self, tenant: &str, usage: &mut [KeyUsage]) -> Result<()> {
+        let find = sqlx::query_as(
+            "select id, name, subject, revoked_at is not null from api_keys where tenant_id = $1 and id = any ($2)",
+        );
+        let found: Vec<(String, String, String, bool)> =
+            find.bind(tenant).bind(column(usage, |row| &row.api_key_id)).fetch_all(&self.database).await?;
+        let mut found: HashMap<_, _> =
+            found.into_iter().map(|(id, name, subject, revoked)| (id, (name, subject, revoked))).collect();
+        for row in usage {
+            if let Some((name, subject, revoked)) = found.remove(&row.api_key_id) {
+                (row.name, row.subject, row.revoked) = (Some(name), Some(subject), Some(revoked));
+            }
+        }
+        Ok(())
     }
 
     /// With every key that came from its sign-in codes.
@@ -125,7 +161,8 @@ pub(super) async fn find_live(
     value: &str,
 ) -> sqlx::Result<Option<Row>> {
     let find = format!(
-        "select api_keys.*, coalesce(makers, '{{}}') as makers from api_keys left join key_makers on key_id = id
+        "select api_keys.*, coalesce(makers, '{{}}') as makers, key_id is not null as is_from_link
+         from api_keys left join key_makers on key_id = id
          where {column} = $1 and revoked_at is null
              and not exists (select from api_keys as maker where maker.id = any (makers) and maker.revoked_at is not null)"
     );
@@ -175,5 +212,6 @@ fn key_of(row: Row) -> ApiKey {
             monthly_cap_micros: row.monthly_cap_micros,
         },
         created_at: row.created_at,
+        sign_ins: row.sign_ins,
     }
 }

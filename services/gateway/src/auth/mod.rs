@@ -1,7 +1,7 @@
 //! Who is calling, and whether they may.
 //!
 //! A route's scope is stated once, in its OpenAPI declaration, and enforced from there. A route that states none is
-//! closed to everyone.
+//! closed to everyone, and one that states an empty list is open to any scope.
 
 mod jwt;
 pub mod keys;
@@ -24,7 +24,7 @@ use futures::StreamExt;
 use praxa_contract::{ErrorCode, Problem, access::Scope};
 use praxa_service::{Context, Failure, Result, grpc};
 use secrecy::{ExposeSecret, SecretString};
-use serde_json::Value;
+use serde_json::{Value, json};
 use sqlx::PgPool;
 
 use crate::{CACHE_LIFETIME, Gateway, extract::BodyRoom, principal::Principal};
@@ -87,6 +87,9 @@ impl Requirements {
                 let requirement = match security.as_object() {
                     Some(schemes) if schemes.is_empty() => Some(Requirement::Public),
                     Some(schemes) if schemes.contains_key("OperatorAuth") => Some(Requirement::Operator),
+                    Some(schemes) if schemes.get("ApiKeyAuth") == Some(&json!([])) => {
+                        Some(Requirement::Scopes(Scope::ALL.into()))
+                    }
                     _ => alternatives(&operation["security"]).map(Requirement::Scopes),
                 };
                 requirements

@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 /// Newest first. All but the first begin with `initialize`.
 pub const REVISIONS: [&str; 5] = ["2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
 pub const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
+/// Of a request's id, and of its progress token.
+const MAX_ID_BYTES: usize = 1024;
 
 pub struct Message {
     /// Null on a notification, and on a client's response.
@@ -82,6 +84,10 @@ impl Message {
             params: body["params"].take(),
             is_stateless: revision.as_deref() == Some(REVISIONS[0]),
         };
+        if [&message.id, &message.params["_meta"]["progressToken"]].iter().any(|id| id.to_string().len() > MAX_ID_BYTES)
+        {
+            return Err(Fault::invalid_request(format!("An id or a progress token may have {MAX_ID_BYTES} bytes.")));
+        }
         if message.is_stateless && !message.id.is_null() {
             let name = header("mcp-name").map(decoded);
             let named = if message.method == "tools/call" { message.params["name"].as_str() } else { name.as_deref() };
@@ -106,6 +112,19 @@ impl Message {
             && self.params["_meta"]["io.modelcontextprotocol/clientCapabilities"]["extensions"]
                 .get(TASKS_EXTENSION)
                 .is_some()
+    }
+
+    /// Only what its answer needs, since a request may be held for days.
+    pub fn slimmed(mut self) -> Self {
+        let mut meta = json!({});
+        if self.declares_tasks() {
+            meta["io.modelcontextprotocol/clientCapabilities"] = json!({"extensions": {TASKS_EXTENSION: {}}});
+        }
+        if let Some(token) = self.params["_meta"].get("progressToken") {
+            meta["progressToken"] = token.clone();
+        }
+        self.params = json!({"_meta": meta});
+        self
     }
 
     pub fn require_tasks(&self) -> Result<(), Fault> {

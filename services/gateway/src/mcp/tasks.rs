@@ -76,12 +76,14 @@ impl Connection {
         Ok(self.own_run(&message.params["taskId"]).await?)
     }
 
-    /// This route's scope reads no runs, so it gives a subject only its own, and through an agent only that agent's.
+    /// This route's scope reads no runs, so it gives a subject only those that it started here, and through an agent only
+    /// that agent's.
     pub(super) async fn own_run(&self, id: &Value) -> Result<Run> {
         let caller = &self.principal.caller;
         let history = self.gateway.log.load(&access::run_key(caller, id.as_str().unwrap_or_default())?).await?;
-        let is_own = |run: &Run| {
-            run.terms.subject == caller.subject && self.agent.as_ref().is_none_or(|agent| *agent == run.terms.agent_id)
+        let is_own = |Run { terms, .. }: &Run| {
+            let is_of_agent = self.agent.as_ref().is_none_or(|agent| *agent == terms.agent_id);
+            terms.is_from_mcp && terms.parent.is_none() && terms.subject == caller.subject && is_of_agent
         };
         history.chain.run.filter(is_own).ok_or_else(access::no_such_run)
     }

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     admission::{self, Submission},
-    waiters::Joining,
+    waiters::{Joining, leave_if_refused},
     watch::Watch,
 };
 
@@ -83,7 +83,9 @@ impl Connection {
         let key =
             waiter.as_ref().map_or_else(|| admission::run_key(&self.principal, None), |waiter| waiter.key.clone());
         submission.idempotency_key = waiter.as_ref().map(|_| key.run.to_string());
-        let (watch, has_joined) = gateway.admit_and_watch(&self.principal, &key, submission).await?;
+        submission.terms.is_from_mcp = true;
+        let admitted = gateway.admit_and_watch(&self.principal, &key, submission).await;
+        let (watch, has_joined) = leave_if_refused(waiter.as_ref(), admitted).await?;
         self.wait(message, Wait { watch, waiter, has_joined }).await
     }
 

@@ -37,7 +37,7 @@ impl Connection {
             _ if message.declares_tasks() => Some(Duration::ZERO),
             _ => Some(self.hold),
         };
-        Ok(self.clone().answer_after(message, wait, hold))
+        Ok(self.clone().answer_after(message.slimmed(), wait, hold))
     }
 
     /// A run that is not parked is awaited for as long as it takes.

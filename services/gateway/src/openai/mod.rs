@@ -67,7 +67,8 @@ impl Exchange {
             key = waiter.insert(entered).key.clone();
             submission.idempotency_key = Some(key.run.to_string());
         }
-        let (watch, _) = gateway.admit_and_watch(&self.principal, &key, submission).await?;
+        let admitted = gateway.admit_and_watch(&self.principal, &key, submission).await;
+        let (watch, _) = waiters::leave_if_refused(waiter.as_ref(), admitted).await?;
         self.room.release();
         wire.begin(key.run, watch.created_at_ms());
 

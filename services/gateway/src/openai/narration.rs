@@ -120,8 +120,15 @@ impl Narration {
                 return Piece::End(ending.and_then(|finish_reason| self.answer(finish_reason)));
             }
             if let Err(failure) = self.read_on().await {
-                let detail = format!("{} The run goes on, at {}.", failure.0.detail, self.run(Status::Running).url);
-                return Piece::End(Err(Problem { detail, ..*failure.0 }));
+                let problem = match *failure.0 {
+                    // These clients cannot resume, and one that tried again would start another run.
+                    problem if self.manner.streams && problem.retryable => {
+                        Problem::new(ErrorCode::StreamInterrupted, "The gateway is stopping, or cannot read the run.")
+                    }
+                    problem => problem,
+                };
+                let detail = format!("{} The run goes on, at {}.", problem.detail, self.run(Status::Running).url);
+                return Piece::End(Err(Problem { detail, ..problem }));
             }
         }
     }

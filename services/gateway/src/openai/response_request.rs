@@ -23,6 +23,8 @@ use super::{
 use crate::Gateway;
 
 const MAX_ITEMS: usize = 4096;
+/// A reference is a few bytes, and what it names can be megabytes.
+const MAX_REFERENCED_BYTES: usize = 32 << 20;
 /// They ask for parts of an answer that we do not have, or for what a run does anyway.
 const HINTS: [&str; 3] = ["include", "truncation", "stream_options"];
 
@@ -31,6 +33,8 @@ const HINTS: [&str; 3] = ["include", "truncation", "stream_options"];
 struct Items {
     texts: HashMap<String, String>,
     calls: HashMap<String, PromptCall>,
+    /// Of those, and of the copies that have been made of them.
+    bytes: usize,
 }
 
 impl Items {
@@ -41,20 +45,37 @@ impl Items {
                 .parts
                 .iter()
                 .filter_map(|part| if let Some(Kind::Text(text)) = &part.kind { Some(&**text) } else { None });
-            self.texts.extend(message.run_id.parse().ok().map(|run| (message_id(run), texts.collect())));
+            if let Ok(run) = message.run_id.parse() {
+                self.add_text(message_id(run), texts.collect());
+            }
         }
-        self.texts.insert(message_id(run.key.run), answer_of(run));
+        self.add_text(message_id(run.key.run), answer_of(run));
         let earlier = run.prompt().earlier_calls.iter().filter(|earlier| earlier.refusal.is_none());
         let calls = earlier.filter_map(|earlier| earlier.call.clone()).chain(handed_over(run));
-        self.calls.extend(calls.map(|call| (call_item_id(&call), call)));
+        for call in calls {
+            self.bytes += call.arguments_json.len();
+            self.bytes -= self.calls.insert(call_item_id(&call), call).map_or(0, |old| old.arguments_json.len());
+        }
     }
 
-    fn said(&self, id: &str) -> Option<Said> {
+    fn add_text(&mut self, id: String, text: String) {
+        self.bytes += text.len();
+        self.bytes -= self.texts.insert(id, text).map_or(0, |old| old.len());
+    }
+
+    fn has(&self, id: &str) -> bool {
+        self.calls.contains_key(id) || self.texts.contains_key(id)
+    }
+
+    fn said(&mut self, id: &str) -> Option<Said> {
         let reply = Said { role: "assistant".to_owned(), ..Said::default() };
-        match self.calls.get(id) {
-            Some(call) => Some(Said { calls: vec![call.clone()], ..reply }),
-            None => Some(Said { content: json!(self.texts.get(id)?), run_id: run_named_by(id)?.to_string(), ..reply }),
+        if let Some(call) = self.calls.get(id) {
+            self.bytes += call.arguments_json.len();
+            return Some(Said { calls: vec![call.clone()], ..reply });
         }
+        let text = self.texts.get(id)?;
+        self.bytes += text.len();
+        Some(Said { content: json!(text), run_id: run_named_by(id)?.to_string(), ..reply })
     }
 }
 
@@ -106,9 +127,13 @@ pub async fn read(gateway: &Gateway, caller: &Caller, mut request: ResponseReque
             "reasoning" => continue,
             "item_reference" => {
                 let id = text(&item["id"]);
-                if known.said(&id).is_none() {
+                if !known.has(&id) {
                     let run = gateway.link(caller, run_named_by(&id)).await?.previous;
                     run.iter().for_each(|run| known.learn(run));
+                }
+                if known.bytes > MAX_REFERENCED_BYTES {
+                    let detail = "the items referred to, with their responses, are larger than 32 MiB";
+                    return Err(Problem::invalid_field(&path, detail).with_status(413).into());
                 }
                 known.said(&id).ok_or_else(|| {
                     Problem::invalid_field(&path, "there is no such item, or it has been erased").with_status(404)

@@ -12,6 +12,9 @@ use uuid::Uuid;
 use super::{Answer, Piece, Wire};
 use crate::sse::data_line;
 
+/// The head is kept while the run waits, and sent with each heartbeat, so it leaves out a larger part of the request.
+const MAX_ECHO_BYTES: usize = 64 << 10;
+
 pub struct Responses {
     /// The response as it is before the run has said anything.
     head: Value,
@@ -39,7 +42,9 @@ fn call_item(call: &PromptCall, arguments: &str, status: &str) -> Value {
 
 impl Responses {
     pub fn new(request: &ResponseRequest) -> Self {
-        let echoed = |name: &str, default: Value| request.rest.get(name).cloned().unwrap_or(default);
+        let echoed = |given: Option<&Value>, default: Value| {
+            given.filter(|given| given.to_string().len() <= MAX_ECHO_BYTES).cloned().unwrap_or(default)
+        };
         let head = json!({
             "object": "response",
             "status": "in_progress",
@@ -49,12 +54,12 @@ impl Responses {
             "incomplete_details": null,
             "usage": null,
             "previous_response_id": request.previous_response_id,
-            "instructions": request.instructions,
+            "instructions": request.instructions.as_ref().filter(|text| text.len() <= MAX_ECHO_BYTES),
             "max_output_tokens": request.max_output_tokens,
-            "tools": request.tools.clone().unwrap_or(json!([])),
-            "tool_choice": request.tool_choice.clone().unwrap_or("auto".into()),
-            "parallel_tool_calls": echoed("parallel_tool_calls", true.into()),
-            "metadata": echoed("metadata", json!({})),
+            "tools": echoed(request.tools.as_ref(), json!([])),
+            "tool_choice": echoed(request.tool_choice.as_ref(), "auto".into()),
+            "parallel_tool_calls": echoed(request.rest.get("parallel_tool_calls"), true.into()),
+            "metadata": echoed(request.rest.get("metadata"), json!({})),
         });
         Self { head, message_id: String::new(), sequence: 0, text: None }
     }

@@ -5,6 +5,7 @@ use axum::{
 use praxa_contract::{
     Page, PageQuery,
     approval::{ApprovalReceipt, ApproveRequest, Decided, InboxItem, ReconcileRequest},
+    call_record::CallRecord,
 };
 use praxa_service::Result;
 
@@ -51,6 +52,14 @@ pub async fn list_approvals(gateway: App, principal: Who, Query(page): Query<Pag
     responses((status = 200, description = "The approval, and its run.", body = InboxItem)))]
 pub async fn get_approval(gateway: App, principal: Who, Path(id): Path<String>) -> Result<Response> {
     relay(gateway.peers.approval().get_approval(principal.item(id)).await)
+}
+
+/// Get what became of a call that waited for a person
+#[utoipa::path(get, path = "/v1/approvals/{id}/decision", tag = "Approvals", security(("ApiKeyAuth" = ["approvals:write"])),
+    params(("id" = String, Path, description = "The action digest.")),
+    responses((status = 200, description = "Who decided what, and whether the call then ran.", body = CallRecord)))]
+pub async fn get_decision(gateway: App, principal: Who, Path(id): Path<String>) -> Result<Response> {
+    relay(gateway.peers.approval().get_decision(principal.item(id)).await)
 }
 
 /// Mint a receipt for a turn to carry

@@ -98,7 +98,8 @@ async fn resume(gateway: &Arc<Gateway>, principal: &Principal, turn: Submission)
     };
     let redeemed = gateway.peers.approval().redeem_receipts(request).await?.into_inner();
     let key = access::run_key(&principal.caller, &redeemed.run_id)?;
-    let view = View { after: redeemed.sequence, replayed: redeemed.replayed, resumed_as: turn.request_id };
+    let view =
+        View { after: redeemed.sequence, replayed: redeemed.replayed, resumed_as: turn.request_id, is_snapshot: false };
     Ok(located(&key, sse::respond(gateway, Watch::open(gateway, &principal.caller, &key).await?, view)))
 }
 

@@ -6,6 +6,7 @@ use axum::{
 };
 use praxa_contract::{
     Page, PageQuery, Problem,
+    call_record::CallRecord,
     event::Event,
     run::{CancelRequest, RunResource, RunSummary},
 };
@@ -13,6 +14,9 @@ use praxa_journal::{History, now_ms};
 use praxa_proto::api::Caller;
 use praxa_run::{Chain, Input, Refusal, RunKey};
 use praxa_service::{Failure, Result, access, family};
+
+use serde::Deserialize;
+use utoipa::IntoParams;
 
 use crate::{
     App, Gateway,
@@ -57,14 +61,49 @@ pub async fn get_run(
     resource(&access::load_visible(&gateway.log, &principal.caller, &key).await?)
 }
 
+/// List a run's calls, with what has become of each
+#[utoipa::path(get, path = "/v1/runs/{id}/calls", tag = "Runs", security(("ApiKeyAuth" = ["runs:read"])),
+    params(("id" = String, Path)),
+    responses((status = 200, description = "All of them, with its descendants', in the order of their ids.", body = Page<CallRecord>)))]
+pub async fn list_run_calls(gateway: App, principal: Who, Path(id): Path<String>) -> Result<Json<Page<CallRecord>>> {
+    let key = gateway.runs.resolve(&principal.caller, &id).await?;
+    let mut family = vec![(String::new(), access::load_visible(&gateway.log, &principal.caller, &key).await?)];
+    let mut data = Vec::new();
+    while let Some((prefix, history)) = family.pop() {
+        let Some(run) = history.run() else { continue };
+        for call in run.calls() {
+            let mut record = CallRecord::of(run, call);
+            record.tool_call_id.insert_str(0, &prefix);
+            if let Some(child) = &call.child {
+                let history = gateway.log.load(&run.child_key(child)).await?;
+                record.child = history.run().map(Into::into);
+                family.push((format!("{}.", record.tool_call_id), history));
+            }
+            data.push(record);
+        }
+    }
+    data.sort_by(|one, other| one.tool_call_id.cmp(&other.tool_call_id));
+    Ok(Json(Page { data, next_cursor: None }))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct EventsQuery {
+    /// As `Last-Event-ID`. The later of the two counts.
+    after: Option<u64>,
+    /// With false, the stream ends after the events that are there now.
+    follow: Option<bool>,
+}
+
 /// Stream a run's events
 #[utoipa::path(get, path = "/v1/runs/{id}/events", tag = "Runs", security(("ApiKeyAuth" = ["runs:read"])),
-    params(("id" = String, Path), ("Last-Event-ID" = Option<u64>, Header, nullable = false, description = "Resumes strictly after this sequence.")),
+    params(("id" = String, Path), EventsQuery, ("Last-Event-ID" = Option<u64>, Header, nullable = false, description = "Resumes strictly after this sequence.")),
     responses((status = 200, description = "Events, up to the terminal one.", body = Event, content_type = "text/event-stream")))]
 pub async fn stream_run_events(
     gateway: App,
     principal: Who,
     Path(id): Path<String>,
+    Query(query): Query<EventsQuery>,
     headers: HeaderMap,
 ) -> Result<Response> {
     let after = match headers.get("last-event-id").map(|cursor| cursor.to_str().unwrap_or("?")) {
@@ -74,7 +113,12 @@ pub async fn stream_run_events(
         Some(_) => return Err(Problem::invalid_field("Last-Event-ID", "must be an event's sequence").into()),
     };
     let key = gateway.runs.resolve(&principal.caller, &id).await?;
-    Ok(sse::respond(&gateway, Watch::open(&gateway, &principal.caller, &key).await?, View { after, ..View::default() }))
+    let view = View {
+        after: after.max(query.after.unwrap_or(0)),
+        is_snapshot: query.follow == Some(false),
+        ..View::default()
+    };
+    Ok(sse::respond(&gateway, Watch::open(&gateway, &principal.caller, &key).await?, view))
 }
 
 /// Cancel a run

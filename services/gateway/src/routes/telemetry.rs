@@ -6,8 +6,8 @@ use praxa_contract::{
     Page, PageQuery,
     memory::Erased,
     telemetry::{
-        Envelope, FiguresQuery, PrincipalQuery, Session, Signal, SignalQuery, Surface, SurfaceQuery, TelemetryFilter,
-        Timeline, ToolFigures,
+        Envelope, FiguresQuery, PrincipalQuery, Session, SessionQuery, Sessions, Signal, SignalQuery, Surface,
+        SurfaceQuery, TelemetryFilter, Timeline, ToolFigures,
     },
 };
 use praxa_service::Result;
@@ -33,9 +33,21 @@ pub async fn erase_principal(gateway: App, principal: Who, whose: Query<Principa
 
 /// List sessions, newest first
 #[utoipa::path(get, path = "/v1/telemetry/sessions", tag = "Telemetry", security(("ApiKeyAuth" = ["audit:read"])),
-    params(TelemetryFilter, PageQuery), responses((status = 200, description = "One page.", body = Page<Session>)))]
-pub async fn list_sessions(gateway: App, principal: Who, filter: Filter, page: Paging) -> Result<Response> {
-    relay(gateway.peers.collector().list_sessions(principal.filtered(filter.0, page.0)?).await)
+    params(TelemetryFilter, SessionQuery, PageQuery), responses((status = 200, description = "One page.", body = Page<Session>)))]
+pub async fn list_sessions(
+    gateway: App,
+    principal: Who,
+    filter: Filter,
+    Query(query): Query<SessionQuery>,
+    page: Paging,
+) -> Result<Response> {
+    relay(
+        gateway
+            .peers
+            .collector()
+            .list_sessions(principal.filtered(Sessions { filter: filter.0, query }, page.0)?)
+            .await,
+    )
 }
 
 /// Get a session's timeline

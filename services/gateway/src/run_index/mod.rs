@@ -1,12 +1,13 @@
 //! Listing runs, and finding one by its request id.
 
 mod rows;
+mod texts;
 
 use std::time::Duration;
 
 use praxa_contract::{
     Identifier, Page, PageQuery, Timestamp,
-    run::{Links, RunSummary, Status, Usage},
+    run::{Links, Outcome, RunSummary, Status, Usage},
     time_range,
 };
 use praxa_journal::Log;
@@ -27,6 +28,10 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub struct RunFilter {
     #[param(inline)]
     status: Option<Status>,
+    #[param(inline)]
+    outcome: Option<Outcome>,
+    /// Runs whose task has, in its first 4,096 characters, a word that begins with each of these.
+    q: Option<String>,
     /// Runs created on this date or at this RFC 3339 time, or later.
     from: Option<String>,
     /// Runs created before then.
@@ -62,6 +67,8 @@ struct Row {
     status: i32,
     outcome: Option<i32>,
     usage: [i64; 5],
+    #[sqlx(default)]
+    excerpt: Option<String>,
 }
 
 impl RunIndex {
@@ -71,7 +78,7 @@ impl RunIndex {
 
     /// Runs until shutdown.
     pub async fn keep(&self) {
-        projection::keep(&self.context, &self.database, &self.log, Rows).await;
+        projection::keep(&self.context, &self.database, &self.log, Rows(self.log.clone())).await;
     }
 
     async fn catch_up(&self, patience: Duration) -> Result<()> {
@@ -126,15 +133,18 @@ impl RunIndex {
     pub async fn page(&self, caller: &Caller, filter: RunFilter, page: PageQuery) -> Result<Page<RunSummary>> {
         let (limit, before) = (page.limit()?, PageQuery::before(page.cursor.as_deref())?);
         let (from, to) = time_range(filter.from.as_deref(), filter.to.as_deref())?;
+        let words = filter.q.as_deref().filter(|typed| !typed.trim().is_empty()).map(texts::query).transpose()?;
         // A list may lag, but seldom needs to.
         _ = self.catch_up(Duration::from_millis(500)).await;
         let rows: Vec<Row> = sqlx::query_as(
-            "select * from runs
+            "select runs.*, excerpt from runs left join run_texts on run_id = id
              where tenant_id = $1 and position < $2 and created_at >= $3 and created_at < $4 and ($5 or subject = $6)
                and ($7::integer is null or status = $7)
                and ($8::text is null or conversation_id = $8 and conversation_id <> '')
                and ($10::text is null or agent_id = $10 and agent_id <> '')
                and ($11::uuid is null or parent_id = $11)
+               and ($12::integer is null or outcome = $12)
+               and ($13::text is null or words @@ $13::tsquery)
              order by position desc limit $9",
         )
         .bind(&caller.tenant_id)
@@ -148,6 +158,8 @@ impl RunIndex {
         .bind(i64::from(limit) + 1)
         .bind(filter.agent_id)
         .bind(filter.parent_run_id)
+        .bind(filter.outcome.map(|outcome| stored::Outcome::from(outcome) as i32))
+        .bind(words)
         // Planned each time, for the filters that are given.
         .persistent(false)
         .fetch_all(&self.database)
@@ -175,6 +187,7 @@ fn summary_of(row: Row) -> RunSummary {
         created_at: row.created_at,
         updated_at,
         completed_at: outcome.map(|_| updated_at),
+        excerpt: row.excerpt,
         usage: Usage { input_tokens, output_tokens, model_calls, tool_calls, billable_amount_micros },
         links: Links::of(id),
     }

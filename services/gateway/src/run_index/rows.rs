@@ -1,16 +1,18 @@
-//! The projection that keeps the table `runs`.
+//! The projection that keeps the tables `runs` and `run_texts`.
 
 use std::collections::HashMap;
 
 use praxa_contract::{Timestamp, timestamp};
 use praxa_journal::{Entry, Log};
-use praxa_run::events::event::Kind;
+use praxa_run::{context::task_text, events::event::Kind};
 use praxa_service::{column, projection::Projection};
 use serde::Serialize;
 use sqlx::PgConnection;
 use uuid::Uuid;
 
-pub struct Rows;
+use super::texts::{self, Text};
+
+pub struct Rows(pub Log);
 
 /// What a batch says of one run.
 #[derive(Default, Serialize)]
@@ -40,13 +42,13 @@ struct Opening {
 
 impl Projection for Rows {
     const NAME: &str = "runs";
-    const CLEAR: Option<&str> = Some("truncate runs");
+    const CLEAR: Option<&str> = Some("truncate runs, run_texts");
     type Source = Log;
-    type Changes = HashMap<Uuid, Change>;
+    type Changes = (HashMap<Uuid, Change>, Vec<Text>);
 
     async fn read(&self, batch: Vec<Entry>) -> anyhow::Result<Self::Changes> {
-        let mut changes = Self::Changes::new();
-        for Entry { key, position, commit, .. } in
+        let (mut changes, mut texts) = Self::Changes::default();
+        for Entry { key, position, commit, sealed, .. } in
             batch.into_iter().filter(|entry| entry.commit.fenced_hold().is_none())
         {
             let (change, record) = (changes.entry(key.run).or_default(), &commit.record);
@@ -82,12 +84,20 @@ impl Projection for Rows {
                     _ => {}
                 }
             }
+            if commit.admission().is_some() {
+                let whole = self.0.fill(&key, [(position, sealed)]).await?;
+                let prompt = whole.commits().find_map(|commit| commit.admission()?.prompt.as_ref());
+                texts.extend(prompt.and_then(|prompt| Text::of(key.run, change.updated_at, &task_text(prompt))));
+            }
         }
-        Ok(changes)
+        Ok((changes, texts))
     }
 
     /// A run is inserted as the batch leaves it, which spares most short runs an update.
-    async fn write(&self, transaction: &mut PgConnection, changes: Self::Changes) -> anyhow::Result<()> {
+    async fn write(&self, transaction: &mut PgConnection, (changes, texts): Self::Changes) -> anyhow::Result<()> {
+        if !texts.is_empty() {
+            texts::insert(transaction, &texts).await?;
+        }
         let (opened, others): (Vec<_>, Vec<_>) = changes.into_values().partition(|change| change.opening.is_some());
         sqlx::query(
             "with inserted as (

@@ -160,7 +160,10 @@ async fn a_key_has_a_rate_limit_and_browsers_get_cors() {
     assert!(refused.status == 503 && refused.text.contains("ANTHROPIC_API_KEY"));
     assert_eq!(
         [&refused.headers["access-control-allow-origin"], &refused.headers["access-control-expose-headers"]],
-        ["https://app.example.com", "location,retry-after,x-praxa-run-id,x-should-retry"]
+        [
+            "https://app.example.com",
+            "location,retry-after,x-praxa-run-id,x-should-retry,www-authenticate,mcp-session-id"
+        ]
     );
     assert!(!from("https://other.example.com").await.headers.contains_key("access-control-allow-origin"));
 }

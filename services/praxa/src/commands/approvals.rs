@@ -4,6 +4,7 @@ use clap::{Args, Subcommand, ValueEnum};
 use praxa_contract::{
     Page,
     approval::{ApproveRequest, Decided, Decision, InboxItem, Pending, ReconcileRequest, Reconciled},
+    call_record::CallRecord,
     run::RunResource,
     wire_name,
 };
@@ -29,6 +30,8 @@ enum Command {
     List,
     /// Show one approval, with its full arguments
     Show { approval: String },
+    /// Say who decided a call that waited, and whether it then ran
+    Decision { approval: String },
     /// Approve the call with this digest
     Approve { approval: String },
     /// Reject it; the model is told and the run goes on
@@ -61,6 +64,10 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         Command::List => return connection.show(&client.list(&["v1", "approvals"], &(), arguments.limit).await?, list),
         Command::Show { approval } => {
             return output::print_json(&client.get::<Value>(&["v1", "approvals", &approval]).await?);
+        }
+        Command::Decision { approval } => {
+            let call: CallRecord = client.get(&["v1", "approvals", &approval, "decision"]).await?;
+            return connection.show(&call, |call| output::print(format_args!("{}\n{call}", call.summary)));
         }
         Command::Approve { approval } => decide(connection, approval, Decision::Approved).await?,
         Command::Reject { approval } => decide(connection, approval, Decision::Rejected).await?,
@@ -96,7 +103,17 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
 }
 
 async fn decide(connection: &Connection, action_digest: String, decision: Decision) -> anyhow::Result<Decided> {
-    let item: InboxItem = connection.client.get(&["v1", "approvals", &action_digest]).await?;
+    let item: InboxItem = match connection.client.get(&["v1", "approvals", &action_digest]).await {
+        Ok(item) => item,
+        Err(error) => {
+            if let Ok(call) =
+                connection.client.get::<CallRecord>(&["v1", "approvals", &action_digest, "decision"]).await
+            {
+                output::note(format_args!("This call no longer waits. {call}"));
+            }
+            return Err(error.into());
+        }
+    };
     let request = ApproveRequest { action_digest, decision };
     Ok(connection.client.post(&["v1", "runs", &item.run_id.to_string(), "approve"], &request).await?)
 }

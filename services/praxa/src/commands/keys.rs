@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use clap::{Args, Subcommand};
-use praxa_contract::access::{ApiKey, ProviderKey, ProviderKeyRequest};
+use praxa_contract::access::{ApiKey, Identity, ProviderKey, ProviderKeyRequest};
 use serde_json::json;
 
 use super::{parse_dollars, read_text};
@@ -99,4 +99,11 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         }
         Command::DeleteProvider { provider } => connection.delete(&["v1", "provider-keys", &provider]).await,
     }
+}
+
+pub async fn show_identity(connection: &Connection) -> anyhow::Result<()> {
+    connection.show(&connection.client.get(&["v1", "me"]).await?, |me: &Identity| {
+        let scopes = Vec::from_iter(me.scopes.iter().map(|scope| scope.name())).join(", ");
+        output::print(format_args!("{} in {} ({}), with {scopes}", me.subject, me.tenant_name, me.tenant_id))
+    })
 }

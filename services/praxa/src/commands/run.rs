@@ -4,6 +4,7 @@ use std::{
 };
 
 use clap::Args;
+use praxa_contract::access::{Identity, Scope};
 use praxa_contract::run::RunResource;
 use serde_json::{Value, json};
 
@@ -103,6 +104,12 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
 
 /// Posts the request to a route that starts a run, and follows that.
 pub async fn start(connection: &Connection, route: &str, request: &Value, detach: bool) -> anyhow::Result<ExitCode> {
+    // Otherwise the work would start, and look refused. An older gateway cannot say.
+    if !detach && let Ok(me) = connection.client.get::<Identity>(&["v1", "me"]).await {
+        let advice =
+            "Following a run takes the scope runs:read, which this key lacks. Nothing was started. Try --detach.";
+        anyhow::ensure!(me.scopes.contains(&Scope::RunsRead), advice);
+    }
     let run: RunResource = connection.client.post(&["v1", route], request).await?;
     let id = run.summary.id.to_string();
     if detach {

@@ -3,9 +3,11 @@ use std::process::ExitCode;
 use clap::{Args, Subcommand};
 use praxa_client::Method;
 use praxa_contract::{
+    call_record::CallRecord,
     run::{RunResource, RunSummary},
     wire_name,
 };
+use praxa_json::text::clip;
 use serde::Serialize;
 use serde_json::json;
 
@@ -32,6 +34,8 @@ enum Command {
     /// Show one run
     #[command(alias = "get")]
     Show { run: String },
+    /// Say what became of each of a run's calls, and who decided
+    Calls { run: String },
     /// Follow a run from its start; exits 0 only if it completes
     Watch { run: String },
     /// Cancel a run
@@ -47,6 +51,12 @@ pub struct Filter {
     /// Such as running, waiting_approval or failed
     #[arg(long)]
     status: Option<String>,
+    /// Such as partial, expired or outcome_unknown
+    #[arg(long)]
+    outcome: Option<String>,
+    /// Only those whose task has these words, or words that begin with them
+    #[arg(long = "search", value_name = "WORDS")]
+    q: Option<String>,
     /// Only this agent's
     #[arg(long = "agent", value_name = "ID")]
     agent_id: Option<String>,
@@ -74,6 +84,13 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         Command::Watch { run } => return watch::watch(connection, &run).await,
         Command::List(filter) => list(connection, &["v1", "runs"], filter).await,
         Command::Show { run } => connection.show(&client.get(&["v1", "runs", &run]).await?, describe),
+        Command::Calls { run } => {
+            let page = client.get(&["v1", "runs", &run, "calls"]).await?;
+            connection.show_page(&page, ["CALL", "TOOL", "ACCOUNT"], |call: &CallRecord| {
+                let reason = call.reason.as_ref().map(|reason| format!(" {reason}")).unwrap_or_default();
+                [call.tool_call_id.clone(), call.tool.clone(), format!("{call}{reason}")]
+            })
+        }
         Command::Cancel { run } => {
             connection.show(&client.post(&["v1", "runs", &run, "cancel"], &json!({})).await?, describe)
         }
@@ -92,9 +109,16 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
 
 pub async fn list(connection: &Connection, route: &[&str], filter: Filter) -> anyhow::Result<()> {
     let page = connection.client.list(route, &filter, filter.limit).await?;
-    connection.show_page(&page, ["RUN", "CREATED", "STATUS", "SUBJECT", "COST"], |run: &RunSummary| {
+    connection.show_page(&page, ["RUN", "CREATED", "STATUS", "SUBJECT", "COST", "TASK"], |run: &RunSummary| {
         let cost = format!("${}", dollars(run.usage.billable_amount_micros));
-        [run.id.to_string(), time(run.created_at), status(run), run.subject.clone(), cost]
+        [
+            run.id.to_string(),
+            time(run.created_at),
+            status(run),
+            run.subject.clone(),
+            cost,
+            clip(run.excerpt.as_deref().unwrap_or_default(), 48),
+        ]
     })
 }
 
@@ -114,7 +138,13 @@ fn describe(run: &RunResource) -> anyhow::Result<()> {
         status(summary),
         time(summary.created_at)
     ))?;
-    output::print(format_args!("Cost:    ${}", dollars(summary.usage.billable_amount_micros)))?;
+    let in_flight =
+        run.in_flight_estimate_micros.map(|micros| format!(", and about ${} for the reply in flight", dollars(micros)));
+    output::print(format_args!(
+        "Cost:    ${}{}",
+        dollars(summary.usage.billable_amount_micros),
+        in_flight.unwrap_or_default()
+    ))?;
     let failure = run.failure.iter().map(|failure| format!("Failure: {}", failure.message));
     let approvals = run
         .pending_approvals

@@ -1,6 +1,9 @@
 use clap::{Args, ValueEnum};
 use praxa_client::Method;
-use praxa_contract::billing::{UsageReport, UsageTotals};
+use praxa_contract::{
+    billing::{KeyUsage, UsageReport, UsageTotals},
+    run::Usage,
+};
 
 use crate::{
     connection::Connection,
@@ -48,10 +51,22 @@ pub async fn run(connection: &Connection, Arguments { by, from, to, key, csv }: 
         connection.client.json(connection.client.request(Method::GET, &["v1", "usage"]).query(&query)).await?;
     connection.show(&report, |report| {
         let mut rows: Vec<_> = match by {
+            // A spreadsheet keeps the bare id, to match on.
+            Grouping::Key if !csv => report.by_api_key.iter().map(|row| (key_label(row), row.totals)).collect(),
             Grouping::Key => report.by_api_key.iter().map(|row| (row.api_key_id.clone(), row.totals)).collect(),
             Grouping::Model => report.by_model.iter().map(|row| (row.model.clone(), row.totals)).collect(),
             _ => report.series.iter().map(|row| (row.start.format(format).to_string(), row.totals)).collect(),
         };
+        let of_models: u64 = report.by_model.iter().map(|row| row.totals.usage.billable_amount_micros).sum();
+        let of_tools = report.totals.usage.billable_amount_micros.saturating_sub(of_models);
+        if matches!(by, Grouping::Model) && of_tools > 0 {
+            let usage = Usage {
+                billable_amount_micros: of_tools,
+                tool_calls: report.totals.usage.tool_calls,
+                ..Usage::default()
+            };
+            rows.push(("(tool calls)".to_owned(), UsageTotals { usage, ..UsageTotals::default() }));
+        }
         // A total among the rows would be summed twice in a spreadsheet.
         rows.extend((!csv).then(|| ("Total".to_owned(), report.totals)));
         let headings = [heading, "RUNS", "MODEL_CALLS", "TOOL_CALLS", "INPUT_TOKENS", "OUTPUT_TOKENS", "USD"];
@@ -66,6 +81,13 @@ pub async fn run(connection: &Connection, Arguments { by, from, to, key, csv }: 
             dollars(report.balance.held_micros)
         ))
     })
+}
+
+fn key_label(KeyUsage { api_key_id, name, revoked, .. }: &KeyUsage) -> String {
+    match name {
+        Some(name) => format!("{api_key_id} {name}{}", if *revoked == Some(true) { " (revoked)" } else { "" }),
+        None => api_key_id.clone(),
+    }
 }
 
 fn cells((label, UsageTotals { usage, runs, .. }): (String, UsageTotals)) -> [String; 7] {

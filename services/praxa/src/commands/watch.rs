@@ -97,7 +97,7 @@ impl Watcher<'_> {
                 if !io::stdout().is_terminal() {
                     self.text.clear();
                 }
-                format!("Retrying in {delay_ms} ms. {reason}{withdrawn}")
+                format!("Retrying in {:.1} s. {reason}{withdrawn}", *delay_ms as f64 / 1000.0)
             }
             EventBody::ToolProposed { tool_call_id, summary, .. } => format!("{tool_call_id}: {summary}"),
             EventBody::ToolCompleted { tool_call_id, .. } => format!("{tool_call_id}: completed"),

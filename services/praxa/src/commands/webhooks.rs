@@ -112,6 +112,9 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
             change(&id, WebhookChange { enabled: Some(true), ..WebhookChange::default() }).await?
         }
         Command::Rotate { id, grace } => {
+            if client.get::<WebhookEndpoint>(&["v1", "webhooks", &id]).await?.old_secret_until.is_some() {
+                output::note("The secret from before the last rotation was still signing, and stops now.");
+            }
             client.post(&["v1", "webhooks", &id, "rotate-secret"], &SecretRotation { grace_seconds: grace }).await?
         }
         Command::Delete { id } => return connection.delete(&["v1", "webhooks", &id]).await,
@@ -144,12 +147,13 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
 
 fn endpoint_row(endpoint: &WebhookEndpoint) -> [String; 4] {
     let events = if endpoint.events.is_empty() { "all".to_owned() } else { endpoint.events.join(",") };
-    [
-        endpoint.id.clone(),
-        endpoint.url.clone(),
-        events,
-        endpoint.disabled_reason.clone().unwrap_or("enabled".to_owned()),
-    ]
+    let state = [
+        Some(endpoint.disabled_reason.clone().unwrap_or("enabled".to_owned())),
+        endpoint.paused_until.map(|until| format!("paused until {}", time(until))),
+        endpoint.failing_since.map(|since| format!("failing since {}", time(since))),
+        endpoint.dead_letters.filter(|count| *count > 0).map(|count| format!("{count} dead")),
+    ];
+    [endpoint.id.clone(), endpoint.url.clone(), events, Vec::from_iter(state.into_iter().flatten()).join(", ")]
 }
 
 fn delivery_row(delivery: &WebhookDelivery) -> [String; 6] {

@@ -1,0 +1,1 @@
+create index on deliveries (endpoint_id) where status = 'dead';
