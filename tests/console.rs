@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::{
     dev,
-    fabric::{EGRESS, Fabric, ROOT, praxa, succeed},
+    fabric::{EGRESS, Fabric, ROOT, id_of, praxa, succeed},
 };
 
 #[tokio::test]
@@ -31,6 +31,53 @@ async fn a_refund_is_started_approved_and_proved_in_a_browser() {
     browse.arg(format!("{ROOT}/tests/console/browse.js")).args([succeed(link).await.trim(), &api.token, &receiver.url]);
     succeed(browse).await;
     assert_eq!(echo.runs_of("lookup").len(), 1);
+}
+
+#[tokio::test]
+async fn races_lost_replies_and_many_tabs_mislead_nobody() {
+    let fabric = Fabric::start("").await;
+    let (stranger, _) = fabric.operator.new_tenant(0).await;
+    let mut mishaps = Command::new("node");
+    mishaps.arg(format!("{ROOT}/tests/console/mishaps.js")).args([&fabric.api.url, &fabric.api.token, &stranger.token]);
+    succeed(mishaps).await;
+    assert_eq!(fabric.tools.runs_of("refund"), [60, 61, 77].map(|amount| json!({"amount": amount})));
+}
+
+#[tokio::test]
+async fn runs_are_found_by_their_words_until_they_are_erased() {
+    let fabric = Fabric::start("").await;
+    let (api, (stranger, _)) = (&fabric.api, fabric.operator.new_tenant(0).await);
+    let run = api.submit(json!("Refund Zoë's order #7/b,\u{0} 注文を返金 via zoe@example.com"), json!({})).await;
+    api.until(&run, "completed").await;
+    api.submit(json!("Refund another"), json!({})).await;
+    let found = async |api: &Api, words: &str| {
+        let request = api.request("GET", "/v1/runs").query(&[("q", words)]);
+        api.send(request).await.ok()["data"].as_array().unwrap().len()
+    };
+    for (words, count) in [("REF", 2), ("ZOË 7", 1), ("返金", 1), ("example.com", 1), ("refund ' | !x:*", 0), (" ", 2)]
+    {
+        assert_eq!([found(api, words).await, found(&stranger, words).await], [count, 0], "{words}");
+    }
+    assert_eq!(api.get("/v1/runs?q=%26").await.status, 400);
+    fabric.cli(&["runs", "erase", id_of(&run)]).await;
+    for _ in 0..2 {
+        assert_eq!([found(api, "zoë").await, found(api, "refund").await], [0, 1]);
+        assert!(!api.get("/v1/runs").await.text.contains("order"));
+        fabric.cli(&["admin", "rebuild", "runs"]).await;
+    }
+}
+
+#[tokio::test]
+async fn a_second_answer_is_told_who_gave_the_first() {
+    let fabric = Fabric::start("").await;
+    let (run, approval) = fabric.park(json!({})).await;
+    fabric.api.new_key("ann", &["approvals:write"]).await.decide(&run, &approval, "rejected").await.ok();
+    let late = fabric.api.decide(&run, &approval, "approved").await;
+    assert!(late.status == 409 && late.text.contains("ann rejected it at"), "{}", late.text);
+    let told = fabric.cli(&["approvals", "decision", approval["approvalId"].as_str().unwrap()]).await;
+    assert!(told.contains("ann rejected it at") && told.contains("it has not run"), "{told}");
+    assert!(fabric.cli(&["runs", "calls", id_of(&run)]).await.contains("A person rejected this call."));
+    assert!(fabric.cli(&["whoami"]).await.starts_with("owner in "));
 }
 
 #[tokio::test]

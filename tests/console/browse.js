@@ -1,34 +1,20 @@
-// Usage: browse.js SIGN_IN_LINK API_KEY WEBHOOK_URL. Each task is the stand-in model's script.
+// Every page, once. Usage: browse.js SIGN_IN_LINK API_KEY WEBHOOK_URL.
 
 import assert from "node:assert/strict";
-import { execSync } from "node:child_process";
 import { readFileSync } from "node:fs";
-import { chromium } from "playwright-core";
+import * as ui from "./browser.js";
 
 const [link, apiKey, webhookUrl] = process.argv.slice(2);
 const { origin } = new URL(link);
 const MARKUP = "<img src=x onerror=alert(1)><b>bold</b>";
+const LONG = "a-very-long-name".repeat(7);
 
-const browser = await chromium.launch({ executablePath: execSync("command -v chromium").toString().trim() });
-const faults = [];
-
-async function open(address, viewport) {
-  const page = await browser.newPage({ viewport });
-  page.setDefaultTimeout(60_000);
-  page.on("console", (message) => message.type() === "error" && faults.push(message.text()));
-  page.on("pageerror", (error) => faults.push(error.stack));
-  page.on("request", (request) => {
-    const url = request.url();
-    if (!url.replace("blob:", "").startsWith(origin) || url.includes("praxa_sk_")) faults.push(url);
-  });
-  await page.goto(address);
-  return page;
-}
-
-const page = await open(link, { width: 1280, height: 800 });
-const press = (name, on = page) => on.getByRole("button", { name, exact: true }).first().click();
-const follow = (name, on = page) => on.getByRole("link", { name }).first().click();
-const see = (text, on = page) => on.getByText(text).locator("visible=true").first().waitFor();
+const open = async (address, viewport) => ui.tab(await ui.browser.newContext({ viewport }), address);
+const page = await open(link, ui.DESKTOP);
+const press = (name, on = page) => ui.press(on, name);
+const follow = (name, on = page) => ui.follow(on, name);
+const see = (text, on = page) => ui.see(on, text);
+const audit = (name) => ui.audit(page, name);
 
 async function start(script, output = "text") {
   await follow("Runs");
@@ -39,14 +25,26 @@ async function start(script, output = "text") {
   await see("Accepted");
 }
 
-try {
+await ui.finish(async () => {
   await see("No runs yet.");
   assert.equal(new URL(page.url()).hash, "#/runs");
+  for (const [route, text] of [
+    ["inbox", "Nothing is waiting"],
+    ["usage", "No run ended"],
+    ["catalog/agents", "No agents."],
+    ["catalog/files", "No files."],
+    ["runs", "No runs yet."],
+  ]) {
+    await page.goto(`${origin}/console#/${route}`);
+    await see(text);
+    await audit(`empty-${route.split("/").at(-1)}`);
+  }
 
   await follow("Settings");
   await follow("Webhooks");
   await press("New endpoint");
-  await page.getByLabel("URL").fill(webhookUrl);
+  await page.getByLabel("URL").fill(`${webhookUrl}?${LONG}`);
+  await audit("dialog");
   await press("Save");
   await see("whsec_");
   await page.keyboard.press("Escape");
@@ -59,12 +57,12 @@ try {
   ];
   await start({ steps, say: `Done. ${MARKUP}` });
   const phone = await open(`${origin}/console#/inbox`, { width: 375, height: 700 });
-  await phone.getByLabel("API key").fill(apiKey);
-  await phone.keyboard.press("Enter");
+  await ui.audit(phone, "sign-in");
+  await ui.signIn(phone, apiKey);
   await see('Call shop.refund with {"amount":60,"order_id":7}', phone);
   await press("Approve", phone);
-  await see(`"message": "${MARKUP}"`, phone);
-  assert.ok(await phone.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
+  await see(`"${MARKUP}"`, phone);
+  await ui.audit(phone, "inbox");
   await press("Reject", phone);
 
   await see("Refunded $60.00 of order 7.");
@@ -73,8 +71,11 @@ try {
   await page.locator(".lead").getByText(MARKUP).waitFor();
   for (const each of [page, phone]) assert.equal(await each.locator("main img, main b").count(), 0);
 
+  await see("You (owner) rejected this");
+  await audit("run");
   await follow("Receipt");
   await see("Signature verified");
+  await audit("receipt");
   await see("approved by owner");
   const [download] = await Promise.all([page.waitForEvent("download"), press("Download")]);
   const signed = JSON.parse(readFileSync(await download.path()));
@@ -98,6 +99,7 @@ try {
     .fill('{"rules": [{"name": "no refunds", "tool": "shop.refund", "decision": "deny"}]}');
   await press("Simulate on past runs");
   await see("Decided differently: 1");
+  await audit("policy");
   await press("Publish as version 1");
   await see("Publish as version 2");
 
@@ -108,6 +110,7 @@ try {
   await start({ say: JSON.stringify({ components }) }, "ui");
   await page.getByRole("cell", { name: MARKUP }).first().waitFor();
   await page.locator("svg rect").nth(1).waitFor();
+  await audit("components");
 
   await start({ steps: [[["upsert", { then: "hold" }]]] });
   await see("Approve this call?");
@@ -132,43 +135,97 @@ try {
   assert.equal(await page.locator("main img, main b").count(), 0);
 
   await follow("Runs");
+  await see("get_order");
+  await audit("runs");
   await page.getByLabel("Status").selectOption("cancelled");
   await page.waitForFunction(() => document.querySelectorAll("tbody tr").length === 1);
   await see("upsert");
 
   await follow("Usage");
   await see("Spend by day");
-  await follow("Tools");
+  await audit("usage");
+
+  await follow("Catalog");
+  for (const [kind, version] of [
+    ["agent", '{"description": "Helps."}'],
+    ["schema", '{"type": "string"}'],
+  ]) {
+    await page.goto(`${origin}/console#/catalog/${kind}s`);
+    await press(`New ${kind}`);
+    await page.getByLabel("Name").fill(LONG);
+    await press("Next");
+    await press("Publish as version 1");
+    await see("Published as version 1.");
+    await page.getByLabel(`The ${kind}`).fill(version);
+    await press("Publish as version 2");
+    await page.getByRole("combobox", { name: "Version" }).selectOption("1");
+    await see("Version 1, of");
+    await audit(kind);
+    await page.goto(`${origin}/console#/catalog/${kind}s`);
+    await page.getByRole("cell", { name: LONG }).waitFor();
+    await audit(`${kind}s`);
+  }
+  await follow("Tool servers");
+  await press("New tool server");
+  await page.getByLabel("Name").fill("gone");
+  await page.getByLabel("URL").fill(webhookUrl);
+  await press("Save");
+  await see("unreachable");
+  await audit("servers");
+  await follow("Files");
+  await press("Upload a file");
+  await page
+    .locator("[type=file]")
+    .setInputFiles({ name: `${LONG}.txt`, mimeType: "text/plain", buffer: Buffer.from("A note.") });
+  await press("Upload");
+  await page.getByRole("cell", { name: LONG }).waitFor();
+  await audit("files");
+  await follow("Memories");
+  await press("New memory");
+  await page.getByRole("dialog").getByLabel("Its id").fill("ann");
+  await page.getByLabel("What to remember").fill(MARKUP);
+  await press("Save");
+  await page.getByRole("cell", { name: MARKUP }).waitFor();
+  await audit("memories");
+
+  await follow(/^Tools$/);
+  await see("get_order");
+  await audit("tools");
   await press("refund");
   await see("p95", page.getByRole("dialog"));
   await press("Close");
   await follow("Signals");
+  await page.locator("[aria-current]", { hasText: "Signals" }).waitFor();
+  await audit("signals");
   await follow("Surfaces");
   await see("get_order");
+  await audit("surfaces");
   await follow("Sessions");
+  await see(signed.receipt.runId);
+  await audit("sessions");
   await follow(signed.receipt.runId);
   await see("Payloads");
+  await audit("session");
 
   await follow("Settings");
   await press("New key");
-  await page.getByLabel("Name").fill(MARKUP);
+  await page.getByLabel("Name").fill(MARKUP + LONG);
   await page.getByLabel("Subject").fill("ann");
   await press("Make the key");
   await see("praxa_sk_");
   await press("Close");
   await page.getByRole("cell", { name: MARKUP }).waitFor();
+  await audit("keys");
   await follow("Webhooks");
+  await see(webhookUrl);
+  await audit("webhooks");
   await follow(webhookUrl);
   await press("Replay");
+  await see("1 delivery is being sent again.");
+  await audit("webhook");
   await press("Sign out");
   await see("API key or JWT");
   // What a page that was still loading would do next.
   const late = await page.evaluate(() => import("/console/api.js").then((api) => api.get("/v1/runs").catch(String)));
   assert.equal(late, "Error: Sign in first.");
-  assert.deepEqual(faults, []);
-} catch (error) {
-  console.error(faults, await page.locator("body").innerText());
-  throw error;
-} finally {
-  await browser.close();
-}
+});

@@ -1,32 +1,29 @@
-// The public API, and the key that it is called with.
+// The public API. No request is held open, since a browser has only six connections for all its tabs.
 
-const KEY = "praxa.key";
+import { session } from "./session.js";
+import { plainly } from "./format.js";
+
+const READ_TIMEOUT_MS = 25_000;
+const WRITE_TIMEOUT_MS = 30_000;
+/** How often a write that is safe to repeat is sent, a second apart. */
+const MAX_TRIES = 5;
 
 export class ApiError extends Error {
-  /** @param {number} status @param {string} message */
+  /** @param {number} status 0 if there was no answer. @param {string} message */
   constructor(status, message) {
     super(message);
     this.status = status;
   }
 }
 
-export const session = {
-  /** @returns {string | null} */
-  key: () => sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY),
-  /**
-   * Only a key that expires by itself outlives the tab.
-   * @param {string} key
-   * @param {boolean} expires
-   */
-  begin(key, expires) {
-    session.end();
-    (expires ? localStorage : sessionStorage).setItem(KEY, key);
-  },
-  end() {
-    sessionStorage.removeItem(KEY);
-    localStorage.removeItem(KEY);
-  },
-};
+/**
+ * After such a failure, a write may have taken effect.
+ * @param {unknown} error
+ */
+export const isLost = (error) => error instanceof ApiError && (error.status === 0 || error.status >= 500);
+
+/** @param {unknown} error @param {number} status */
+export const isStatus = (error, status) => error instanceof ApiError && error.status === status;
 
 /**
  * Keeps the digits of integers that a double would round, since people approve them.
@@ -39,45 +36,99 @@ function parseExactly(text) {
   });
 }
 
-/** @param {string} path @param {RequestInit} init @param {string | null} key @returns {Promise<Response>} */
-export async function request(path, init = {}, key = session.key()) {
+/** @param {string} path @param {RequestInit} init @param {string | null} key @returns {Promise<Blob>} */
+export async function request(path, init = {}, key = session.key) {
   const needsKey = path !== "/v1/sign-in";
   // A page that was still loading at sign-out has no key for the rest of its requests.
   if (needsKey && !key) throw new ApiError(401, "Sign in first.");
-  const headers = {
-    "content-type": "application/json",
-    ...(needsKey && { authorization: `Bearer ${key}` }),
-    ...init.headers,
-  };
-  const response = await fetch(path, { ...init, headers }).catch(() => {
-    throw new ApiError(0, "The gateway cannot be reached.");
-  });
-  if (response.ok) return response;
+  const headers = needsKey ? { authorization: `Bearer ${key}` } : undefined;
+  const signal = AbortSignal.timeout(init.method ? WRITE_TIMEOUT_MS : READ_TIMEOUT_MS);
+  const unreachable = () => Promise.reject(new ApiError(0, "The gateway cannot be reached."));
+  const response = await fetch(path, { ...init, headers, signal, cache: "no-store" }).catch(unreachable);
+  if (response.ok) return response.blob().catch(unreachable);
   const problem = await response.json().catch(() => ({}));
-  if (response.status === 401 && needsKey && key === session.key()) {
-    session.end();
-    dispatchEvent(new Event("hashchange"));
-  }
-  throw new ApiError(response.status, problem.detail ?? problem.error?.message ?? `HTTP ${response.status}`);
+  if (response.status === 401 && needsKey && key === session.key)
+    session.end("Your key was revoked or has expired, so you are signed out.");
+  throw new ApiError(
+    response.status,
+    plainly(problem) ?? `The gateway answered with an error (HTTP ${response.status}).`,
+  );
 }
 
-/** @param {string} path @param {Record<string, string | number | null | undefined>} query @returns {Promise<any>} */
-export async function get(path, query = {}) {
+/** @param {string} path @param {Query} query */
+async function read(path, query) {
   const given = Object.entries(query).flatMap(([name, value]) => (value ? [[name, String(value)]] : []));
-  return parseExactly(await (await request(given.length ? `${path}?${new URLSearchParams(given)}` : path)).text());
+  return (await request(given.length ? `${path}?${new URLSearchParams(given)}` : path)).text();
+}
+
+/** @param {string} path @param {Query} query @returns {Promise<any>} */
+export const get = async (path, query = {}) => parseExactly(await read(path, query));
+
+/**
+ * The events that a run has so far, after a sequence.
+ * @param {string} runId
+ * @param {number} after
+ * @returns {Promise<Api["Event"][]>}
+ */
+export async function eventsAfter(runId, after) {
+  const lines = (await read(path`/v1/runs/${runId}/events`, { after, follow: "false" })).split("\n");
+  return lines.filter((line) => line.startsWith("data: ")).map((line) => parseExactly(line.slice(6)));
 }
 
 /**
- * A string is sent as it is.
+ * A string or a file is sent as it is.
  * @param {string} method
  * @param {string} path
- * @param {unknown} [body]
+ * @param {unknown} [value]
  * @returns {Promise<any>}
  */
-export async function send(method, path, body) {
-  const response = await request(path, { method, body: typeof body === "string" ? body : JSON.stringify(body) });
-  return response.status === 204 ? null : response.json();
+export async function send(method, path, value) {
+  const body = typeof value === "string" || value instanceof Blob ? value : JSON.stringify(value);
+  return parseExactly((await (await request(path, { method, body })).text()) || "null");
 }
+
+/**
+ * Repeats what is safe to repeat, while its answers are lost.
+ * @template T
+ * @param {() => Promise<T>} ask
+ * @returns {Promise<T>}
+ */
+export async function persist(ask) {
+  for (let tries = 1; ; tries++) {
+    try {
+      return await ask();
+    } catch (error) {
+      if (!isLost(error) || tries === MAX_TRIES) throw error;
+    }
+    await new Promise((resolve) => setTimeout(resolve, 1000));
+  }
+}
+
+/**
+ * For a write that must not be repeated. If its answer is lost, `findOut` looks for its effect.
+ * @template T
+ * @param {() => Promise<T>} write
+ * @param {() => Promise<T | undefined>} findOut
+ * @returns {Promise<T>}
+ */
+export async function once(write, findOut) {
+  try {
+    return await write();
+  } catch (error) {
+    if (!isLost(error)) throw error;
+    const found = await persist(findOut);
+    if (found === undefined)
+      throw new Error("The request failed on its way, and nothing has changed. Try again.", { cause: error });
+    return found;
+  }
+}
+
+/**
+ * What is gone already needs no removing.
+ * @param {string} path
+ */
+export const remove = (path) =>
+  persist(() => send("DELETE", path)).catch((error) => (isStatus(error, 404) ? null : Promise.reject(error)));
 
 /**
  * A tag for paths, which keeps each value inside its segment.
@@ -86,54 +137,4 @@ export async function send(method, path, body) {
  */
 export function path(fixed, ...values) {
   return String.raw(fixed, ...values.map(encodeURIComponent));
-}
-
-/** @param {number} ms @returns {Promise<void>} */
-export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
-
-/**
- * Repeats while the page is in view. A round that fails is left for the next.
- * @param {AbortSignal} signal
- * @param {number} ms
- * @param {() => Promise<unknown>} work
- */
-export function poll(signal, ms, work) {
-  setTimeout(async () => {
-    if (signal.aborted) return;
-    if (!document.hidden) await work().catch(() => {});
-    poll(signal, ms, work);
-  }, ms);
-}
-
-/**
- * A run's events up to the terminal one, resumed after any break. `null` marks a break.
- * @param {string} runId
- * @param {AbortSignal} signal
- * @returns {AsyncGenerator<Api["Event"] | null>}
- */
-export async function* events(runId, signal) {
-  let after = 0;
-  while (!signal.aborted) {
-    try {
-      const response = await request(path`/v1/runs/${runId}/events`, {
-        signal,
-        headers: { "last-event-id": `${after}` },
-      });
-      const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
-      for (let unread = "", chunk; (chunk = await reader?.read()) && !chunk.done;) {
-        const lines = (unread + chunk.value).split("\n");
-        unread = lines.pop() ?? "";
-        for (const data of lines.filter((line) => line.startsWith("data: ")).map((line) => line.slice(6))) {
-          const event = JSON.parse(data);
-          after = event.sequence;
-          yield event.type === "tool.completed" ? parseExactly(data) : event;
-          if (["response.final", "request.failed", "request.cancelled"].includes(event.type)) return;
-        }
-      }
-    } catch (error) {
-      if (error instanceof ApiError && [401, 403, 404].includes(error.status)) throw error;
-    }
-    yield null;
-    await pause(1000);
-  }
 }

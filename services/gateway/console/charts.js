@@ -1,14 +1,7 @@
 // Bar and line charts, as SVG.
 
-import { folded, h, table } from "./dom.js";
-
-/** @param {string} tag @param {Record<string, string | number>} attributes @param {(Node | string)[]} children */
-function shape(tag, attributes, ...children) {
-  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, String(value));
-  element.append(...children);
-  return element;
-}
+import { folded, table } from "./dom.js";
+import { h, svg as shape } from "./view.js";
 
 /**
  * Round values that span zero and all the data.
@@ -80,12 +73,11 @@ function plot(kind, labels, series, show, width) {
  * @param {string[]} labels
  * @param {Series[]} series
  * @param {(value: number) => string} show
+ * @param {number} [maxWidth]
  */
-export function chart(kind, labels, series, show) {
-  const canvas = h("div", "canvas");
-  new ResizeObserver(([{ contentRect }]) => {
-    if (contentRect.width > 100) canvas.replaceChildren(plot(kind, labels, series, show, contentRect.width));
-  }).observe(canvas);
+export function chart(kind, labels, series, show, maxWidth = 1000) {
+  const width = Math.max(240, Math.min(maxWidth, (document.querySelector("main")?.clientWidth ?? 0) - 80));
+  const canvas = h("div", "canvas", plot(kind, labels, series, show, width));
   /** @type {Column<number>[]} */
   const columns = series.map(({ name, values }) => [name, (index) => show(values[index]), "number"]);
   const legend =
@@ -100,7 +92,7 @@ export function chart(kind, labels, series, show) {
     "stack",
     canvas,
     legend,
-    folded("As a table", table([["", (index) => labels[index]], ...columns], [...labels.keys()])),
+    folded("As a table", table([["Label", (index) => labels[index]], ...columns], [...labels.keys()])),
   );
 }
 

@@ -1,13 +1,14 @@
 // The catalog of `ui.component`.
 
 import { chart } from "./charts.js";
-import { block, card, facts, h, table } from "./dom.js";
+import { block, card, facts, table } from "./dom.js";
 import { json } from "./format.js";
+import { h } from "./view.js";
 
 /** @param {Cell} value */
 const cell = (value) => String(value ?? "") || "–";
 
-/** @param {Component} component @returns {Node} */
+/** @param {Component} component @returns {Child} */
 function body(component) {
   switch (component.type) {
     case "text":

@@ -1,90 +1,209 @@
-// A call that waits for a person: to approve it, or to say whether it happened.
+// Cards for the calls that wait for a person. A card stays once it is answered, and says by whom and what followed.
 
-import { path, send } from "./api.js";
-import { badge, block, button, code, facts, field, fill, h } from "./dom.js";
+import { SECOND_TAP_MS, action } from "./actions.js";
+import { get, isLost, isStatus, path, send } from "./api.js";
+import { badge, code, facts, input } from "./dom.js";
 import { duration, json, time } from "./format.js";
+import { may, session } from "./session.js";
+import { hasEnded, story } from "./story.js";
+import { h, redraw } from "./view.js";
 
-/** @param {string} deadline */
-function countdown(deadline) {
-  const element = h("span", { title: time(deadline) });
-  const tick = () => {
-    const left = Date.parse(deadline) - Date.now();
-    element.textContent = left > 0 ? duration(Math.ceil(left / 1000) * 1000) : "none";
-    setTimeout(() => element.isConnected && tick(), 1000);
-  };
-  tick();
-  return element;
+/** Arguments longer than this do not fit on a phone's screen. */
+const LONG_CHARS = 600;
+
+/** @typedef {(Api["PendingApproval"] | Api["PendingReconciliation"]) & { runId: string, subject: string }} Question */
+
+/** @param {Question} call */
+const digestOf = (call) => ("approvalId" in call ? call.approvalId : call.actionDigest);
+
+/** @param {Question} call */
+export const keyOf = (call) => `${digestOf(call)} ${"retryAllowedAt" in call ? call.attempt : "approval"}`;
+
+/**
+ * Why this person cannot answer, if that is so.
+ * @param {Question} call
+ */
+export function exclusion({ tier, approvers = [], subject }) {
+  if (!may("approvals:write")) return "Your key cannot decide calls.";
+  if (tier === "peer_review" && subject === session.me?.subject)
+    return "You started this run, so a second person must decide.";
+  if (approvers.length && !approvers.includes(session.me?.subject ?? ""))
+    return `Only ${approvers.join(" or ")} can decide this.`;
 }
 
 /**
- * @param {string} runId
- * @param {Api["PendingApproval"] | Api["PendingReconciliation"]} call
- * @param {[string, Child][]} moreFacts
+ * All of them, with no scrolling box. Long ones come first, so that a short one such as an amount is next to the buttons.
+ * @param {unknown} given
  */
-export function decisionCard(runId, call, moreFacts = []) {
-  const controls = h("div", { className: "row decide", role: "status" });
-  const answer = async (/** @type {string} */ verb, /** @type {object} */ body) => {
-    /** @type {Api["Decided"]} */
-    const decided = await send("POST", path`/v1/runs/${runId}/${verb}`, body);
-    fill(controls, badge(decided.decision));
-    element.classList.add("decided");
-    dispatchEvent(new Event("decided"));
-  };
-  const inDoubt = "retryAllowedAt" in call;
-  if (inDoubt) {
-    const result = h("input", { placeholder: "Optional" });
-    const reconcile = (/** @type {object} */ finding) =>
-      answer("reconcile", { toolCallId: call.toolCallId, attempt: call.attempt, ...finding });
-    fill(
-      controls,
-      field("If it happened, what the model is told", result),
-      button("It happened", () => reconcile({ outcome: "happened", result: result.value || undefined }), "primary"),
-      button("It did not: send it again", () => reconcile({ outcome: "not_happened" }), "danger"),
-    );
-  } else {
-    const decide = (/** @type {string} */ decision) =>
-      answer("approve", { action_digest: call.action_digest, decision });
-    fill(
-      controls,
-      button("Approve", () => decide("approved"), "primary"),
-      button("Reject", () => decide("rejected"), "danger"),
+function wholeArguments(given) {
+  const members = Object.entries(given ?? {}).map(([name, value]) => [json(name).slice(1, -1), json(value)]);
+  if (members.join().length > LONG_CHARS) members.sort((one, other) => other[1].length - one[1].length);
+  return members.length
+    ? facts(
+        members.map(([name, value]) => [name, value]),
+        "facts arguments",
+      )
+    : h("p", "muted", "None.");
+}
+
+export class Card {
+  /** @type {Api["CallRecord"] | undefined} */
+  #record;
+  /** @type {"idle" | "sending" | "lost" | "unheard" | "answered"} */
+  #state = "idle";
+  #isGone = false;
+  #result = "";
+
+  /** @param {Question} call */
+  constructor(call) {
+    this.call = call;
+  }
+
+  get isOpen() {
+    const [call, record] = [this.call, this.#record];
+    if (!record) return !this.#isGone;
+    return "retryAllowedAt" in call
+      ? record.status === "reconcile_required" && record.attempts === call.attempt
+      : record.status === "waiting_approval";
+  }
+
+  /**
+   * Finds out what has become of the call, unless there can be no news.
+   * @param {boolean} isListed As still waiting.
+   */
+  async follow(isListed) {
+    const state = this.#state;
+    if ((isListed && (state === "idle" || state === "unheard")) || (this.#record && hasEnded(this.#record))) return;
+    if (!may("approvals:write")) return void (this.#isGone = true);
+    /** @type {Api["CallRecord"]} */
+    const record = await get(path`/v1/approvals/${digestOf(this.call)}/decision`);
+    // An earlier reading may come back later.
+    if (this.isOpen || record.status !== "waiting_approval") this.#record = record;
+    if (state === "lost" && this.#state === "lost" && this.isOpen) this.#state = "unheard";
+  }
+
+  /** @param {string} verb @param {object} body */
+  async #answer(verb, body) {
+    this.#state = "sending";
+    redraw();
+    try {
+      await send("POST", path`/v1/runs/${this.call.runId}/${verb}`, body);
+      this.#state = "answered";
+    } catch (error) {
+      this.#state = isLost(error) ? "lost" : "idle";
+      // Someone else may have been quicker, and the card then says who.
+      if (isStatus(error, 409)) await this.follow(false);
+      if (!isLost(error) && this.isOpen) throw error;
+    }
+  }
+
+  /** @returns {Child} */
+  #controls() {
+    const { call } = this;
+    if (!this.isOpen)
+      return this.#record
+        ? story(this.#record)
+        : h("p", {}, "This no longer waits. The timeline says what became of it.");
+    if (this.#state === "sending") return h("p", {}, "Sending your answer…");
+    if (this.#state === "answered") return h("p", {}, "Your answer is recorded.");
+    if (this.#state === "lost")
+      return h("p", "notice wait", "The reply was lost, so your answer may or may not have counted. Finding out…");
+    if (exclusion(call)) return h("p", "muted", exclusion(call));
+    const press = (
+      /** @type {string} */ label,
+      /** @type {string} */ style,
+      /** @type {string} */ verb,
+      /** @type {() => object} */ body,
+    ) => action(label, () => this.#answer(verb, body()), style, SECOND_TAP_MS);
+    const unheard =
+      this.#state === "unheard" && h("p", "notice wait", "Your answer has not arrived, and the call still waits.");
+    if ("approvalId" in call) {
+      const decision = (/** @type {string} */ decision) => () => ({ action_digest: call.approvalId, decision });
+      return [
+        unheard,
+        h(
+          "div",
+          "row",
+          press("Approve", "primary", "approve", decision("approved")),
+          press("Reject", "danger", "approve", decision("rejected")),
+        ),
+      ];
+    }
+    const about = { toolCallId: call.toolCallId, attempt: call.attempt };
+    const oninput = (/** @type {Event} */ event) =>
+      (this.#result = /** @type {HTMLInputElement} */ (event.target).value);
+    return [
+      unheard,
+      input("If it happened, what the model is told", "result", {
+        placeholder: "Optional",
+        defaultValue: this.#result,
+        oninput,
+      }),
+      h(
+        "div",
+        "row",
+        press("It happened", "primary", "reconcile", () => ({
+          ...about,
+          outcome: "happened",
+          result: this.#result || undefined,
+        })),
+        Date.now() < Date.parse(call.retryAllowedAt)
+          ? h(
+              "p",
+              "muted",
+              `It could still be running, so it can be sent again only from ${time(call.retryAllowedAt)}.`,
+            )
+          : press("It did not: send it again", "danger", "reconcile", () => ({ ...about, outcome: "not_happened" })),
+      ),
+    ];
+  }
+
+  /** @param {[string, Child][]} moreFacts */
+  draw(moreFacts = []) {
+    const { call, isOpen } = this;
+    const [inDoubt, left] = ["retryAllowedAt" in call, Date.parse(call.expiresAt) - Date.now()];
+    return h(
+      "section",
+      { key: keyOf(call), className: `card decision ${isOpen ? "" : "decided"}` },
+      h(
+        "div",
+        "spread",
+        h("h2", {}, inDoubt ? "Did this happen?" : "Approve this call?"),
+        isOpen ? badge(inDoubt ? "reconcile_required" : call.tier) : this.#record && badge(this.#record.status),
+      ),
+      h("p", "summary", call.summary),
+      inDoubt &&
+        h("p", "muted", "The call was sent, and no answer came. Look in the tool's own records before you answer."),
+      facts([
+        ["Tool", code(call.tool)],
+        ["Rule", call.rule],
+        ["Approvers", call.approvers?.join(", ")],
+        [
+          "Time left",
+          isOpen && left > 0
+            ? h("span", { title: time(call.expiresAt) }, duration(Math.ceil(left / 1000) * 1000))
+            : "–",
+        ],
+        ["Attempt", "retryAllowedAt" in call && call.attempt],
+        ["Its key at the tool", inDoubt && code(digestOf(call))],
+        ...moreFacts,
+      ]),
+      h("h3", {}, "Arguments"),
+      wholeArguments(call.arguments),
+      h("div", { className: "stack decide", role: "status" }, this.#controls()),
     );
   }
-  const element = h(
-    "section",
-    "card decision",
-    h(
-      "div",
-      "spread",
-      h("h2", {}, inDoubt ? "Did this happen?" : "Approve this call?"),
-      badge(inDoubt ? "outcome_unknown" : call.tier),
-    ),
-    h("p", "summary", call.summary),
-    inDoubt &&
-      h("p", "muted", "The call was sent, and no answer came. Look in the tool's own records before you answer."),
-    h("h3", {}, "Arguments"),
-    block(json(call.arguments)),
-    facts([
-      ["Tool", code(call.tool)],
-      ["Rule", call.rule],
-      ["Approvers", call.approvers?.join(", ")],
-      ["Time left", countdown(call.expiresAt)],
-      ["Attempt", inDoubt && call.attempt?.toString()],
-      ["Can be sent again from", inDoubt && time(call.retryAllowedAt)],
-      ["Idempotency key", inDoubt && code(call.actionDigest)],
-      ...moreFacts,
-    ]),
-    controls,
-  );
-  return element;
 }
 
 /**
- * For a call that was answered elsewhere, or has expired.
- * @param {HTMLElement} element
+ * Brings the cards up to date with what is listed as waiting. Returns cards for the calls that have none.
+ * @param {Card[]} cards
+ * @param {Question[]} listed
  */
-export function closeCard(element) {
-  if (element.matches(".decided") || element.querySelector("[aria-busy]")) return;
-  element.classList.add("decided");
-  fill(element.querySelector(".decide") ?? element, "This is no longer waiting.");
+export async function follow(cards, listed) {
+  const waiting = new Set(listed.map(keyOf));
+  await Promise.all(cards.map((card) => card.follow(waiting.has(keyOf(card.call)))));
+  // Looked at only now, since another reading may have added cards meanwhile.
+  const known = new Set(cards.map((card) => keyOf(card.call)));
+  return listed.filter((call) => !known.has(keyOf(call))).map((call) => new Card(call));
 }

@@ -1,9 +1,36 @@
 // Values as people read them.
 
-/** @param {number} micros */
-export function dollars(micros) {
-  const maximumFractionDigits = Math.abs(micros) >= 1e6 ? 2 : 6;
-  return (micros / 1e6).toLocaleString("en-US", { style: "currency", currency: "USD", maximumFractionDigits });
+/**
+ * Never rounded.
+ * @param {number} micros
+ */
+export const dollars = (micros, minimumFractionDigits = 2) =>
+  (micros / 1e6).toLocaleString("en-US", {
+    style: "currency",
+    currency: "USD",
+    minimumFractionDigits,
+    maximumFractionDigits: 6,
+  });
+
+/**
+ * Writes any of these amounts with as many decimals as the finest needs, so that a column lines up.
+ * @param {number[]} amounts
+ */
+export function dollarsLike(amounts) {
+  const digits = [2, 3, 4, 5].find((digits) => amounts.every((micros) => micros % 10 ** (6 - digits) === 0)) ?? 6;
+  return (/** @type {number} */ micros) => dollars(micros, digits);
+}
+
+/** @param {string} typed @returns {number | undefined} */
+export const microsOf = (typed) => (typed ? Math.round(Number(typed) * 1e6) : undefined);
+
+/** @param {number} count @param {string} one @param {string} [many] */
+export const counted = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
+
+/** @param {number} count */
+export function bytes(count) {
+  if (count < 1000) return counted(count, "byte");
+  return count < 1e6 ? `${(count / 1e3).toFixed(1)} kB` : `${(count / 1e6).toFixed(1)} MB`;
 }
 
 /** @param {number} count */
@@ -41,11 +68,99 @@ export function time(at) {
   });
 }
 
+const DAY_MS = 86_400_000;
+
+/** @param {string} date @param {number} days */
+export const addDays = (date, days) => new Date(Date.parse(date) + days * DAY_MS).toISOString().slice(0, 10);
+
 /** @param {number} days @returns {string} The UTC date that long ago. */
-export const daysAgo = (days) => new Date(Date.now() - days * 86_400_000).toISOString().slice(0, 10);
+export const daysAgo = (days) => addDays(new Date().toISOString(), -days);
+
+/**
+ * Every date from the first to the last, or the latest thousand of them.
+ * @param {string} first
+ * @param {string} last
+ */
+export function datesBetween(first, last) {
+  const length = Math.min(1000, (Date.parse(last) - Date.parse(first)) / DAY_MS + 1);
+  return Array.from({ length }, (_, index) => addDays(last, index + 1 - length));
+}
+
+/** @type {Record<string, string>} */
+const PLAIN = {
+  waiting_approval: "waiting for approval",
+  waiting_caller: "waiting for a worker",
+  reconcile_required: "in doubt",
+  partial: "stopped early",
+  ready: "about to start",
+  auto: "runs unasked",
+  human_approval: "needs approval",
+  peer_review: "needs a second person",
+  deny: "denied",
+  not_happened: "did not happen",
+  dead: "given up",
+  authorization_failed: "not allowed",
+  entitlement_failed: "a limit was reached",
+  provider_failed: "the model failed",
+  internal_failed: "the fabric failed",
+};
 
 /** @param {string} name */
-export const words = (name) => name.replaceAll("_", " ");
+export const words = (name) => (Object.hasOwn(PLAIN, name) ? PLAIN[name] : name.replaceAll("_", " "));
+
+/**
+ * The API's sentences name a request's members in brackets, for programmers.
+ * @param {string} sentence
+ */
+export const withoutMembers = (sentence) => sentence.replace(/ \((?:max|timeout)[A-Z][A-Za-z, ]*\)/g, "");
+
+/**
+ * `rules.1.ttlSeconds` is "Rule 2, ttl seconds".
+ * @param {string} path
+ */
+function placeOf(path) {
+  const spaced = path
+    .replace(/s?\.(\d+)/g, (_, position) => ` ${Number(position) + 1}`)
+    .replaceAll(".", ", ")
+    .replaceAll("Micros", "")
+    .replace(/(?<=[a-z])[A-Z]|_/g, (letter) => ` ${letter.toLowerCase()}`.replace("_", ""));
+  return spaced.charAt(0).toUpperCase() + spaced.slice(1);
+}
+
+/** @param {Partial<Api["Problem"]> & { error?: { message: string } }} problem */
+export function plainly({ fieldErrors, detail, error }) {
+  const faults = fieldErrors?.map(({ path, message }) => (path === "$" ? message : `${placeOf(path)}: ${message}`));
+  const sentences = faults?.join("\n") ?? detail ?? error?.message;
+  return sentences && withoutMembers(sentences);
+}
+
+/**
+ * What a tool said, without MCP's wrapping.
+ * @param {any} result
+ * @returns {string}
+ */
+export function resultText(result) {
+  const isText = (/** @type {any} */ part) => part?.type === "text" && typeof part.text === "string";
+  if (Array.isArray(result?.content) && result.content.length && result.content.every(isText))
+    return result.content.map((/** @type {{ text: string }} */ part) => part.text).join("\n");
+  return typeof result === "string" ? result : json(result);
+}
+
+/**
+ * Refuses text that is not JSON, and says where.
+ * @param {string} text
+ */
+export function checkJson(text) {
+  try {
+    JSON.parse(text);
+  } catch (cause) {
+    const place = /line \d+ column \d+/.exec(String(cause))?.[0].replace(" column", ", column");
+    throw new Error(
+      `This is not valid JSON. Look for a missing comma, quote or bracket${place ? ` near ${place}` : ""}.`,
+      { cause },
+    );
+  }
+}
 
 /**
  * With invisible and direction characters spelt out, so that it reads as it is.

@@ -1,90 +1,121 @@
 // The frame around the pages, and which of them an address shows.
 
-import { ApiError, get, poll, session } from "./api.js";
-import { button, empty, failure, fill, h, link, reload } from "./dom.js";
+import { button, clearOverlays, describe, openDialog, pageNotice, tell } from "./actions.js";
+import { get, isLost, persist, send } from "./api.js";
+import { exclusion } from "./decision.js";
+import { empty, heading, link, note } from "./dom.js";
+import { time } from "./format.js";
+import { Source, remember, stalest } from "./live.js";
+import { definitionPage, definitionsPage } from "./pages/definitions.js";
+import { filesPage } from "./pages/files.js";
 import { inboxPage } from "./pages/inbox.js";
 import { keysPage } from "./pages/keys.js";
+import { memoriesPage } from "./pages/memories.js";
 import { policyPage } from "./pages/policy.js";
 import { receiptPage } from "./pages/receipt.js";
 import { runPage } from "./pages/run.js";
 import { runsPage } from "./pages/runs.js";
+import { serversPage } from "./pages/servers.js";
 import { redeemLink, signInPage } from "./pages/sign-in.js";
 import { sessionPage, toolsPage } from "./pages/tools.js";
 import { usagePage } from "./pages/usage.js";
 import { webhookPage, webhooksPage } from "./pages/webhooks.js";
+import { SECTIONS, openPages, scopeOf } from "./sections.js";
+import { may, session } from "./session.js";
+import { h, mount, redraw } from "./view.js";
 
-/** @type {[RegExp, (visit: Visit) => Promise<Child>][]} */
+/** @type {[RegExp, PageOpener][]} */
 const ROUTES = [
-  [/^(?:\/|\/runs)?$/, runsPage],
+  [/^\/runs$/, runsPage],
   [/^\/runs\/([^/]+)$/, runPage],
   [/^\/runs\/([^/]+)\/receipt$/, receiptPage],
   [/^\/inbox$/, inboxPage],
   [/^\/usage$/, usagePage],
   [/^\/policy$/, policyPage],
+  [/^\/catalog\/(agents|schemas)$/, definitionsPage],
+  [/^\/catalog\/agents\/([^/]+)$/, (visit) => definitionPage("agents", visit)],
+  [/^\/catalog\/schemas\/([^/]+)$/, (visit) => definitionPage("schemas", visit)],
+  [/^\/catalog\/servers$/, serversPage],
+  [/^\/catalog\/files$/, filesPage],
+  [/^\/catalog\/memories$/, memoriesPage],
   [/^\/tools(?:\/(sessions|signals|surfaces))?$/, toolsPage],
   [/^\/tools\/sessions\/([^/]+)$/, sessionPage],
-  [/^\/settings(?:\/keys)?$/, keysPage],
+  [/^\/settings\/keys$/, keysPage],
   [/^\/settings\/webhooks$/, webhooksPage],
   [/^\/settings\/webhooks\/([^/]+)$/, webhookPage],
 ];
 
-const main = /** @type {HTMLElement} */ (document.getElementById("main"));
-const sidebar = /** @type {HTMLElement} */ (document.getElementById("sidebar"));
-const waiting = h("span", "count");
-const sections = ["Runs", "Inbox", "Usage", "Policy", "Tools", "Settings"].map((name) =>
-  link(`/${name.toLowerCase()}`, [name, name === "Inbox" && waiting]),
-);
+/** @type {{ draw: () => Child, key: number }} */
+let page = { draw: () => null, key: 0 };
 let leaving = new AbortController();
-/**
- * The key that was found to have no inbox.
- * @type {string | null}
- */
-let withoutInbox = null;
+let isLoading = true;
+/** @type {Source<string> | null} */
+let waiting = null;
 
+const address = () => location.hash.slice(1).split(/\?(.*)/);
+
+/** Of the calls that this person can decide. */
 async function countWaiting() {
-  if (session.key() === withoutInbox || !session.key()) return;
-  try {
-    const { data, nextCursor } = await get("/v1/approvals", { limit: 20 });
-    fill(waiting, data.length > 0 && `${data.length}${nextCursor ? "+" : ""}`);
-  } catch (error) {
-    if (error instanceof ApiError && error.status === 403) withoutInbox = session.key();
-  }
+  /** @type {Page<Api["InboxItem"]>} */
+  const { data, nextCursor } = await get("/v1/approvals");
+  const count = data.filter((item) => !exclusion(item)).length;
+  return count ? `${count}${nextCursor ? "+" : ""}` : "";
 }
 
-/** @param {string} route @param {URLSearchParams} query @param {AbortSignal} signal @returns {Promise<Child>} */
-async function draw(route, query, signal) {
-  if (!session.key()) return signInPage();
-  for (const [pattern, page] of ROUTES) {
-    const match = pattern.exec(route);
-    if (match) return page({ id: decodeURIComponent(match[1] ?? ""), query, signal });
+/** @param {AbortSignal} signal @returns {Promise<() => Child>} */
+async function open(signal) {
+  if (!session.key) return signInPage;
+  const { key } = session;
+  const me = session.me ?? (await get("/v1/me"));
+  if (key !== session.key || signal.aborted) return () => null;
+  session.me = me;
+  // A section alone, or nothing, stands for the first page that can be opened there.
+  const within = Object.keys(SECTIONS)
+    .flatMap(openPages)
+    .find(([route]) => route.startsWith(address()[0]));
+  if (within && within[0] !== address()[0]) history.replaceState(null, "", `#${within[0]}`);
+  const [route, query] = address();
+  const scope = scopeOf(route);
+  if (!scope || !may(scope)) {
+    const why = scope
+      ? `Your key does not open this page. It needs the scope ${scope}.`
+      : "Your key opens no page here.";
+    if (scope || route.length < 2)
+      return () => [heading("Not open to you"), empty(why, "An administrator can make you another key.")];
   }
-  return empty("There is no such page.", link("/runs", "Go to the runs."));
+  for (const [pattern, opener] of ROUTES) {
+    const match = pattern.exec(route);
+    if (match) return opener({ id: decodeURIComponent(match[1] ?? ""), query: new URLSearchParams(query), signal });
+  }
+  return () => [heading("Not found"), empty("There is no such page.", link("/", "Go to the start."))];
 }
 
 async function show() {
   leaving.abort();
   const { signal } = (leaving = new AbortController());
-  document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
-  main.ariaBusy = "true";
-  if (location.hash.startsWith("#code=")) await redeemLink();
-  const [route, query] = location.hash.slice(1).split(/\?(.*)/);
-  sidebar.hidden = !session.key();
-  for (const section of sections)
-    section.ariaCurrent = section.hash === `#/${route.split("/")[1] || "runs"}` ? "page" : null;
-  const content = await draw(route, new URLSearchParams(query), signal).catch((error) => [
-    failure(error),
-    h("div", "row", button("Try again", reload)),
-  ]);
+  clearOverlays();
+  [isLoading, waiting] = [true, session.me && waiting];
+  // What was on the page belongs to whoever was signed in.
+  if (!session.me) page = { draw: () => null, key: page.key + 1 };
+  redraw();
+  const refusal = location.hash.startsWith("#code=") && (await redeemLink());
+  const draw = await open(signal).catch((error) => {
+    if (isLost(error)) setTimeout(() => signal.aborted || show(), 3000);
+    return () => [
+      heading("This page cannot be shown"),
+      note("bad", describe(error), isLost(error) && " Trying again…"),
+    ];
+  });
   if (signal.aborted) return;
-  const filterInUse = main.querySelector(".filters :focus")?.getAttribute("name");
-  fill(main, content);
-  main.ariaBusy = null;
-  /** @type {HTMLElement} */ (main.querySelector(`.filters [name="${filterInUse}"], [autofocus]`) ?? main).focus({
+  [page, isLoading] = [{ draw, key: page.key + 1 }, false];
+  if (may("approvals:write")) (waiting = new Source(signal, countWaiting, () => 5000, waiting?.value ?? "")).read();
+  redraw();
+  /** @type {HTMLElement} */ (document.querySelector("main [autofocus]") ?? document.querySelector("main")).focus({
     preventScroll: true,
   });
-  if (main.dataset.route !== route) scrollTo(0, 0);
-  main.dataset.route = route;
-  countWaiting();
+  scrollTo(0, history.state?.scroll ?? 0);
+  if (refusal && session.me)
+    tell("wait", refusal, ` You are still signed in to ${session.me.tenantName}, as ${session.me.subject}.`);
 }
 
 function switchTheme() {
@@ -93,20 +124,67 @@ function switchTheme() {
   localStorage.setItem("praxa.theme", (dataset.theme = isDark ? "light" : "dark"));
 }
 
-function signOut() {
-  session.end();
-  reload();
+async function signOut() {
+  const unended = `You are signed out here. But the gateway could not be told, so the link's key works until ${time(session.me?.expiresAt)}.`;
+  const isEnded =
+    !session.me?.isFromLink ||
+    (await persist(() => send("POST", "/v1/sign-out")).then(
+      () => true,
+      (error) => !isLost(error),
+    ));
+  history.replaceState(null, "", "#/");
+  session.endEverywhere(isEnded ? "" : unended);
 }
 
+/** @param {Api["Identity"]} me */
+function sidebar(me) {
+  const sections = Object.keys(SECTIONS).map((name) => {
+    const [route] = openPages(name)[0] ?? [];
+    const ariaCurrent = route?.split("/")[1] === address()[0].split("/")[1] ? "page" : null;
+    return (
+      route && h("a", { href: `#${route}`, ariaCurrent }, name, name === "Inbox" && h("span", "count", waiting?.value))
+    );
+  });
+  return h(
+    "header",
+    { id: "sidebar" },
+    button("Skip to the page", () => document.querySelector("main")?.focus(), "skip"),
+    link("/", [h("img", { src: "/console/icon.svg", alt: "" }), "Praxa Fabric"], "brand"),
+    h(
+      "p",
+      { className: "identity", title: me.tenantId },
+      h("strong", {}, me.subject),
+      h("span", "muted", ` in ${me.tenantName}`),
+    ),
+    h("nav", { ariaLabel: "Sections" }, sections),
+    h("div", "row", button("Theme", switchTheme, "quiet"), button("Sign out", signOut, "quiet")),
+  );
+}
+
+function staleness() {
+  const source = stalest();
+  const since = source && time(new Date(source.freshAt).toISOString());
+  return h(
+    "div",
+    { role: "status" },
+    source &&
+      note(
+        "wait",
+        h("strong", {}, `Not live. This is how things stood at ${since}. `),
+        source.error ? describe(source.error) : "Waiting for the gateway…",
+      ),
+  );
+}
+
+mount(() => [
+  session.me && sidebar(session.me),
+  h("main", { key: page.key, tabIndex: -1, ariaBusy: isLoading ? "true" : null, inert: isLoading }, page.draw()),
+  h("aside", { className: "notices stack", ariaLabel: "Notices" }, staleness(), pageNotice()),
+  openDialog(),
+]);
 document.documentElement.dataset.theme = localStorage.getItem("praxa.theme") ?? "";
-fill(
-  sidebar,
-  button("Skip to the page", () => main.focus(), "skip"),
-  link("/runs", [h("img", { src: "/console/icon.svg", alt: "" }), "Praxa Fabric"], "brand"),
-  h("nav", { ariaLabel: "Sections" }, sections),
-  h("div", "row", button("Theme", switchTheme, "quiet"), button("Sign out", signOut, "quiet")),
-);
+history.scrollRestoration = "manual";
+for (const event of ["scrollend", "click"])
+  addEventListener(event, () => isLoading || remember({ scroll: scrollY }), true);
 addEventListener("hashchange", show);
-addEventListener("decided", countWaiting);
-poll(new AbortController().signal, 4000, countWaiting);
 show();

@@ -1,120 +1,101 @@
-// A run's events, drawn as they arrive.
+// A run's events as steps, with what its calls' records add.
 
 import { path } from "./api.js";
 import { drawComponent } from "./components.js";
-import { add, badge, block, code, fill, folded, h, link } from "./dom.js";
-import { between, duration, json, number, time, words } from "./format.js";
+import { badge, block, code, folded, link } from "./dom.js";
+import { between, dollars, duration, json, number, resultText, withoutMembers, words } from "./format.js";
+import { story } from "./story.js";
+import { h } from "./view.js";
 
-/** @typedef {{ title: HTMLElement, state: HTMLElement, body: HTMLElement, at: string }} Step */
+/** @typedef {{ at: string, tone: string, label: Child, state?: Child, body: Child[], callId?: string }} Step */
+
+/** @param {string} text */
+const shown = (text) => (text.length < 400 ? block(text) : folded("Result", block(text)));
 
 export class Timeline {
-  element = h("ol", "timeline");
+  /** The sequence of the last event. */
+  after = 0;
+  hasEnded = false;
+  /** @type {Step[]} */
+  #steps = [];
   /** @type {Map<string, Step>} */
   #calls = new Map();
-  /** @type {(Step & { text: HTMLElement }) | undefined} */
+  /** @type {(Step & { text: string, isCounted?: boolean }) | undefined} */
   #model;
   #tokens = { inputTokens: 0, outputTokens: 0 };
-  #start = "";
+  /** @type {Child[]} */
+  components = [];
 
-  /** @param {string} at @param {string} tone @param {Child} label @param {Child[]} content @returns {Step} */
-  #step(at, tone, label, ...content) {
-    this.#start ||= at;
-    const [title, state, body] = [h("strong", {}, label), h("span", "row muted"), h("div", "stack", content)];
-    const offset = h("time", { dateTime: at, title: time(at) }, `+${between(this.#start, at)}`);
-    this.element.append(h("li", tone, h("div", "row", title, state, offset), body));
-    return { title, state, body, at };
-  }
-
-  /**
-   * A child's call is first heard of when it needs approval.
-   * @param {{ toolCallId: string, at: string, summary?: string }} event
-   */
-  #call({ toolCallId, at, summary }) {
-    const step = this.#calls.get(toolCallId) ?? this.#step(at, "tool", "A child's call", h("p", "summary", summary));
-    this.#calls.set(toolCallId, step);
+  /** @param {string} at @param {string} tone @param {Child} label @param {Child[]} body */
+  #step(at, tone, label, ...body) {
+    const step = { at, tone, label, body };
+    this.#steps.push(step);
     return step;
   }
 
-  /** @param {Api["ChildRun"][]} children */
-  linkChildren(children) {
-    for (const { toolCallId, agentId, runId } of children) {
-      const title = this.#calls.get(toolCallId)?.title;
-      if (title && !title.querySelector("a")) fill(title, "Agent ", link(path`/runs/${runId}`, agentId));
-    }
-  }
-
   /** @param {Api["Event"]} event */
-  show(event) {
+  take(event) {
+    if (event.sequence <= this.after) return;
     const { at } = event;
+    this.after = event.sequence;
+    this.hasEnded = ["response.final", "request.failed", "request.cancelled"].includes(event.type);
+    const model = this.#model;
     switch (event.type) {
       case "request.accepted":
         return void this.#step(at, "", "Accepted");
-      case "model.started": {
-        const text = h("p", "prose");
-        return void (this.#model = { ...this.#step(at, "model", ["Model ", code(event.model)], text), text });
-      }
+      case "model.started":
+        return void (this.#model = Object.assign(this.#step(at, "model", ["Model ", code(event.model)]), { text: "" }));
       case "text.delta":
-        return this.#model?.text.append(event.delta);
+        return void (model && (model.body = [h("p", "prose", (model.text += event.delta))]));
       case "reasoning.status":
-        if (event.status !== "judging") return this.#model && fill(this.#model.state, `${event.status}…`);
-        return void (this.#model = { ...this.#step(at, "model", "Judging the answer"), text: h("p") });
+        if (event.status !== "judging") return void (model && (model.state = `${event.status}…`));
+        return void (this.#model = Object.assign(this.#step(at, "model", "Judging the answer"), { text: "" }));
       case "usage": {
         const [read, written] = [
           event.inputTokens - this.#tokens.inputTokens,
           event.outputTokens - this.#tokens.outputTokens,
         ];
         this.#tokens = event;
-        if (!this.#model || !(read + written) || this.#model.state.dataset.counted) return;
-        this.#model.state.dataset.counted = "true";
-        return fill(this.#model.state, `${between(this.#model.at, at)} · ${number(read)} in, ${number(written)} out`);
+        if (!model || !(read + written) || model.isCounted) return;
+        return void Object.assign(model, {
+          isCounted: true,
+          state: `${between(model.at, at)} · ${number(read)} in, ${number(written)} out`,
+        });
       }
       case "retry":
-        this.#model?.text.classList.add("withdrawn");
+        if (model) model.body = [h("p", "prose withdrawn", model.text)];
         return void this.#step(
           at,
           "wait",
           event.delayMs ? `Retry in ${duration(event.delayMs)}` : "Retry",
           h("p", "prose", event.reason),
         );
-      case "tool.proposed":
-        return void this.#calls.set(
-          event.toolCallId,
-          this.#step(at, "tool", ["Tool ", code(event.tool)], h("p", "summary", event.summary)),
-        );
-      case "approval.required":
-        return fill(this.#call(event).state, h("span", "badge wait", "asked a person"));
-      case "tool.started":
-        return fill(Object.assign(this.#call(event), { at }).state, badge("running"));
-      case "tool.completed": {
-        const [call, result] = [
-          this.#call(event),
-          typeof event.result === "string" ? event.result : json(event.result),
-        ];
-        fill(call.state, badge("completed"), between(call.at, at));
-        return add(call.body, result.length < 400 ? block(result) : folded("Result", block(result)));
+      case "tool.proposed": {
+        const step = this.#step(at, "tool", ["Tool ", code(event.tool)], h("p", "summary", event.summary));
+        return void this.#calls.set(event.toolCallId, Object.assign(step, { callId: event.toolCallId }));
       }
-      case "tool.failed":
-        return fill(
-          this.#call(event).state,
-          badge("failed"),
-          event.code === "authorization_failed" ? "denied or rejected" : words(event.code),
+      case "tool.completed":
+        return void (
+          event.result != null && this.#calls.get(event.toolCallId)?.body.push(shown(resultText(event.result)))
         );
       case "memory.read":
         return void this.#step(at, "", `Recalled ${event.count} from ${event.scope} memory`);
       case "memory.write":
         return void this.#step(at, "", `Saved to ${event.scope} memory`);
       case "output.structured":
-        this.#model?.text.remove();
-        return void this.#step(at, "model", ["Output ", code(event.schemaId)], block(json(event.value)));
+        if (model) model.body = [];
+        return void this.#step(at, "model", ["Output ", code(event.schemaId)], shown(json(event.value)));
       case "ui.component":
-        this.#model?.text.remove();
-        return add(
-          this.element.lastElementChild?.lastElementChild ?? this.element,
-          drawComponent(/** @type {Component} */ (event.component)),
-        );
+        return void this.components.push(drawComponent(/** @type {Component} */ (event.component)));
       case "warning":
-        if (event.code === "waiting_caller") return void this.#step(at, "", "Offered", h("p", "prose", event.message));
-        return void this.#step(at, "wait", `Warning: ${words(event.code)}`, h("p", "prose", event.message));
+        // The call's own step says that.
+        if (event.code === "waiting_caller") return;
+        return void this.#step(
+          at,
+          "wait",
+          `Warning: ${words(event.code)}`,
+          h("p", "prose", withoutMembers(event.message)),
+        );
       case "response.final":
         return void this.#step(
           at,
@@ -124,7 +105,60 @@ export class Timeline {
       case "request.cancelled":
         return void this.#step(at, "", "Cancelled", h("p", "prose", event.reason));
       case "request.failed":
-        return void this.#step(at, "bad", event.problem.title, h("p", "prose", event.problem.detail));
+        return void this.#step(at, "bad", event.problem.title, h("p", "prose", withoutMembers(event.problem.detail)));
     }
   }
+
+  /** @param {Api["CallRecord"][]} records */
+  draw(records) {
+    const byId = new Map(records.map((call) => [call.toolCallId, call]));
+    const below = Map.groupBy(records, (call) => call.toolCallId.split(".").slice(0, -1).join("."));
+    /** @param {Api["CallRecord"]} call @returns {Child} */
+    const more = (call) => [
+      !call.child && story(call),
+      call.child && call.status !== "completed" && call.reason && h("p", "prose", withoutMembers(call.reason)),
+      below.has(call.toolCallId) &&
+        h(
+          "ol",
+          "timeline",
+          below
+            .get(call.toolCallId)
+            ?.map((own) =>
+              h(
+                "li",
+                "tool",
+                h("div", "row", title(own, ["Tool ", code(own.tool)]), state(own)),
+                h("div", "stack", h("p", "summary", own.summary || "[erased]"), more(own)),
+              ),
+            ),
+        ),
+    ];
+    const drawn = this.#steps.map((step) => {
+      const call = byId.get(step.callId ?? "");
+      const offset = h("time", { dateTime: step.at }, `+${between(this.#steps[0].at, step.at)}`);
+      const [summary, ...result] = step.body;
+      return h(
+        "li",
+        step.tone,
+        h("div", "row", title(call, step.label), call ? state(call) : h("span", "muted", step.state), offset),
+        h("div", "stack", summary, call && more(call), result),
+      );
+    });
+    return h("ol", "timeline", drawn);
+  }
+}
+
+/** @param {Api["CallRecord"] | undefined} call @param {Child} label */
+const title = (call, label) =>
+  h("strong", {}, call?.child ? ["Agent ", link(path`/runs/${call.child.id}`, call.child.agentId)] : label);
+
+/** @param {Api["CallRecord"]} call */
+function state({ child, status, billableAmountMicros }) {
+  const cost = child?.usage.billableAmountMicros ?? billableAmountMicros;
+  return h(
+    "span",
+    "row muted",
+    badge(child ? (child.outcome ?? child.status) : status),
+    (child || cost > 0) && dollars(cost),
+  );
 }

@@ -1,43 +1,26 @@
-import { get, path, send } from "../api.js";
-import {
-  button,
-  checkboxes,
-  confirmed,
-  dialog,
-  empty,
-  form,
-  h,
-  heading,
-  input,
-  pagedTable,
-  showSecret,
-  tabs,
-} from "../dom.js";
-import { dollars, time } from "../format.js";
+import { button, confirmed, dialog, form, showSecret } from "../actions.js";
+import { get, once, path, remove, send } from "../api.js";
+import { badge, checkboxes, dateInput, empty, heading, input } from "../dom.js";
+import { counted, dollars, microsOf, time } from "../format.js";
+import { pagedTable } from "../lists.js";
+import { liveList } from "../live.js";
+import { sectionTabs } from "../sections.js";
+import { session } from "../session.js";
+import { h } from "../view.js";
 
-/** @type {Api["Scope"][]} */
-const SCOPES = [
-  "execute:write",
-  "runs:read",
-  "runs:write",
-  "approvals:write",
-  "webhooks:write",
-  "usage:read",
-  "audit:read",
-  "events:write",
-  "calls:execute",
-  "admin",
-];
-
-/** @param {string} current */
-export const settingsTabs = (current) =>
-  tabs(
-    [
-      ["/settings/keys", "Keys"],
-      ["/settings/webhooks", "Webhooks"],
-    ],
-    current,
-  );
+/** @type {Record<Api["Scope"], string>} */
+const SCOPES = {
+  "execute:write": "Start runs",
+  "runs:read": "Read runs",
+  "runs:write": "Cancel runs",
+  "approvals:write": "Decide calls",
+  "webhooks:write": "Manage webhooks",
+  "usage:read": "Read usage",
+  "audit:read": "Read logs and telemetry",
+  "events:write": "Send telemetry",
+  "calls:execute": "Run agents' functions",
+  admin: "Manage keys, policy and the catalog",
+};
 
 /** @param {Api["ApiKey"]} key */
 function limits({ expiresAt, requestsPerMinute, dailyCapMicros, monthlyCapMicros }) {
@@ -50,41 +33,67 @@ function limits({ expiresAt, requestsPerMinute, dailyCapMicros, monthlyCapMicros
   return stated.filter(Boolean).join(", ") || "–";
 }
 
+/** @param {Api["ApiKey"]} key */
+function name(key) {
+  const marks = [
+    key.id === session.me?.keyId && badge("this_key"),
+    key.id === session.me?.madeBy && h("span", "badge busy", "made your sign-in link"),
+    Date.parse(key.expiresAt ?? "") < Date.now() && badge("expired"),
+  ];
+  return [
+    h("div", "row", h("strong", {}, key.name), marks),
+    Boolean(key.signIns) && h("div", "muted", counted(key.signIns ?? 0, "open sign-in")),
+  ];
+}
+
+/** @param {Api["ApiKey"]} key */
+function revoke(key) {
+  const isMine = [session.me?.keyId, session.me?.madeBy].includes(key.id);
+  const consequence = `Whatever uses “${key.name}” is refused from now on, and so are its sign-in links.${isMine ? " That signs you out." : ""}`;
+  return confirmed("Revoke", consequence, () => remove(path`/v1/keys/${key.id}`), `“${key.name}” is revoked.`);
+}
+
 /** @type {Column<Api["ApiKey"]>[]} */
 const COLUMNS = [
-  ["Name", (key) => h("strong", {}, key.name)],
+  ["Name", name],
   ["Subject", (key) => key.subject],
-  ["Scopes", (key) => (key.scopes.length === SCOPES.length ? "all" : key.scopes.join(", "))],
+  [
+    "Can",
+    (key) =>
+      key.scopes.length === Object.keys(SCOPES).length
+        ? "Do everything"
+        : key.scopes.map((scope) => SCOPES[scope]).join(" · "),
+  ],
   ["Limits", limits],
   ["Made", (key) => time(key.createdAt), "unbroken"],
-  [
-    "",
-    (key) =>
-      confirmed("Revoke", `Whatever uses “${key.name}” is refused from now on.`, () =>
-        send("DELETE", path`/v1/keys/${key.id}`),
-      ),
-    "number",
-  ],
+  ["", revoke, "number"],
 ];
 
-function newKey() {
-  const micros = (/** @type {string} */ amount) => (amount ? Math.round(Number(amount) * 1e6) : undefined);
+/** @param {Api["ApiKey"][]} known */
+function newKey(known) {
   const create = async (
     /** @type {Record<string, string>} */ { name, subject, daily, monthly, expires },
     /** @type {FormData} */ all,
   ) => {
-    const expiresAt = expires ? `${expires}T00:00:00Z` : undefined;
-    const made = await send("POST", "/v1/keys", {
-      name,
-      subject,
-      scopes: all.getAll("scope"),
-      dailyCapMicros: micros(daily),
-      monthlyCapMicros: micros(monthly),
-      expiresAt,
-    });
-    showSecret("Your new key", made.key);
+    const scopes = all.getAll("scope");
+    if (!scopes.length) throw new Error("Choose at least one thing that the key can do.");
+    const limits = {
+      dailyCapMicros: microsOf(daily),
+      monthlyCapMicros: microsOf(monthly),
+      expiresAt: expires ? `${expires}T00:00:00Z` : undefined,
+    };
+    const findOut = async () => {
+      /** @type {Page<Api["ApiKey"]>} */
+      const { data } = await get("/v1/keys");
+      if (data.some((key) => key.name === name && known.every(({ id }) => id !== key.id)))
+        throw new Error(`“${name}” was made, but its secret was lost on the way. Revoke it, and make another.`);
+    };
+    showSecret(
+      "Your new key",
+      (await once(() => send("POST", "/v1/keys", { name, subject, scopes, ...limits }), findOut)).key,
+    );
   };
-  const amount = { type: "number", min: "0", step: "any" };
+  const amount = { type: "number", min: "0", max: "1000000000", step: "any" };
   const fields = [
     h(
       "div",
@@ -92,24 +101,32 @@ function newKey() {
       input("Name", "name", { required: true }),
       input("Subject: who it stands for", "subject", { required: true }),
     ),
-    checkboxes("Scopes", "scope", SCOPES, ["execute:write", "runs:read"]),
+    checkboxes(
+      "It can",
+      "scope",
+      Object.entries(SCOPES).map(([scope, label]) => [scope, h("span", { title: scope }, label)]),
+      ["execute:write", "runs:read"],
+    ),
     h(
       "div",
       "row",
       input("Dollars a day", "daily", amount),
       input("Dollars a month", "monthly", amount),
-      input("Expires (UTC)", "expires", { type: "date" }),
+      dateInput("Expires (UTC)", "expires", ""),
     ),
   ];
-  dialog("New key", form("Make the key", create, fields));
+  dialog("New key", () => form("Make the key", create, fields));
 }
 
-/** @returns {Promise<Child>} */
-export async function keysPage() {
-  const list = await pagedTable(
-    COLUMNS,
-    (cursor) => get("/v1/keys", { cursor }),
-    empty("No keys.", "A program needs one to call the API."),
-  );
-  return [heading("Settings", button("New key", newKey, "primary")), settingsTabs("/settings/keys"), list];
+/** @type {PageOpener} */
+export async function keysPage({ signal }) {
+  const list = await liveList(signal, "/v1/keys", () => ({ sign_ins: "false" }));
+  return () => [
+    heading(
+      "Settings",
+      button("New key", () => newKey(list.value.data), "primary"),
+    ),
+    sectionTabs("Settings", "/settings/keys"),
+    pagedTable(list, COLUMNS, (key) => key.id, empty("No keys.", "A program needs one to call the API.")),
+  ];
 }

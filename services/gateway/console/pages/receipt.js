@@ -1,6 +1,9 @@
+import { button, download } from "../actions.js";
 import { get, path, request } from "../api.js";
-import { badge, button, card, code, download, facts, h, heading, link, table } from "../dom.js";
+import { badge, card, code, facts, heading, link, table } from "../dom.js";
 import { dollars, json, number, words } from "../format.js";
+import { may } from "../session.js";
+import { h } from "../view.js";
 
 /**
  * @typedef {{ decision: string, by: string, at: string }} Attestation
@@ -22,7 +25,7 @@ const decodeJson = (text) => JSON.parse(new TextDecoder().decode(decode(text)));
  */
 const utc = (at) => `${at.slice(0, 19).replace("T", " ")} UTC`;
 
-/** @param {string} jws @returns {Promise<HTMLElement>} */
+/** @param {string} jws @returns {Promise<Shape>} */
 async function verdict(jws) {
   const [header, payload, signature] = jws.split(".");
   const { kid } = decodeJson(header);
@@ -102,23 +105,23 @@ const VERDICTS = [
   ["Judged by the model", (judged) => judged.model],
 ];
 
-/** @param {Visit} visit @returns {Promise<Child>} */
+/** @type {PageOpener} */
 export async function receiptPage({ id }) {
   /** @type {Api["SignedReceipt"]} */
   const signed = await get(path`/v1/runs/${id}/receipt`);
   // What is shown is what was signed, not the readable copy beside it.
   const receipt = decodeJson(signed.jws.split(".")[1]);
-  const save = async (/** @type {string} */ name, /** @type {string} */ from) =>
-    download(name, await (await request(from)).blob());
-  return [
+  const save = async (/** @type {string} */ name, /** @type {string} */ from) => download(name, await request(from));
+  const checked = await verdict(signed.jws);
+  return () => [
     heading(
       "Receipt",
       button("Download", () => download(`receipt-${receipt.runId}.json`, new Blob([json(signed)]))),
       button("Keys", () => save("jwks.json", "/.well-known/jwks.json")),
-      button("Log", () => save(`log-${receipt.runId}.jsonl`, path`/v1/runs/${receipt.runId}/log`)),
+      may("audit:read") && button("Log", () => save(`log-${receipt.runId}.jsonl`, path`/v1/runs/${receipt.runId}/log`)),
       button("Print", () => print(), "primary"),
     ),
-    await verdict(signed.jws),
+    checked,
     card(
       "Run",
       facts([
@@ -127,7 +130,7 @@ export async function receiptPage({ id }) {
         ["Asked for by", receipt.subject],
         ["Cancelled by", receipt.cancelledBy],
         ["Agent", receipt.agent && `${receipt.agent.id}, version ${receipt.agent.version}`],
-        ["Parent", receipt.parentRunId],
+        ["Parent", receipt.parentRunId && link(path`/runs/${receipt.parentRunId}/receipt`, receipt.parentRunId)],
         ["Started", utc(receipt.createdAt)],
         ["Ended", utc(receipt.completedAt)],
         [

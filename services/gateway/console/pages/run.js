@@ -1,112 +1,181 @@
-import { events, get, path, pause, poll, send } from "../api.js";
-import { closeCard, decisionCard } from "../decision.js";
-import { badge, block, card, code, confirmed, facts, failure, fill, h, heading, link, table } from "../dom.js";
-import { between, dollars, json, number, time } from "../format.js";
+import { confirmed } from "../actions.js";
+import { eventsAfter, get, isStatus, path, persist, remove, send } from "../api.js";
+import { follow } from "../decision.js";
+import { badge, block, card, code, facts, heading, link, note, table } from "../dom.js";
+import { between, dollars, json, number, time, withoutMembers, words } from "../format.js";
+import { live } from "../live.js";
+import { may } from "../session.js";
+import { hasEnded, who } from "../story.js";
 import { Timeline } from "../timeline.js";
+import { h } from "../view.js";
+
+/** @typedef {{ run: Api["RunResource"], calls: Api["CallRecord"][] }} Reading */
+
+/** @type {Column<Api["Verdict"]>[]} */
+const VERDICTS = [
+  ["Criterion", (verdict) => verdict.criterion],
+  ["Model-judged", (verdict) => badge(verdict.met ? "met" : "unmet")],
+  ["Why", (verdict) => verdict.reason],
+];
+
+/** @type {Column<Api["PendingCall"]>[]} */
+const PENDING_CALLS = [
+  ["Function", (call) => code(call.tool)],
+  ["Arguments", (call) => block(json(call.arguments)), "wide"],
+  ["Claimed by", (call) => call.claimedBy ?? "Nobody yet"],
+  ["Until", (call) => time(call.expiresAt), "unbroken"],
+];
+
+/** @param {Api["RunResource"]} run @param {Child[]} components */
+function outcome({ outcome, result, failure, cancelledBy, completedAt, mode, acceptance }, components) {
+  if (!outcome) return null;
+  const answer =
+    result?.value != null && mode !== "call"
+      ? block(json(result.value))
+      : result?.text && h("p", "prose answer", result.text);
+  const title = words(outcome);
+  return card(
+    title[0].toUpperCase() + title.slice(1),
+    failure && note("bad", withoutMembers(failure.message) || words(failure.code)),
+    cancelledBy && h("p", {}, `${who(cancelledBy)} cancelled it at ${time(completedAt)}.`),
+    components.length ? components : answer,
+    acceptance && table(VERDICTS, acceptance),
+  );
+}
+
+/**
+ * A run's own total has neither the reply that is being written, nor its children until they end.
+ * @param {Reading} reading
+ */
+function cost({ run, calls }) {
+  const children = calls.filter((call) => call.child && !hasEnded(call)).flatMap((call) => call.child ?? []);
+  const runs = [run, ...children];
+  const estimate = runs.reduce((sum, each) => sum + (each.inFlightEstimateMicros ?? 0), 0);
+  const total = dollars(runs.reduce((sum, each) => sum + each.usage.billableAmountMicros, estimate));
+  return [total, estimate > 0 && h("span", "muted small", " estimated")];
+}
+
+/** @param {Reading} reading */
+function figures(reading) {
+  const { run } = reading;
+  const { usage } = run;
+  return facts(
+    [
+      ["Status", [badge(run.outcome ?? run.status), run.cancelRequested && " cancelling"]],
+      ["Cost", cost(reading)],
+      ["Tokens in / out", `${number(usage.inputTokens)} / ${number(usage.outputTokens)}`],
+      ["Model / tool calls", `${usage.modelCalls} / ${usage.toolCalls}`],
+      ["Took", run.completedAt ? between(run.createdAt, run.completedAt) : "–"],
+    ],
+    "figures",
+  );
+}
 
 /** @param {Api["RunResource"]} run */
-function overview(run) {
-  const { usage } = run;
-  /** @type {Column<Api["Verdict"]>[]} */
-  const verdicts = [
-    ["Criterion", (verdict) => verdict.criterion],
-    ["Model-judged", (verdict) => badge(verdict.met ? "met" : "unmet")],
-    ["Why", (verdict) => verdict.reason],
-  ];
-  /** @type {Column<Api["PendingCall"]>[]} */
-  const calls = [
-    ["Function", (call) => code(call.tool)],
-    ["Arguments", (call) => block(json(call.arguments)), "wide"],
-    ["Claimed by", (call) => call.claimedBy ?? "Nobody yet"],
-    ["Until", (call) => time(call.expiresAt), "unbroken"],
-  ];
-  return [
-    facts(
+function request(run) {
+  const agent = `${run.agentId}, version ${run.agentVersion}`;
+  return card(
+    "Asked for",
+    h("p", { className: "prose lead", tabIndex: 0 }, run.input || "[erased]"),
+    facts([
+      ["By", run.subject],
+      ["Started", time(run.createdAt)],
       [
-        ["Status", [badge(run.outcome ?? run.status), run.cancelRequested && " cancelling"]],
-        ["Cost", dollars(usage.billableAmountMicros)],
-        ["Tokens in / out", `${number(usage.inputTokens)} / ${number(usage.outputTokens)}`],
-        ["Model / tool calls", `${usage.modelCalls} / ${usage.toolCalls}`],
-        ["Took", run.completedAt && between(run.createdAt, run.completedAt)],
+        "Agent",
+        run.agentId &&
+          (may("admin") ? link(path`/catalog/agents/${run.agentId}?version=${`${run.agentVersion}`}`, agent) : agent),
       ],
-      "figures",
-    ),
-    card(
-      null,
-      h("p", "prose lead", run.input || "[erased]"),
-      facts([
-        ["By", run.subject],
-        ["Started", time(run.createdAt)],
-        ["Agent", run.agentId && `${run.agentId}, version ${run.agentVersion}`],
-        ["Parent", run.parentRunId && link(path`/runs/${run.parentRunId}`, run.parentRunId)],
-        ["Follows", run.previousRunId && link(path`/runs/${run.previousRunId}`, run.previousRunId)],
-        [
-          "Conversation",
-          run.conversationId && link(path`/runs?conversation_id=${run.conversationId}`, run.conversationId),
-        ],
-        ["Id", code(run.id)],
-      ]),
-      run.acceptance && table(verdicts, run.acceptance),
-    ),
-    run.pendingCalls && card("Waiting for the caller's code", table(calls, run.pendingCalls)),
+      ["Parent", run.parentRunId && link(path`/runs/${run.parentRunId}`, run.parentRunId)],
+      ["Follows", run.previousRunId && link(path`/runs/${run.previousRunId}`, run.previousRunId)],
+      [
+        "Conversation",
+        run.conversationId && link(path`/runs?conversation_id=${run.conversationId}`, run.conversationId),
+      ],
+      ["Id", code(run.id)],
+    ]),
+  );
+}
+
+/** @param {Api["RunResource"]} run @param {() => void} onErased */
+function controls(run, onErased) {
+  const own = path`/v1/runs/${run.id}`;
+  const cancel = () =>
+    persist(() => send("POST", `${own}/cancel`)).catch((error) =>
+      Promise.reject(isStatus(error, 409) ? new Error("The run had ended already, so it was not cancelled.") : error),
+    );
+  const erase = () => remove(`${own}/content`).then(onErased);
+  if (!run.completedAt)
+    return (
+      may("runs:write") &&
+      confirmed(
+        "Cancel run",
+        "It stops at once, unless it has to wait for a write that is in flight.",
+        cancel,
+        "The cancel is recorded.",
+      )
+    );
+  return [
+    may("admin") &&
+      !run.parentRunId &&
+      confirmed(
+        "Erase",
+        "What people, models and tools wrote in it is gone for good. Its receipt stays.",
+        erase,
+        "Erased.",
+      ),
+    link(path`/runs/${run.id}/receipt`, "Receipt", "button"),
   ];
 }
 
-/** @param {Visit} visit @returns {Promise<Child>} */
+/** @type {PageOpener} */
 export async function runPage({ id, signal }) {
-  const [summary, questions, controls, connection] = [h("div", "stack"), h("div", "stack"), h("div", "row"), h("div")];
-  const timeline = new Timeline();
-  /**
-   * Kept between refreshes, so that none changes under a finger.
-   * @type {Map<string, HTMLElement>}
-   */
-  const cards = new Map();
-  const cancel = confirmed("Cancel run", "It stops at once, unless it has to wait for a write that is in flight.", () =>
-    send("POST", path`/v1/runs/${id}/cancel`),
-  );
-  /** @type {Api["RunResource"]} */
-  let run;
-  let shown = "";
-  const refresh = async () => {
-    run = await get(path`/v1/runs/${id}`);
-    timeline.linkChildren(run.children ?? []);
-    if (shown === JSON.stringify(run)) return;
-    shown = JSON.stringify(run);
-    fill(summary, overview(run));
-    if (!cancel.isConnected || run.completedAt)
-      fill(controls, run.completedAt ? link(path`/runs/${run.id}/receipt`, "Receipt", "button") : cancel);
-    const waiting = [
+  let timeline = new Timeline();
+  /** @type {import("../decision.js").Card[]} */
+  const cards = [];
+  /** @type {Reading | undefined} */
+  let last;
+
+  const load = async () => {
+    /** @type {Api["RunResource"]} */
+    const run = await get(path`/v1/runs/${id}`);
+    if (last && last.run.input !== run.input) timeline = new Timeline();
+    let calls = last?.calls ?? [];
+    const mayHaveNews =
+      JSON.stringify(run) !== JSON.stringify(last?.run) || calls.some((call) => call.child && !hasEnded(call));
+    if (mayHaveNews || (run.completedAt && !timeline.hasEnded)) {
+      const drawnOn = timeline;
+      (await eventsAfter(run.id, drawnOn.after)).forEach((event) => drawnOn.take(event));
+      calls = (await get(path`/v1/runs/${run.id}/calls`)).data;
+    }
+    const questions = [
       ...(run.pendingApprovals ?? []),
       ...(run.pendingReconciliation ? [run.pendingReconciliation] : []),
     ];
-    const open = new Map(waiting.map((call) => [call.toolCallId + call.expiresAt, call]));
-    for (const [key, element] of cards)
-      if (!open.size) element.remove();
-      else if (!open.has(key)) closeCard(element);
-    for (const [key, call] of open)
-      if (!cards.has(key)) cards.set(key, questions.appendChild(decisionCard(run.id, call)));
+    cards.push(
+      ...(await follow(
+        cards,
+        questions.map((call) => ({ ...call, runId: run.id, subject: run.subject })),
+      )),
+    );
+    return (last = { run, calls });
   };
-  await refresh();
+  const pause = (/** @type {Reading} */ { run }) =>
+    run.completedAt ? 10_000 : ["queued", "running"].includes(run.status) ? 400 : 1500;
+  const source = await live(signal, load, pause);
 
-  let [isStale, isRefreshing] = [false, false];
-  const refreshSoon = async () => {
-    isStale = true;
-    if (isRefreshing) return;
-    for (isRefreshing = true; isStale && !signal.aborted; await pause(250)) {
-      isStale = false;
-      await refresh().catch(() => (isStale = true));
-    }
-    isRefreshing = false;
+  return () => {
+    const { run, calls } = source.value;
+    return [
+      heading(
+        "Run",
+        controls(run, () => cards.splice(0)),
+      ),
+      outcome(run, timeline.components),
+      figures(source.value),
+      request(run),
+      cards.map((card) => card.draw()),
+      run.pendingCalls && card("Waiting for the caller's code", table(PENDING_CALLS, run.pendingCalls)),
+      card("Timeline", timeline.draw(calls)),
+    ];
   };
-  const watch = async () => {
-    for await (const event of events(run.id, signal)) {
-      fill(connection, !event && h("p", "notice wait", "The connection is lost. Reconnecting…"));
-      if (event) timeline.show(event);
-      if (event?.type !== "text.delta") refreshSoon();
-    }
-  };
-  watch().catch((error) => fill(connection, failure(error)));
-  // A decision made elsewhere need not cause an event.
-  poll(signal, 3000, async () => run.completedAt || refreshSoon());
-  return [heading("Run", controls), summary, questions, card("Timeline", timeline.element, connection)];
 }

@@ -1,22 +1,12 @@
-import { get, path, poll, send } from "../api.js";
-import {
-  badge,
-  button,
-  code,
-  dialog,
-  empty,
-  field,
-  fill,
-  filters,
-  form,
-  h,
-  heading,
-  input,
-  link,
-  pagedTable,
-  select,
-} from "../dom.js";
-import { between, dollars, time, words } from "../format.js";
+import { button } from "../actions.js";
+import { path } from "../api.js";
+import { badge, code, dateInput, empty, heading, input, link, note, select } from "../dom.js";
+import { between, dollarsLike, time, words } from "../format.js";
+import { filters, pagedTable } from "../lists.js";
+import { liveList } from "../live.js";
+import { may } from "../session.js";
+import { makeCall, startTask } from "../start.js";
+import { h } from "../view.js";
 
 const STATUSES = [
   "queued",
@@ -28,127 +18,60 @@ const STATUSES = [
   "failed",
   "cancelled",
 ];
+/** They refine a status, and the list shows them in its place. */
+const OUTCOMES = ["partial", "expired", "outcome_unknown"];
 
-/**
- * Lists hold no content, so a row asks for its task when it comes into view.
- * @param {Map<string, string>} tasks
- * @param {Api["RunSummary"]} run
- */
-function taskLink(tasks, run) {
-  const element = link(path`/runs/${run.id}`, tasks.get(run.id) ?? run.requestId, "task");
-  const watcher = new IntersectionObserver(async ([{ isIntersecting }]) => {
-    if (!isIntersecting) return;
-    watcher.disconnect();
-    const whole = await get(path`/v1/runs/${run.id}`).catch(() => null);
-    if (whole?.input) tasks.set(run.id, (element.textContent = whole.input.slice(0, 200)));
-  });
-  if (!tasks.has(run.id)) watcher.observe(element);
-  return element;
-}
-
-/** One key for a dialog, so that pressing again after a lost answer starts no second run. */
-const dialogKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
-
-function makeCall() {
-  const idempotencyKey = dialogKey();
-  const submit = async (/** @type {Record<string, string>} */ { tool, given }) => {
-    JSON.parse(given);
-    // The text goes as it was typed, since a number here would lose the digits of a long id.
-    const body = `{"arguments": ${given}, ${JSON.stringify({ tool, idempotencyKey }).slice(1)}`;
-    location.hash = path`#/runs/${(await send("POST", "/v1/calls", body)).id}`;
-  };
-  const tool = input("Tool", "tool", { required: true, placeholder: "shop.refund" });
-  const given = h("textarea", { name: "given", rows: 5, required: true, spellcheck: false, value: "{}" });
-  dialog("New call", form("Call", submit, tool, field("Arguments, as JSON", given)));
-}
-
-async function startTask() {
-  /** @type {Api["ModelList"]} */
-  const models = await get("/v1/models");
-  const idempotencyKey = dialogKey();
-  const submit = async (/** @type {Record<string, string>} */ { task, model, cap, output }) => {
-    const isAgent = models.data.some(({ id, owned_by }) => id === model && owned_by === "agent");
-    const body = {
-      mode: "task",
-      idempotencyKey,
-      task: { input: task, agentId: isAgent ? model : undefined, output: { mode: output } },
-      policy: { model: isAgent ? undefined : model, maxCostMicros: cap ? Math.round(Number(cap) * 1e6) : undefined },
-    };
-    const run = await send("POST", "/v1/execute", body);
-    location.hash = path`#/runs/${run.id}`;
-  };
-  const task = h("textarea", { name: "task", rows: 5, required: true, placeholder: "Refund order 7" });
-  task.onkeydown = (event) =>
-    void (event.key === "Enter" && (event.ctrlKey || event.metaKey) && task.form?.requestSubmit());
-  const options = h(
-    "div",
-    "row",
-    field(
-      "Run with",
-      select(
-        "model",
-        models.data.map(({ id, owned_by }) => [id, `${id} (${owned_by})`]),
-        "default",
-      ),
-    ),
-    field(
-      "Answer as",
-      select("output", [
-        ["text", "Text"],
-        ["ui", "Tables and charts"],
-      ]),
-    ),
-    input("Cap in dollars", "cap", { type: "number", min: "0", step: "any", placeholder: "Default" }),
-  );
-  dialog("New task", form("Start", submit, field("Task", task), options));
-}
-
-/** @param {Visit} visit @returns {Promise<Child>} */
-export async function runsPage({ query, signal }) {
-  /** @type {Map<string, string>} */
-  const tasks = new Map();
-  /** @type {Column<Api["RunSummary"]>[]} */
-  const columns = [
-    ["Task", (run) => taskLink(tasks, run), "wide"],
+/** @param {Api["RunSummary"][]} runs @returns {Column<Api["RunSummary"]>[]} */
+function columns(runs) {
+  const dollars = dollarsLike(runs.map((run) => run.usage.billableAmountMicros));
+  return [
+    ["Task", (run) => link(path`/runs/${run.id}`, run.excerpt?.trim() || run.requestId, "task"), "wide"],
     ["Status", (run) => badge(run.outcome ?? run.status)],
     ["By", (run) => [run.subject, run.agentId && h("span", "muted", run.parentRunId ? " ↳ " : " · ", run.agentId)]],
+    [
+      "Conversation",
+      ({ conversationId: id }) => (id ? link(path`/runs?conversation_id=${id}`, id, "task brief") : "–"),
+    ],
     ["Started", (run) => time(run.createdAt), "unbroken"],
     ["Took", (run) => (run.completedAt ? between(run.createdAt, run.completedAt) : "–"), "number"],
     ["Cost", (run) => dollars(run.usage.billableAmountMicros), "number"],
   ];
-  const filter = Object.fromEntries(query);
-  const load = (/** @type {string | undefined} */ cursor) => get("/v1/runs", { ...filter, limit: 30, cursor });
-  const nothing = Object.values(filter).some(Boolean)
-    ? empty("No run matches.", link("/runs", "Clear the filters."))
-    : empty("No runs yet.", "Start one with New task, or with ", code('praxa run "Say hello"'), ".");
-  const list = h("div");
-  let shown = "";
-  const refresh = async () => {
-    if (list.querySelector("[data-grown], :focus")) return;
-    const page = await load(undefined);
-    if (shown !== JSON.stringify(page)) fill(list, await pagedTable(columns, load, nothing, page));
-    shown = JSON.stringify(page);
+}
+
+/** @type {PageOpener} */
+export async function runsPage(visit) {
+  const { query } = visit;
+  const isKnown = () => !query.get("status") || [...STATUSES, ...OUTCOMES].includes(query.get("status") ?? "");
+  const filter = () => {
+    const { status, ...rest } = Object.fromEntries(query);
+    return { ...rest, [OUTCOMES.includes(status) ? "outcome" : "status"]: isKnown() ? status : null };
   };
-  await refresh();
-  poll(signal, 2000, refresh);
+  /** @type {List<Api["RunSummary"]>} */
+  const list = await liveList(visit.signal, "/v1/runs", filter, 2000);
+  const typed = (/** @type {string} */ label, /** @type {string} */ name, type = "text") =>
+    input(label, name, { type, defaultValue: query.get(name) ?? "" });
   const controls = filters(
-    query,
-    field(
+    visit,
+    typed("Words in the task", "q", "search"),
+    select(
       "Status",
-      select(
-        "status",
-        [["", "Any"], ...STATUSES.map((status) => /** @type {[string, string]} */ ([status, words(status)]))],
-        filter.status,
-      ),
+      "status",
+      [["", "Any"], ...[...STATUSES, ...OUTCOMES].map((status) => [status, words(status)])],
+      query.get("status"),
     ),
-    input("Agent", "agent_id", { value: filter.agent_id ?? "" }),
-    input("Conversation", "conversation_id", { value: filter.conversation_id ?? "" }),
-    input("From (UTC)", "from", { type: "date", value: filter.from ?? "" }),
-    input("Before (UTC)", "to", { type: "date", value: filter.to ?? "" }),
+    typed("Agent", "agent_id"),
+    typed("Conversation", "conversation_id"),
+    dateInput("From (UTC)", "from", query.get("from")),
+    dateInput("Before (UTC)", "to", query.get("to")),
   );
-  return [
-    heading("Runs", h("div", "row", button("New call", makeCall), button("New task", startTask, "primary"))),
+  const nothing = () =>
+    query.size
+      ? empty("No run matches.", link("/runs", "Clear the filters."))
+      : empty("No runs yet.", "Start one with New task, or with ", code('praxa run "Say hello"'), ".");
+  return () => [
+    heading("Runs", may("execute:write") && [button("New call", makeCall), button("New task", startTask, "primary")]),
     controls,
-    list,
+    !isKnown() && note("wait", `No run can be “${query.get("status")}”, so the list has runs of every status.`),
+    pagedTable(list, columns(list.value.data), (run) => run.id, nothing()),
   ];
 }

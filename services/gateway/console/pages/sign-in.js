@@ -1,34 +1,29 @@
-import { ApiError, request, send, session } from "../api.js";
-import { card, code, failure, form, h, heading, input, reload } from "../dom.js";
+import { describe, form } from "../actions.js";
+import { request, send } from "../api.js";
+import { card, code, heading, input, note } from "../dom.js";
+import { session } from "../session.js";
+import { h } from "../view.js";
 
 /**
- * Why the link that the page was opened with did not work.
- * @type {unknown}
+ * Exchanges the code in the address for a key.
+ * @returns {Promise<string | undefined>} Why that failed.
  */
-let refusal = null;
-
-/** Exchanges the code in the address for a key. A used link does no harm to someone who is signed in. */
 export async function redeemLink() {
   const given = location.hash.slice("#code=".length);
-  history.replaceState(null, "", "#/runs");
+  history.replaceState(null, "", "#/");
   try {
     session.begin((await send("POST", "/v1/sign-in", { code: given })).key, true);
   } catch (error) {
-    refusal = session.key() ? null : error;
+    return (session.farewell = describe(error));
   }
 }
 
 /** @param {Record<string, string>} values */
 async function signIn({ key }) {
   if (!/^[\x21-\x7e]+$/.test(key)) throw new Error("A key has no spaces or special characters. Copy it again.");
-  await request("/v1/runs?limit=1", {}, key).catch((error) => {
-    // An approver's key need not be able to list runs.
-    if (!(error instanceof ApiError && error.status === 403)) throw error;
-    location.hash = "#/inbox";
-  });
+  await request("/v1/me", {}, key).catch((cause) => Promise.reject(new Error(describe(cause))));
   session.begin(key, false);
-  refusal = null;
-  reload();
+  dispatchEvent(new Event("hashchange"));
 }
 
 /** @returns {Child} */
@@ -45,7 +40,7 @@ export function signInPage() {
     "sign-in stack",
     h("img", { src: "/console/icon.svg", alt: "" }),
     heading("Sign in"),
-    refusal != null && failure(refusal),
+    session.farewell && note("wait", session.farewell),
     card(null, form("Sign in", signIn, key, advice)),
   );
 }

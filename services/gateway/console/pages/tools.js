@@ -1,58 +1,103 @@
+import { button, dialog } from "../actions.js";
 import { get, path } from "../api.js";
 import { chart } from "../charts.js";
 import {
   badge,
   block,
-  button,
   card,
   code,
-  dialog,
+  dateInput,
   empty,
-  field,
-  filters,
   folded,
-  h,
   heading,
   input,
   link,
-  pagedTable,
+  note,
   select,
+  table,
   tabs,
 } from "../dom.js";
-import { between, daysAgo, duration, json, number, time, words } from "../format.js";
+import { between, datesBetween, daysAgo, duration, json, number, time, words } from "../format.js";
+import { filters, narrow, pagedTable } from "../lists.js";
+import { live, liveList } from "../live.js";
+import { may } from "../session.js";
+import { h } from "../view.js";
+
+const VIEW_TABS = [
+  ["/tools", "Figures"],
+  ["/tools/sessions", "Sessions"],
+  ["/tools/signals", "Signals"],
+  ["/tools/surfaces", "Surfaces"],
+];
+const GROUPS = [
+  ["", "Nothing"],
+  ["client", "Client"],
+  ["organization", "Organization"],
+  ["label", "Label"],
+];
 
 /** @param {string} vendor @param {string} id @param {Child} text */
 const sessionLink = (vendor, id, text) => link(path`/tools/sessions/${id}?vendor_id=${vendor}`, text);
 
 /** @param {Api["ToolFigures"]} tool */
 function showHistory({ name, series }) {
-  const labels = series.map(({ start }) => start.slice(5, 10));
+  const byDate = new Map(series.map((day) => [day.start.slice(0, 10), day]));
+  const dates = datesBetween(series[0].start.slice(0, 10), [daysAgo(0), ...byDate.keys()].sort().at(-1) ?? "");
+  const labels = dates.map((date) => date.slice(5));
   const line = (/** @type {string} */ label, /** @type {"calls" | "errors" | "p50Ms" | "p95Ms"} */ member) => ({
     name: label,
-    values: series.map((day) => day[member] ?? 0),
+    values: dates.map((date) => byDate.get(date)?.[member] ?? 0),
   });
-  dialog(
-    name,
-    chart("bar", labels, [line("Calls", "calls"), line("Errors", "errors")], number),
-    chart("line", labels, [line("p50", "p50Ms"), line("p95", "p95Ms")], duration),
-  );
+  dialog(name, () => [
+    chart("bar", labels, [line("Calls", "calls"), line("Errors", "errors")], number, 620),
+    chart("bar", labels, [line("p50", "p50Ms"), line("p95", "p95Ms")], duration, 620),
+  ]);
 }
 
-/** @type {Column<Api["ToolFigures"]>[]} */
-const FIGURES = [
-  [
-    "Name",
-    (tool) => [
-      button(tool.name, () => showHistory(tool), "link"),
-      tool.kind !== "tool" && h("span", "muted", ` ${tool.kind}`),
+/** @param {Visit} visit @param {Api["ToolFigures"][]} tools */
+function figures(visit, tools) {
+  const order = visit.query.get("sort") ?? "calls";
+  /** @param {Api["ToolFigures"]} tool */
+  const failing = ({ errors, errorRate, vendorId, name }) => {
+    const rate = `${(errorRate * 100).toFixed(1)}%`;
+    return errors
+      ? link(
+          path`/tools/sessions?vendor_id=${vendorId}&failed=${name}&from=${visit.query.get("from") ?? ""}`,
+          rate,
+          "alarm",
+        )
+      : rate;
+  };
+  /** @type {[keyof Api["ToolFigures"], ...Column<Api["ToolFigures"]>][]} */
+  const columns = [
+    [
+      "name",
+      "Name",
+      (tool) => [
+        button(tool.name, () => showHistory(tool), "link"),
+        tool.kind !== "tool" && h("span", "muted", ` ${tool.kind}`),
+      ],
     ],
-  ],
-  ["Server", (tool) => [tool.vendorId, tool.group && h("span", "muted", ` · ${tool.group}`)]],
-  ["Calls", (tool) => number(tool.calls), "number"],
-  ["Errors", (tool) => h("span", tool.errors ? "alarm" : "", `${(tool.errorRate * 100).toFixed(1)}%`), "number"],
-  ["p50", (tool) => duration(tool.p50Ms), "number"],
-  ["p95", (tool) => duration(tool.p95Ms), "number"],
-];
+    ["vendorId", "Server", (tool) => [tool.vendorId, tool.group && h("span", "muted", ` · ${tool.group}`)]],
+    ["calls", "Calls", (tool) => number(tool.calls), "number"],
+    ["errorRate", "Errors", failing, "number"],
+    ["p50Ms", "p50", (tool) => duration(tool.p50Ms), "number"],
+    ["p95Ms", "p95", (tool) => duration(tool.p95Ms), "number"],
+  ];
+  const [member] = columns.find(([member]) => member === order) ?? columns[2];
+  const sorted = tools.toSorted(({ [member]: one }, { [member]: other }) =>
+    typeof one === "string" ? one.localeCompare(String(other)) : Number(other) - Number(one),
+  );
+  const sorter = (/** @type {string} */ by, /** @type {string} */ name) =>
+    button([name, by === member && " ▾"], () => narrow(visit, { sort: by }), "link", {
+      ariaPressed: `${by === member}`,
+    });
+  return table(
+    columns.map(([by, name, cell, style]) => [name, cell, style, sorter(by, name)]),
+    sorted,
+    (tool) => JSON.stringify([tool.vendorId, tool.kind, tool.name, tool.group]),
+  );
+}
 
 /** @type {Column<Api["Session"]>[]} */
 const SESSIONS = [
@@ -68,7 +113,7 @@ const SESSIONS = [
 /** @type {Column<Api["Signal"]>[]} */
 const SIGNALS = [
   ["Signal", (signal) => badge(signal.kind)],
-  ["Where", (signal) => [signal.vendorId, signal.name && [" · ", signal.name]], "unbroken"],
+  ["Where", (signal) => [signal.vendorId, signal.name && [" · ", signal.name]]],
   [
     "What",
     (signal) => [
@@ -105,7 +150,7 @@ function changes({ changes, tools }) {
 
 /** @type {Column<Api["Surface"]>[]} */
 const SURFACES = [
-  ["Server", (surface) => surface.vendorId, "unbroken"],
+  ["Server", (surface) => surface.vendorId],
   ["Hash", (surface) => h("code", { title: surface.surfaceHash }, surface.surfaceHash.slice(-12)), "unbroken"],
   ["Changes", changes, "wide"],
   ["Tools", (surface) => surface.tools.length, "number"],
@@ -113,13 +158,18 @@ const SURFACES = [
 ];
 
 /** @type {Record<string, Column<any>[]>} */
-const VIEWS = { "": FIGURES, sessions: SESSIONS, signals: SIGNALS, surfaces: SURFACES };
+const VIEWS = { sessions: SESSIONS, signals: SIGNALS, surfaces: SURFACES };
 
-/** @param {Visit} visit @returns {Promise<Child>} */
-export async function toolsPage({ id: view, query }) {
-  const filter = { from: view === "surfaces" ? "" : daysAgo(30), ...Object.fromEntries(query) };
-  const load = (/** @type {string | undefined} */ cursor) =>
-    get(`/v1/telemetry/${view || "tools"}`, { ...filter, cursor });
+/** @type {PageOpener} */
+export async function toolsPage(visit) {
+  const { id: view, query } = visit;
+  const from = () => query.get("from") || (view === "surfaces" ? "" : daysAgo(30));
+  const list = await liveList(
+    visit.signal,
+    `/v1/telemetry/${view || "tools"}`,
+    () => ({ ...Object.fromEntries(query), from: from() }),
+    10_000,
+  );
   const nothing = empty(
     view === "signals" ? "No errors, retry loops or reports in this period." : "Nothing was recorded here.",
     "The fabric's own tool calls appear by themselves. Another MCP server's appear once it runs ",
@@ -128,44 +178,47 @@ export async function toolsPage({ id: view, query }) {
     code("baton-proxy"),
     ".",
   );
-  return [
-    heading("Tools"),
-    tabs(
-      [
-        ["/tools", "Figures"],
-        ["/tools/sessions", "Sessions"],
-        ["/tools/signals", "Signals"],
-        ["/tools/surfaces", "Surfaces"],
-      ],
-      view ? `/tools/${view}` : "/tools",
-    ),
-    filters(
-      query,
-      input("Server", "vendor_id", { value: query.get("vendor_id") ?? "" }),
-      input("From (UTC)", "from", { type: "date", value: filter.from }),
-      !view &&
-        field(
-          "Split by",
-          select(
-            "group_by",
-            [
-              ["", "Nothing"],
-              ["client", "Client"],
-              ["organization", "Organization"],
-              ["label", "Label"],
-            ],
-            query.get("group_by"),
-          ),
-        ),
-    ),
-    await pagedTable(VIEWS[view], load, nothing),
-  ];
+  const controls = filters(
+    visit,
+    input("Server", "vendor_id", { defaultValue: query.get("vendor_id") ?? "" }),
+    dateInput("From (UTC)", "from", from()),
+    view === "sessions" && input("In which this tool failed", "failed", { defaultValue: query.get("failed") ?? "" }),
+    !view && select("Split by", "group_by", GROUPS, query.get("group_by")),
+  );
+  const keyOf = (/** @type {any} */ row) => JSON.stringify([row.vendorId, row.sessionId, row.surfaceHash]);
+  return () => {
+    const shared = new URLSearchParams([...query].filter(([name]) => ["vendor_id", "from"].includes(name)));
+    return [
+      heading("Tools"),
+      tabs(VIEW_TABS, view ? `/tools/${view}` : "/tools", shared.size ? `?${shared}` : ""),
+      controls,
+      view
+        ? pagedTable(list, VIEWS[view], view === "signals" ? undefined : keyOf, nothing)
+        : list.value.data.length
+          ? figures(visit, list.value.data)
+          : nothing,
+    ];
+  };
 }
 
-/** @param {Visit} visit @returns {Promise<Child>} */
-export async function sessionPage({ id, query }) {
-  /** @type {Api["Timeline"]} */
-  const { steps, truncated } = await get(path`/v1/telemetry/sessions/${id}`, { vendor_id: query.get("vendor_id") });
+/** @type {PageOpener} */
+export async function sessionPage({ id, query, signal }) {
+  const source = await live(
+    signal,
+    () => get(path`/v1/telemetry/sessions/${id}`, { vendor_id: query.get("vendor_id") }),
+    10_000,
+  );
+  // The fabric's own sessions are named after their runs.
+  const run =
+    may("runs:read") &&
+    (await get("/v1/telemetry/sessions", { session_id: id })).data.some(
+      (/** @type {Api["Session"]} */ { client }) => client === "praxa",
+    );
+  return () => [heading("Session", run && link(path`/runs/${id}`, "Its run", "button")), session(id, source.value)];
+}
+
+/** @param {string} id @param {Api["Timeline"]} timeline */
+function session(id, { steps, truncated }) {
   const drawn = steps.map((step) =>
     h(
       "li",
@@ -189,12 +242,9 @@ export async function sessionPage({ id, query }) {
       ),
     ),
   );
-  return [
-    heading("Session"),
-    card(
-      code(id),
-      h("ol", "timeline", drawn),
-      truncated && h("p", "notice wait", "The session is longer than this page can show."),
-    ),
-  ];
+  return card(
+    code(id),
+    h("ol", "timeline", drawn),
+    truncated && note("wait", "The session is longer than this page can show."),
+  );
 }

@@ -1,86 +1,119 @@
+import { button } from "../actions.js";
 import { get } from "../api.js";
 import { chart, ranking } from "../charts.js";
-import { card, empty, facts, field, filters, h, heading, select } from "../dom.js";
-import { daysAgo, dollars, number } from "../format.js";
+import { card, dateInput, empty, facts, heading, note } from "../dom.js";
+import { addDays, counted, datesBetween, daysAgo, dollars, dollarsLike, number } from "../format.js";
+import { filters, narrow } from "../lists.js";
+import { live } from "../live.js";
+import { h } from "../view.js";
 
-/**
- * Only an administrator may list keys. Anyone else sees their ids.
- * @returns {Promise<Map<string, string>>}
- */
-async function keyNames() {
-  /** @type {Page<Api["ApiKey"]>} */
-  const keys = await get("/v1/keys", { limit: 200 }).catch(() => ({ data: [] }));
-  return new Map([
-    ["", "People signed in with a JWT"],
-    ...keys.data.map(({ id, name, subject }) => /** @type {[string, string]} */ ([id, `${name} (${subject})`])),
-  ]);
+/** @type {[string, number][]} */
+const PERIODS = [
+  ["Today", 1],
+  ["7 days", 7],
+  ["30 days", 30],
+  ["90 days", 90],
+];
+
+/** @param {[label: string, micros: number, remark: string][]} shares */
+function amounts(shares) {
+  const show = dollarsLike(shares.map(([, micros]) => micros));
+  return ranking(shares.map(([label, micros, remark]) => [label, micros, `${remark} · ${show(micros)}`]));
 }
 
-/** @param {Visit} visit @returns {Promise<Child>} */
-export async function usagePage({ query }) {
-  const days = [7, 30, 90].find((choice) => choice === Number(query.get("days"))) ?? 30;
-  /** @type {[Api["UsageReport"], Map<string, string>]} */
-  const [{ totals, balance, series, byModel, byApiKey }, names] = await Promise.all([
-    get("/v1/usage", { from: daysAgo(days - 1) }),
-    keyNames(),
-  ]);
-  const dates = Array.from({ length: days }, (_, index) => daysAgo(days - 1 - index));
-  const spent = new Map(series.map((day) => [day.start.slice(0, 10), day.billableAmountMicros]));
-  const daily = [{ name: "Spend", values: dates.map((date) => spent.get(date) ?? 0) }];
-  const models = byModel.map(
-    ({ model, billableAmountMicros: micros, modelCalls }) =>
-      /** @type {[string, number, string]} */ ([model, micros, `${dollars(micros)} · calls: ${number(modelCalls)}`]),
+/** @param {Api["UsageReport"]} report */
+function byModel({ byModel, totals }) {
+  const tools = byModel.reduce((rest, model) => rest - model.billableAmountMicros, totals.billableAmountMicros);
+  /** @type {[string, number, string][]} */
+  const shares = byModel.map((each) => [each.model, each.billableAmountMicros, counted(each.modelCalls, "call")]);
+  if (tools > 0) shares.push(["Tool charges", tools, counted(totals.toolCalls, "call")]);
+  return amounts(shares);
+}
+
+/**
+ * A person who signs in by link again and again has a new key each time, and one row.
+ * @param {Api["UsageReport"]} report
+ */
+function byKey({ byApiKey }) {
+  const label = (/** @type {Api["KeyUsage"]} */ { apiKeyId, name, subject, revoked }) =>
+    name ? `${name} (${subject})${revoked ? ", revoked" : ""}` : apiKeyId || "People signed in with a JWT";
+  const sum = (/** @type {Api["KeyUsage"][]} */ keys, /** @type {"runs" | "billableAmountMicros"} */ member) =>
+    keys.reduce((sum, key) => sum + key[member], 0);
+  return amounts(
+    [...Map.groupBy(byApiKey, label)].map(([label, keys]) => [
+      label,
+      sum(keys, "billableAmountMicros"),
+      counted(sum(keys, "runs"), "run"),
+    ]),
   );
-  const keys = byApiKey.map(
-    ({ apiKeyId: id, billableAmountMicros: micros, runs }) =>
-      /** @type {[string, number, string]} */ ([
-        names.get(id) ?? id,
-        micros,
-        `${dollars(micros)} · runs: ${number(runs)}`,
-      ]),
+}
+
+/** @param {Api["UsageReport"]} report @param {string} from @param {string} last */
+function overTime({ series }, from, last) {
+  const hours = Array.from({ length: 24 }, (_, hour) => `${from}T${`${hour}`.padStart(2, "0")}`);
+  const starts = from === last ? hours : datesBetween(from, last);
+  const spent = new Map(series.map((period) => [period.start.slice(0, starts[0].length), period.billableAmountMicros]));
+  const labels = starts.map((start) => (from === last ? `${start.slice(11)}:00` : start.slice(5)));
+  const values = starts.map((start) => spent.get(start) ?? 0);
+  return card(
+    `Spend by ${from === last ? "hour" : "day"} (UTC)`,
+    chart("bar", labels, [{ name: "Spend", values }], dollarsLike(values)),
   );
-  return [
-    heading(
-      "Usage",
+}
+
+/** @type {PageOpener} */
+export async function usagePage(visit) {
+  const date = (/** @type {string} */ name) => /^\d{4}-\d\d-\d\d$/.exec(visit.query.get(name) ?? "")?.[0];
+  const range = () => ({
+    from: date("from") ?? daysAgo((Number(visit.query.get("days")) || 30) - 1),
+    last: date("last") ?? daysAgo(0),
+  });
+  const load = async () => {
+    const { from, last } = range();
+    /** @type {Api["UsageReport"]} */
+    const report = await get("/v1/usage", { from, to: addDays(last, 1), group_by: from === last ? "hour" : "day" });
+    return { report, from, last };
+  };
+  const source = await live(visit.signal, load, 10_000);
+  const dates = () => [dateInput("From (UTC)", "from", range().from), dateInput("Through (UTC)", "last", range().last)];
+  // A new key makes the date boxes anew, when a button and not the person has changed them.
+  let shown = h("div", "row", dates());
+  const choose = (/** @type {number} */ days) => {
+    narrow(visit, { from: daysAgo(days - 1), last: "" });
+    shown = h("div", { key: performance.now(), className: "row" }, dates());
+  };
+
+  return () => {
+    const { report, from, last } = source.value;
+    const { totals, balance } = report;
+    return [
+      heading("Usage"),
       filters(
-        query,
-        field(
-          "Period",
-          select(
-            "days",
-            [
-              ["7", "7 days"],
-              ["30", "30 days"],
-              ["90", "90 days"],
-            ],
-            `${days}`,
-          ),
-        ),
+        visit,
+        shown,
+        PERIODS.map(([label, days]) => button(label, () => choose(days))),
       ),
-    ),
-    facts(
-      [
-        ["Available", dollars(balance.availableMicros)],
-        ["Held by open runs", dollars(balance.heldMicros)],
-        [`Spent in ${days} days`, dollars(totals.billableAmountMicros)],
-        ["Runs", number(totals.runs)],
-        ["Tokens in / out", `${number(totals.inputTokens)} / ${number(totals.outputTokens)}`],
-      ],
-      "figures",
-    ),
-    totals.runs
-      ? [
-          card(
-            "Spend by day (UTC)",
-            chart(
-              "bar",
-              dates.map((date) => date.slice(5)),
-              daily,
-              dollars,
-            ),
-          ),
-          h("div", "halves", card("By model", ranking(models)), card("By key", ranking(keys))),
-        ]
-      : empty("No run ended in this period.", "A run is counted once it has ended."),
-  ];
+      h(
+        "div",
+        { className: "stack", ariaBusy: source.isOutdated ? "true" : null },
+        from > last && note("wait", "The period ends before it begins."),
+        facts(
+          [
+            ["Available now", dollars(balance.availableMicros)],
+            ["Held by open runs", dollars(balance.heldMicros)],
+            ["Spent in this period", dollars(totals.billableAmountMicros)],
+            ["Runs", number(totals.runs)],
+            ["Tokens in / out", `${number(totals.inputTokens)} / ${number(totals.outputTokens)}`],
+          ],
+          "figures",
+        ),
+        totals.runs
+          ? [
+              overTime(report, from, last),
+              h("div", "halves", card("By model", byModel(report)), card("By key", byKey(report))),
+            ]
+          : empty("No run ended in this period.", "A run is counted once it has ended."),
+      ),
+    ];
+  };
 }

@@ -1,35 +1,24 @@
-import { get, path, send } from "../api.js";
-import {
-  badge,
-  block,
-  button,
-  card,
-  code,
-  confirmed,
-  dialog,
-  empty,
-  facts,
-  field,
-  filters,
-  form,
-  h,
-  heading,
-  input,
-  link,
-  pagedTable,
-  reload,
-  select,
-  showSecret,
-  table,
-} from "../dom.js";
-import { duration, json, time } from "../format.js";
-import { settingsTabs } from "./keys.js";
+import { action, button, confirmed, dialog, done, form, showSecret, tell } from "../actions.js";
+import { get, once, path, persist, remove, send } from "../api.js";
+import { badge, block, card, code, empty, facts, heading, input, link, note, select, table } from "../dom.js";
+import { counted, duration, json, time } from "../format.js";
+import { filters, pagedTable } from "../lists.js";
+import { live, liveList } from "../live.js";
+import { sectionTabs } from "../sections.js";
+import { h } from "../view.js";
 
 /** @param {Api["WebhookEndpoint"]} endpoint */
-const state = (endpoint) => [
-  badge(endpoint.enabled ? "enabled" : "disabled"),
-  endpoint.disabledReason && h("div", "muted", endpoint.disabledReason),
-];
+function state({ enabled, disabledReason, pausedUntil, failingSince, deadLetters }) {
+  const remarks = [
+    disabledReason,
+    enabled && pausedUntil && `It asked for a pause until ${time(pausedUntil)}. A replay ends that.`,
+    failingSince && `Every attempt has failed since ${time(failingSince)}.`,
+    deadLetters &&
+      `${deadLetters < 1000 ? counted(deadLetters, "delivery was", "deliveries were") : "1,000 or more deliveries were"} given up.`,
+  ];
+  const status = !enabled ? "disabled" : pausedUntil ? "paused" : failingSince ? "failing" : "enabled";
+  return [badge(status), remarks.filter(Boolean).map((remark) => h("div", "muted", remark))];
+}
 
 /** @type {Column<Api["WebhookEndpoint"]>[]} */
 const ENDPOINTS = [
@@ -39,6 +28,7 @@ const ENDPOINTS = [
       link(path`/settings/webhooks/${endpoint.id}`, endpoint.url),
       h("div", "muted", endpoint.description),
     ],
+    "wide",
   ],
   ["Events", (endpoint) => endpoint.events.join(", ") || "all"],
   ["State", state],
@@ -48,141 +38,183 @@ const ENDPOINTS = [
 /** @type {Column<Api["DeliveryAttempt"]>[]} */
 const ATTEMPTS = [
   ["Attempt", (attempt) => time(attempt.at), "unbroken"],
-  ["HTTP", (attempt) => attempt.status ?? "–"],
+  ["HTTP", (attempt) => attempt.status ?? "–", "number"],
   ["Took", (attempt) => duration(attempt.durationMs), "number"],
   ["Answer", (attempt) => attempt.response || "–", "wide"],
 ];
 
-/** @param {string} id */
-async function showDelivery(id) {
+/** @param {List<Api["WebhookDelivery"]>} list @param {string} id */
+async function showDelivery(list, id) {
   /** @type {Api["WebhookDelivery"]} */
-  const { attempts, payload, runId } = await get(path`/v1/webhook-deliveries/${id}`);
-  dialog(
-    "Delivery",
+  const whole = await get(path`/v1/webhook-deliveries/${id}`);
+  dialog("Delivery", () => [
     facts([
       ["Id", code(id)],
-      ["Run", link(path`/runs/${runId}`, runId)],
+      ["Run", link(path`/runs/${whole.runId}`, whole.runId)],
     ]),
-    table(ATTEMPTS, attempts),
-    block(json(payload ?? null)),
+    table(ATTEMPTS, (list.value.data.find((delivery) => delivery.id === id) ?? whole).attempts),
+    block(json(whole.payload ?? null)),
+  ]);
+}
+
+/** @param {string} route */
+async function replay(route) {
+  /** @type {Api["Replayed"]} */
+  const { replayed } = await send("POST", route);
+  tell(
+    "good",
+    replayed
+      ? `${counted(replayed, "delivery is", "deliveries are")} being sent again.`
+      : "No delivery had been given up, so none is sent again.",
   );
 }
 
-/** @type {Column<Api["WebhookDelivery"]>[]} */
-const DELIVERIES = [
-  ["Event", (delivery) => button(delivery.type, () => showDelivery(delivery.id), "link")],
+/** @param {List<Api["WebhookDelivery"]>} list @returns {Column<Api["WebhookDelivery"]>[]} */
+const deliveries = (list) => [
+  ["Event", (delivery) => button(delivery.type, () => showDelivery(list, delivery.id), "link")],
   [
     "Status",
-    (delivery) => [
-      badge(delivery.status),
-      delivery.nextAttemptAt && h("span", "muted", ` next ${time(delivery.nextAttemptAt)}`),
+    ({ status, nextAttemptAt: next }) => [
+      badge(status),
+      next && h("span", "muted", Date.parse(next) > Date.now() ? ` next ${time(next)}` : " due now"),
     ],
   ],
   ["Attempts", (delivery) => delivery.attempts.length, "number"],
   ["Last HTTP", (delivery) => delivery.attempts.at(-1)?.status ?? "–", "number"],
   ["Made", (delivery) => time(delivery.createdAt), "unbroken"],
-  [
-    "",
-    (delivery) => button("Replay", () => send("POST", path`/v1/webhook-deliveries/${delivery.id}/replay`).then(reload)),
-    "number",
-  ],
+  ["", (delivery) => action("Replay", () => replay(path`/v1/webhook-deliveries/${delivery.id}/replay`)), "number"],
 ];
 
-/** @param {Api["WebhookEndpoint"]} [endpoint] Absent for a new one. */
-function edit(endpoint) {
+/** @param {Api["WebhookEndpoint"] | undefined} endpoint Absent for a new one. @param {Api["WebhookEndpoint"][]} [known] */
+function edit(endpoint, known = []) {
+  const findOut = async () => {
+    /** @type {Page<Api["WebhookEndpoint"]>} */
+    const { data } = await get("/v1/webhooks");
+    if (data.some((made) => known.every(({ id }) => id !== made.id)))
+      throw new Error("The endpoint was made, but its secret was lost on the way. Open it, and rotate its secret.");
+  };
   const save = async (/** @type {Record<string, string>} */ { url, description, events }) => {
     const body = { url, description, events: events.split(/[\s,]+/).filter(Boolean) };
-    if (endpoint) return send("PATCH", path`/v1/webhooks/${endpoint.id}`, body).then(reload);
-    showSecret("The signing secret", (await send("POST", "/v1/webhooks", body)).secret);
+    if (endpoint)
+      return persist(() => send("PATCH", path`/v1/webhooks/${endpoint.id}`, body)).then(() => done("Saved."));
+    showSecret("The signing secret", (await once(() => send("POST", "/v1/webhooks", body), findOut)).secret);
   };
   const fields = [
     input("URL", "url", {
       type: "url",
       required: true,
-      value: endpoint?.url ?? "",
+      defaultValue: endpoint?.url ?? "",
       placeholder: "https://example.com/hooks",
     }),
     input("Event types, or nothing for all", "events", {
-      value: endpoint?.events.join(", ") ?? "",
+      defaultValue: endpoint?.events.join(", ") ?? "",
       placeholder: "approval.required, response.final",
     }),
-    input("Description", "description", { value: endpoint?.description ?? "" }),
+    input("Description", "description", { defaultValue: endpoint?.description ?? "" }),
   ];
-  dialog(endpoint ? "Edit endpoint" : "New endpoint", form("Save", save, fields));
+  dialog(endpoint ? "Edit endpoint" : "New endpoint", () => form("Save", save, fields));
 }
 
-/** @returns {Promise<Child>} */
-export async function webhooksPage() {
+/** @param {{ value: Api["WebhookEndpoint"] }} endpoint @param {string} own */
+function rotation(endpoint, own) {
+  const rotate = async () => {
+    const before = endpoint.value.oldSecretUntil;
+    const findOut = async () => {
+      if ((await get(own)).oldSecretUntil !== before)
+        throw new Error(
+          "The secret was rotated, but the new one was lost on the way. Yours signs for one more day, unless you rotate again.",
+        );
+    };
+    showSecret("The new secret", (await once(() => send("POST", `${own}/rotate-secret`), findOut)).secret);
+  };
+  dialog("Rotate the secret?", () => {
+    const until = endpoint.value.oldSecretUntil;
+    return [
+      h("p", {}, "The present one also signs for one more day."),
+      until &&
+        note(
+          "bad",
+          `The secret before it still signs, until ${time(until)}. Rotating again ends that at once, so a receiver that still uses it will refuse every delivery.`,
+        ),
+      action(until ? "Rotate, and end the older secret" : "Rotate", rotate, "primary"),
+    ];
+  });
+}
+
+/** @type {PageOpener} */
+export async function webhooksPage({ signal }) {
+  const list = await liveList(signal, "/v1/webhooks");
   const nothing = empty(
     "No endpoints.",
     "An endpoint is sent each event of your runs, signed. To watch them locally, use ",
     code("praxa webhooks listen"),
     ".",
   );
-  const list = await pagedTable(ENDPOINTS, (cursor) => get("/v1/webhooks", { cursor }), nothing);
-  return [
+  return () => [
     heading(
       "Settings",
-      button("New endpoint", () => edit(), "primary"),
+      button("New endpoint", () => edit(undefined, list.value.data), "primary"),
     ),
-    settingsTabs("/settings/webhooks"),
-    list,
+    sectionTabs("Settings", "/settings/webhooks"),
+    pagedTable(list, ENDPOINTS, (endpoint) => endpoint.id, nothing),
   ];
 }
 
-/** @param {Visit} visit @returns {Promise<Child>} */
-export async function webhookPage({ id, query }) {
+/** @type {PageOpener} */
+export async function webhookPage(visit) {
+  const { id, query, signal } = visit;
   const own = path`/v1/webhooks/${id}`;
-  /** @type {Api["WebhookEndpoint"]} */
-  const endpoint = await get(own);
-  const rotate = async () => showSecret("The new secret", (await send("POST", `${own}/rotate-secret`)).secret);
-  const remove = () => send("DELETE", own).then(() => history.replaceState(null, "", "#/settings/webhooks"));
-  const load = (/** @type {string | undefined} */ cursor) =>
-    get("/v1/webhook-deliveries", { webhook_id: id, status: query.get("status"), cursor });
-  const status = field(
-    "Deliveries",
-    select(
-      "status",
-      [
-        ["", "All"],
-        ["pending", "Pending"],
-        ["succeeded", "Succeeded"],
-        ["dead", "Dead letters"],
-      ],
-      query.get("status"),
-    ),
-  );
-  return [
-    heading(
-      "Endpoint",
-      button("Edit", () => edit(endpoint)),
-      button(endpoint.enabled ? "Disable" : "Enable", () =>
-        send("PATCH", own, { enabled: !endpoint.enabled }).then(reload),
-      ),
-      button("Rotate secret", () =>
-        dialog("Rotate the secret?", form("Rotate", rotate, h("p", {}, "The old one also signs for one more day."))),
-      ),
-      confirmed("Delete", "Its deliveries are deleted with it.", remove),
-    ),
-    card(
-      null,
-      facts([
-        ["URL", endpoint.url],
-        ["Description", endpoint.description],
-        ["Events", endpoint.events.join(", ") || "all"],
-        ["State", state(endpoint)],
-      ]),
-    ),
-    filters(
-      query,
-      status,
-      button("Refresh", reload),
-      button("Replay dead letters", () => send("POST", `${own}/replay`).then(reload)),
-    ),
-    await pagedTable(
-      DELIVERIES,
-      load,
-      empty("No deliveries.", "An endpoint gets the events that happen after it was made."),
-    ),
+  /** @type {[import("../live.js").Source<Api["WebhookEndpoint"]>, List<Api["WebhookDelivery"]>]} */
+  const [source, list] = await Promise.all([
+    live(signal, () => get(own), 2000),
+    liveList(signal, "/v1/webhook-deliveries", () => ({ webhook_id: id, status: query.get("status") }), 2000),
+  ]);
+  const change = (/** @type {boolean} */ enabled) => persist(() => send("PATCH", own, { enabled }));
+  const erase = () => remove(own).then(() => location.replace("#/settings/webhooks"));
+  const statuses = [
+    ["", "All"],
+    ["pending", "Pending"],
+    ["succeeded", "Succeeded"],
+    ["dead", "Given up"],
   ];
+  return () => {
+    const endpoint = source.value;
+    return [
+      heading(
+        "Endpoint",
+        button("Edit", () => edit(endpoint)),
+        endpoint.enabled
+          ? confirmed(
+              "Disable",
+              "What waits to be sent to it is given up, and can be replayed later.",
+              () => change(false),
+              "Disabled.",
+            )
+          : action("Enable", () => change(true).then(() => tell("good", "Enabled."))),
+        button("Rotate secret", () => rotation(source, own)),
+        confirmed("Delete", "Its deliveries are deleted with it.", erase, "Deleted."),
+      ),
+      card(
+        null,
+        facts([
+          ["URL", endpoint.url],
+          ["Description", endpoint.description],
+          ["Events", endpoint.events.join(", ") || "all"],
+          ["State", state(endpoint)],
+          ["The old secret signs until", endpoint.oldSecretUntil && time(endpoint.oldSecretUntil)],
+        ]),
+      ),
+      filters(
+        visit,
+        select("Deliveries", "status", statuses, query.get("status")),
+        action("Replay all that were given up", () => replay(`${own}/replay`)),
+      ),
+      pagedTable(
+        list,
+        deliveries(list),
+        (delivery) => delivery.id,
+        empty("No deliveries.", "An endpoint gets the events that happen after it was made."),
+      ),
+    ];
+  };
 }

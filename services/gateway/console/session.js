@@ -1,0 +1,68 @@
+// Who is signed in, in this tab, and what they have typed and not sent.
+
+const KEY = "praxa.key";
+const DRAFTS = "praxa.draft ";
+const otherTabs = new BroadcastChannel("praxa.sign-out");
+
+/** Only a link's key, which expires by itself, outlives the tab. */
+const stored = () => sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
+
+export const session = {
+  /** A tab keeps acting as whom it shows, until it has been drawn anew. */
+  key: stored(),
+  /** @type {Api["Identity"] | null} */
+  me: null,
+  /** Why the last one ended, for the sign-in page. */
+  farewell: "",
+
+  /** @param {string} key @param {boolean} isFromLink */
+  begin(key, isFromLink) {
+    sessionStorage.removeItem(KEY);
+    (isFromLink ? localStorage : sessionStorage).setItem(KEY, key);
+    Object.assign(session, { key, me: null, farewell: "" });
+  },
+
+  /** @param {string} farewell */
+  end(farewell) {
+    for (const storage of [sessionStorage, localStorage])
+      if (storage.getItem(KEY) === session.key) storage.removeItem(KEY);
+    Object.assign(session, { key: null, me: null, farewell });
+    dispatchEvent(new Event("hashchange"));
+  },
+
+  /** @param {string} farewell */
+  endEverywhere(farewell) {
+    for (const name of Object.keys(localStorage))
+      if (name === KEY || name.startsWith(DRAFTS)) localStorage.removeItem(name);
+    otherTabs.postMessage(null);
+    session.end(farewell);
+  },
+};
+
+otherTabs.onmessage = () => session.end("You signed out in another tab.");
+addEventListener("storage", () => {
+  if (!stored() || stored() === session.key) return;
+  Object.assign(session, { key: stored(), me: null });
+  dispatchEvent(new Event("hashchange"));
+});
+
+/** @param {Api["Scope"]} scope */
+export const may = (scope) => session.me?.scopes.includes(scope) ?? false;
+
+/**
+ * What this person has typed for this tenant. It outlasts a reload, and not a sign-out.
+ * @template T
+ * @param {string} name
+ * @returns {{ value: T | null, save(value: T | null): void }}
+ */
+export function draft(name) {
+  const [place, owner] = [DRAFTS + JSON.stringify([session.me?.tenantId, session.me?.subject, name]), session.key];
+  return {
+    value: JSON.parse(localStorage.getItem(place) ?? "null"),
+    save(value) {
+      this.value = value;
+      if (value === null) localStorage.removeItem(place);
+      else if (owner === session.key) localStorage.setItem(place, JSON.stringify(value));
+    },
+  };
+}

@@ -1,0 +1,64 @@
+// What became of a call, in words.
+
+import { time, withoutMembers } from "./format.js";
+import { session } from "./session.js";
+import { h } from "./view.js";
+
+/** @type {Record<string, string>} */
+const DECISIONS = {
+  approved: "approved this",
+  rejected: "rejected this",
+  happened: "said that it happened",
+  not_happened: "said that it did not happen",
+};
+
+/** @param {string} subject */
+export const who = (subject) => (subject === session.me?.subject ? `You (${subject})` : subject);
+
+/** @param {Api["Attestation"]} attestation */
+function decided({ decision, by, at }) {
+  if (by === "praxa") return `The tool's own answer came late, at ${time(at)}, and settled the doubt.`;
+  return `${who(by)} ${DECISIONS[decision]} at ${time(at)}.`;
+}
+
+/** @param {Api["CallRecord"]} call */
+function outcome({ status, attempts, reason, cancelledBy, endedAt, claimedBy }) {
+  const [why, ran] = [withoutMembers(reason ?? ""), attempts > 0];
+  switch (status) {
+    case "ready":
+      return ran ? "It is about to be sent again." : "It has not run yet.";
+    case "waiting_caller":
+      return "It waits for a worker to claim it.";
+    case "running":
+      return claimedBy ? `${claimedBy} is running it.` : "It is running.";
+    case "completed":
+      return "It ran, and completed.";
+    case "handed_over":
+      return "It was handed to the client that asked for it.";
+    case "rejected":
+      return "It did not run.";
+    case "denied":
+      return `${ran ? "It was not sent again." : "It did not run."} ${why}`;
+    case "cancelled":
+      return `${cancelledBy ? `${who(cancelledBy)} cancelled the run` : "The run was cancelled"} at ${time(endedAt)}${ran ? "." : ", so it did not run."}`;
+    case "expired":
+      return `The time to approve ran out at ${time(endedAt)}${ran ? "." : ", so it did not run."}`;
+    case "reconcile_required":
+      return "It was sent, and nobody knows yet whether it happened.";
+    case "outcome_unknown":
+      return `${cancelledBy ? `${who(cancelledBy)} cancelled the run` : "The run ended"} at ${time(endedAt)}, and nobody knows whether this happened.`;
+    case "failed":
+      return `${ran ? "It was sent, and failed:" : "It did not run:"} ${why}`;
+  }
+}
+
+/** @param {Api["CallRecord"]} call */
+export const story = (call) =>
+  [call.approval ?? [], call.reconciliations ?? []]
+    .flat()
+    .map(decided)
+    .concat(outcome(call) ?? [])
+    .map((line) => h("p", "prose", line));
+
+/** @param {Api["CallRecord"]} call */
+export const hasEnded = (call) => call.endedAt != null;
