@@ -176,7 +176,9 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
             continue;
         }
         if scope == "public" {
-            assert_eq!(call(&api.with_token(""), id).await.status, 200);
+            // With no issuer, there is nowhere to sign in.
+            let status = if template.contains("oauth") { 404 } else { 200 };
+            assert_eq!(call(&api.with_token(""), id).await.status, status);
             continue;
         }
         let others: Vec<_> = all_scopes.iter().map(String::as_str).filter(|other| !scope.contains(other)).collect();
@@ -239,8 +241,13 @@ async fn a_person_sees_their_own_runs_and_the_approvals_that_name_them() {
         assert_eq!(person.decide(&run, &approval, "approved").await.status, status);
     }
     ann.until(&run, "completed").await;
+    let decision = format!("/v1/approvals/{}/decision", approval["approvalId"].as_str().unwrap());
+    assert_eq!(
+        (&lead.get(&decision).await.ok()["approval"]["by"], bob.get(&decision).await.status),
+        (&json!("lead"), 404)
+    );
     ann.get(&format!("{run}/receipt")).await.ok();
-    for path in ["", "/events", "/receipt"] {
+    for path in ["", "/events", "/calls", "/receipt"] {
         assert_eq!(bob.get(&format!("{run}{path}")).await.status, 404);
     }
     assert_eq!(fabric.tools.state().calls[0]["_meta"]["praxa/userId"], "ann");

@@ -145,7 +145,7 @@ async fn a_child_has_no_more_authority_money_or_depth_than_it_is_given() {
     request["policy"] = json!({"maxCostMicros": 3000});
     let (run, _) = finish(api, request).await;
     let failure = child(&fabric, &run, 1).await["failure"]["message"].take();
-    assert!(failure.as_str().unwrap().contains("cost ceiling of $0.0132"), "{failure}");
+    assert!(failure.as_str().unwrap().contains("cost ceiling of $0.00132"), "{failure}");
     assert!((100..=3000).contains(&run["usage"]["billableAmountMicros"].as_u64().unwrap()), "{run}");
 }
 

@@ -94,7 +94,9 @@ async fn a_model_that_loops_for_ever_stops_under_its_cap_with_margin_and_tool_pr
     let run = api.submit(json!({"steps": [[["lookup", {}]]], "forever": true}), json!({})).await;
     let events = api.events(&run).await;
     assert_eq!(first(&events, "warning")["code"], "budget_reduced");
-    assert!(first(&events, "request.failed")["problem"]["detail"].as_str().unwrap().contains("which its request set"));
+    assert!(
+        first(&events, "request.failed")["problem"]["detail"].as_str().unwrap().contains("left of the tenant's credit")
+    );
 
     let resource = api.get(&run).await.ok();
     let count = |name: &str| resource["usage"][name].as_u64().unwrap();

@@ -171,7 +171,10 @@ async fn a_response_goes_on_from_the_one_before_with_its_models_own_blocks() {
     respond(json!({"input": [input[1], reference(&first), output, reference(&second), more]})).await.ok();
     assert_eq!((by_id.as_array().unwrap().len(), &fabric.model.last().1["messages"]), (5, &by_id));
 
-    let long = respond(json!({"input": json!({"say": "x".repeat(10_000)}).to_string()})).await.ok();
+    let long = api
+        .post("/v1/responses", json!({"model": "main", "input": json!({"say": "x".repeat(10_000)}).to_string()}))
+        .await
+        .ok();
     let refused = respond(json!({"input": vec![reference(&long); 4000]})).await;
     assert!(refused.status == 413 && refused.text.contains("referred to"), "{}", refused.text);
 

@@ -83,7 +83,7 @@ async fn the_published_sdk_and_proxy_deliver_to_praxa_dev() {
         (5, &json!("demo-client"), &json!(proxied.len()))
     );
     assert!(listed(&api, "sessions?failed=crash").await.contains(session));
-    assert!(listed(&api, "sessions?failed=login").await.is_empty());
+    assert!(listed(&api, "sessions?failed=demo://readme").await.is_empty());
     let timeline = api.get(&format!("/v1/telemetry/sessions/{}", session["sessionId"].as_str().unwrap())).await.ok();
     let crash = having(timeline["steps"].as_array().unwrap(), "name", "crash");
     assert_eq!((&crash["status"], &crash["intent"]), (&json!("error"), &json!("Find the order")));

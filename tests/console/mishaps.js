@@ -170,9 +170,41 @@ const checks = {
     await loseReplies(page, "**/execute", 5);
     await press(page, "Start");
     await see(page, "It is not known whether this took effect.");
+    await page.reload();
+    await press(page, "New task");
     await page.getByRole("textbox", { name: "Task", exact: true }).fill("second");
     await press(page, "Start");
     await see(page, "What you sent before your edit did start");
+  },
+
+  async "what is under way for one tenant does not go on in another"() {
+    const context = await browser.newContext();
+    const page = await tab(context, await link(owner));
+    await press(page, "New task");
+    await page.getByRole("textbox", { name: "Task", exact: true }).fill("ours");
+    const sent = [];
+    await page.route("**/execute", async (route) => {
+      sent.push(route.request().headers().authorization);
+      await button(await tab(context, await link(stranger)), "Sign out").waitFor();
+      await route.abort();
+    });
+    await press(page, "Start");
+    await see(page, "The sign-in changed");
+    assert.equal(sent.length, 1);
+    await assert.rejects(async () => {
+      for (let tries = 0; tries < 1000; tries++) await api("/me", undefined, { key: sent[0].split(" ")[1] });
+    }, /401/);
+  },
+
+  async "a tab that was away at a sign-out is signed out when it comes back"() {
+    const away = await person("/runs");
+    await away.goto(`${origin}/console/icon.svg`);
+    const other = await tab(away.context(), at("/"));
+    await signIn(other, owner);
+    await press(other, "Sign out");
+    await see(other, "API key or JWT");
+    await away.goBack();
+    await see(away, "API key or JWT");
   },
 
   async "a run speaks of dollars and causes, and a parent of its child"() {

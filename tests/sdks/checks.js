@@ -44,6 +44,10 @@ assert.equal(
   await praxa.guard({ name: "year", readOnly: true, execute: ({ at }) => at.getUTCFullYear() })({ at: new Date(0) }),
   1970,
 );
+const order = { amount: 5 };
+const asking = guarded(order);
+order.amount = 900;
+await assert.rejects(asking, /were changed/);
 const inner = praxa.guard({
   name: "mail",
   readOnly: true,

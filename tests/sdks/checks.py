@@ -34,7 +34,7 @@ def refund(amount: float, fault: str = "") -> Refund:
     return Refund(amount=amount)
 
 
-def write_twice(amount: Decimal, secret: pydantic.SecretStr, connection: object, note: str = None):
+def write_twice(amount: Decimal, secret: pydantic.SecretStr, connection: object):
     yield from [amount * 2, secret.get_secret_value(), connection]
 
 
@@ -61,7 +61,7 @@ with Praxa() as praxa:
     key = praxa.request("POST", "/v1/keys", {"name": "n", "subject": "blind", "scopes": ["execute:write"]})["key"]
     with Praxa(api_key=key) as blind, raises(PraxaError):
         blind.call("shop.refund", {"amount": 1})
-    assert not praxa.request("GET", "/v1/runs?subject=blind")["data"]
+    assert all(run["subject"] != "blind" for run in praxa.request("GET", "/v1/runs")["data"])
     with raises(PraxaError):
         praxa.submit("x", idempotency_key="Zoë")
 
@@ -119,6 +119,13 @@ async def main():
             impatient.cancel()
             await asyncio.sleep(0.1)
             return 6
+
+        order = Refund(amount=7)
+        asking = asyncio.ensure_future(praxa.guard(peek)(order))
+        await asyncio.sleep(0)
+        order.amount = 900
+        with raises(NothingHappened):
+            await asking
 
         guarded = praxa.guard(slow, key=lambda: 1)
         impatient = asyncio.ensure_future(guarded())

@@ -66,6 +66,14 @@ fn escape_where(text: &str, needs_escape: impl Fn(char) -> bool) -> Cow<'_, str>
     Cow::Owned(out)
 }
 
+/// Millionths of a dollar, exactly, with no more places than that takes: `$1.50`, `$0.0004`.
+pub fn dollars(micros: impl Into<i128>) -> String {
+    let micros = micros.into();
+    let (sign, size) = (if micros < 0 { "-" } else { "" }, micros.unsigned_abs());
+    let places = format!("{:06}", size % 1_000_000);
+    format!("{sign}${}.{:0<2}", size / 1_000_000, places.trim_end_matches('0'))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -84,12 +92,9 @@ mod tests {
         assert_eq!(one.chars().count(), 128);
         assert_ne!(one, other);
     }
-}
 
-/// Millionths of a dollar, exactly, with no more places than that takes: `$1.50`, `$0.0004`.
-pub fn dollars(micros: impl Into<i128>) -> String {
-    let micros = micros.into();
-    let (sign, size) = (if micros < 0 { "-" } else { "" }, micros.unsigned_abs());
-    let places = format!("{:06}", size % 1_000_000);
-    format!("{sign}${}.{:0<2}", size / 1_000_000, places.trim_end_matches('0'))
+    #[test]
+    fn dollars_are_exact() {
+        assert_eq!([0, 1_500_000, 400, -1_234_100].map(super::dollars), ["$0.00", "$1.50", "$0.0004", "-$1.2341"]);
+    }
 }

@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Ite
 from typing import Any, Literal, ParamSpec, Self, TypedDict, Unpack
 
 from .errors import PraxaError, Refused, Unreachable, value_of
-from .tools import Attempt, Given, Json, Key, Tool, by_name, log, tool
+from .tools import Attempt, Json, Key, Request, Tool, by_name, log, tool
 from .transport import Transport, route
 from .types import (
     CallRecord,
@@ -245,7 +245,7 @@ class AsyncPraxa:
 
         @functools.wraps(function)
         async def guarded(*args: P.args, **kwargs: P.kwargs) -> Any:
-            leave = await self._leave(guarded_tool, guarded_tool.request(key, args, kwargs), (args, kwargs), context)
+            leave = await self._leave(guarded_tool, guarded_tool.request(key, args, kwargs), context)
             if not isinstance(leave, Attempt):
                 return leave
             # Once begun it ends and is reported, even if its caller stops waiting.
@@ -285,18 +285,17 @@ class AsyncPraxa:
                 if refusal.status != 409:
                     raise
 
-    async def _leave(
-        self, tool: Tool, request: tuple[Json, str], given: Given, context: Mapping[str, Any] | None
-    ) -> Any:
+    async def _leave(self, tool: Tool, request: Request, context: Mapping[str, Any] | None) -> Any:
         """An attempt to make, or else the result that is recorded."""
-        body, idempotency_key = request
         await self._require_following()
-        run = await self._start("calls", body, {"idempotency_key": idempotency_key, "context": context or {}})
+        # With no description or schema, so that editing them does not make a rerun a different request.
+        body = {"function": tool.traits, "arguments": request.arguments}
+        run = await self._start("calls", body, {"idempotency_key": request.idempotency_key, "context": context or {}})
         if "completedAt" not in run:
             async with contextlib.aclosing(self.events(run["id"])) as events:
                 async for event in events:
                     if offers_a_call(event) and (call := await self.claim(run_id=run["id"])):
-                        return Attempt(tool, call, given)
+                        return Attempt(tool, call, request)
                     if event["type"] == "approval.required":
                         log.warning("%s has asked for approval, in run %s.", tool.name, run["id"])
                     elif event.get("code") == "outcome_unknown":

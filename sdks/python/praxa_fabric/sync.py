@@ -85,7 +85,7 @@ class Praxa:
         @functools.wraps(function)
         def guarded(*args: P.args, **kwargs: P.kwargs) -> Any:
             request = guarded_tool.request(key, args, kwargs)
-            leave = self._block(self._client._leave(guarded_tool, request, (args, kwargs), context))
+            leave = self._block(self._client._leave(guarded_tool, request, context))
             if not isinstance(leave, Attempt):
                 return leave
             # On the caller's thread, with its transaction and its framework's context.

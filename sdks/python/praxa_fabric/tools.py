@@ -12,7 +12,7 @@ import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextvars import ContextVar
 from datetime import UTC, datetime
-from typing import Any, TypeVar, overload
+from typing import Any, NamedTuple, TypeVar, overload
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
@@ -22,7 +22,6 @@ from .types import ClaimedCall
 
 F = TypeVar("F", bound=Callable[..., Any])
 Json = dict[str, Any]
-Given = tuple[tuple[Any, ...], Json]
 Key = Callable[..., object] | None
 
 # More than the gateway keeps of a result, and less than it accepts.
@@ -62,6 +61,15 @@ def tool(
     return mark(function) if function else mark
 
 
+class Request(NamedTuple):
+    """A guarded function's request for leave to run."""
+
+    idempotency_key: str
+    given: inspect.BoundArguments
+    # As policy and approvers see them.
+    arguments: Json
+
+
 class Tool:
     def __init__(self, function: Callable[..., Any], ignored: Collection[str] = ()) -> None:
         self.function, self.signature, self.ignored = function, inspect.signature(function), ignored
@@ -87,26 +95,25 @@ class Tool:
         description = inspect.getdoc(self.function) or ""
         return {**self.traits, "description": description, "inputSchema": self.reader.json_schema()}
 
-    def request(self, key: Key, args: tuple[Any, ...], kwargs: Json) -> tuple[Json, str]:
-        """The body and the idempotency key that ask for leave to run it."""
+    def request(self, key: Key, args: tuple[Any, ...], kwargs: Json) -> Request:
         bound = self.signature.bind(*args, **kwargs)
         bound.apply_defaults()
         named = key(*bound.args, **bound.kwargs) if key else uuid.uuid4()
         if named is None:
             raise TypeError(f"The key of {self.name} is None, which would make all its calls one.")
-        shown = {name: self._shown(name, value) for name, value in bound.arguments.items() if name not in self.ignored}
-        # With no description or schema, so that editing them does not make a rerun a different request.
-        body = {"function": self.traits, "arguments": shown}
-        return body, "guard-" + hashlib.sha256(json.dumps([self.name, str(named)]).encode()).hexdigest()
+        digest = hashlib.sha256(json.dumps([self.name, str(named)]).encode()).hexdigest()
+        return Request(f"guard-{digest}", bound, self.shown(bound))
+
+    def shown(self, bound: inspect.BoundArguments) -> Json:
+        return {name: self._shown(name, value) for name, value in bound.arguments.items() if name not in self.ignored}
 
     def _shown(self, name: str, value: Any) -> Any:
-        try:
-            if isinstance(value, Iterator):
-                raise ValueError("reading it would use it up")
-            return to_jsonable_python(value)
-        except ValueError as error:
-            advice = f"If policy need not see it, pass ignore=[{name!r}] to guard."
-            raise TypeError(f"The argument {name} of {self.name} cannot be sent as JSON: {error}. {advice}") from error
+        # Reading an iterator would use it up.
+        if not isinstance(value, Iterator):
+            with contextlib.suppress(ValueError):
+                return to_jsonable_python(value)
+        advice = f"If policy need not see it, pass ignore=[{name!r}] to guard."
+        raise TypeError(f"The argument {name} of {self.name} cannot be sent as JSON. {advice}")
 
     def recorded(self, value: Any) -> Any:
         """As the function's own type, if it is that. A person who reconciles may record anything."""
@@ -131,9 +138,9 @@ def drained(value: Any) -> Any:
 class Attempt:
     """One run of a function for a claimed call."""
 
-    def __init__(self, tool: Tool, call: ClaimedCall, given: Given | None = None) -> None:
-        """A guard passes on what it was `given`, since JSON does not bring every value back."""
-        self.tool, self.call, self.given = tool, call, given
+    def __init__(self, tool: Tool, call: ClaimedCall, request: Request | None = None) -> None:
+        """A guard passes on what it was given, since JSON does not bring every value back."""
+        self.tool, self.call, self.request = tool, call, request
         self.value: Any = None
         self.error: Exception | None = None
 
@@ -180,11 +187,15 @@ class Attempt:
     def _start(self) -> Any:
         if datetime.now(UTC) >= datetime.fromisoformat(self.call["expiresAt"]):
             raise NothingHappened("The claim had lapsed, by the worker's clock, before the function could start.")
+        if request := self.request:
+            if self.tool.shown(request.given) != request.arguments:
+                raise NothingHappened("The arguments were changed after leave was asked for them.")
+            return drained(self.tool.function(*request.given.args, **request.given.kwargs))
         try:
-            args, kwargs = self.given or ((), self.tool.reader.validate_json(json.dumps(self.call["arguments"])))
+            arguments = self.tool.reader.validate_json(json.dumps(self.call["arguments"]))
         except ValidationError as error:
             raise NothingHappened(f"The arguments do not fit the function: {error}") from error
-        return drained(self.tool.function(*args, **kwargs))
+        return drained(self.tool.function(**arguments))
 
     @contextlib.contextmanager
     def _recording(self) -> Iterator[None]:

@@ -2,7 +2,7 @@ import { createHash, randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { JSONWebKeySet } from "jose";
 import { NothingHappened, PraxaError, Refused, valueOf } from "./errors.js";
-import { attempt, byName, declaration, leftAGuard, type Finding, type Tool } from "./tools.js";
+import { attempt, byName, declaration, leftAGuard, type Finding, type Given, type Tool } from "./tools.js";
 import { mayPass, route, Transport, type Api } from "./transport.js";
 
 type Run = Api["RunResource"];
@@ -217,18 +217,22 @@ export class Praxa {
     // With no description, so that rewording it does not make a rerun a different request.
     const declared = { ...declaration(tool), description: "" };
     return async (given) => {
-      const named = key(given);
+      const [named, sent] = [key(given), JSON.stringify(given)];
       if (named == null)
         throw new PraxaError(`The key of ${tool.name} is ${named}, which would make all its calls one.`);
       const idempotencyKey = `guard-${createHash("sha256")
         .update(JSON.stringify([tool.name, String(named)]))
         .digest("hex")}`;
       await this.#requireFollowing();
-      const run = await this.#start("calls", { function: declared, arguments: given }, { idempotencyKey, context });
+      const run = await this.#start(
+        "calls",
+        { function: declared, arguments: sent && JSON.parse(sent) },
+        { idempotencyKey, context },
+      );
       for await (const event of run.completedAt ? [] : this.events(run.id)) {
         const call = offersACall(event) && (await this.claim({ runId: run.id }));
         if (!call) continue;
-        const { value, failure } = await this.#attempt(tool, call, given);
+        const { value, failure } = await this.#attempt(tool, call, { given, sent });
         if (failure?.error instanceof NothingHappened) leftAGuard.add(failure.error);
         if (failure) throw failure.error;
         return value as Result;
@@ -266,7 +270,7 @@ export class Praxa {
     if (failure) console.warn(`${call.tool} failed, in run ${call.runId}.`, failure.error);
   }
 
-  async #attempt(tool: Tool, call: Api["ClaimedCall"], given?: unknown) {
+  async #attempt(tool: Tool, call: Api["ClaimedCall"], given?: Given) {
     const outcome = await attempt(tool, call, given);
     // The function has run, so a failure here must not look like its own. The deadline then asks a person.
     await this.report(call, outcome.finding).catch((error) =>

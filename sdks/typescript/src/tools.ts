@@ -40,6 +40,9 @@ export function byName(tools: Tool[]): Map<string, Tool> {
   return known;
 }
 
+/** A guard's arguments, and their JSON as it was when leave was asked. */
+export type Given = { given: unknown; sent: string };
+
 /** Those that came out of a guard. They say nothing of what a function around that guard did before. */
 export const leftAGuard = new WeakSet<NothingHappened>();
 
@@ -47,7 +50,7 @@ export const leftAGuard = new WeakSet<NothingHappened>();
 export async function attempt(
   tool: Tool,
   call: Api["ClaimedCall"],
-  given: unknown = call.arguments,
+  { given, sent }: Given = { given: call.arguments, sent: JSON.stringify(call.arguments) },
 ): Promise<{ finding: Finding; value?: unknown; failure?: { error: unknown } }> {
   try {
     if (Date.now() >= Date.parse(call.expiresAt))
@@ -57,6 +60,8 @@ export async function attempt(
       throw new NothingHappened(
         `The arguments do not fit the function: ${read.issues.map((issue) => issue.message).join("; ")}`,
       );
+    if (JSON.stringify(given) !== sent)
+      throw new NothingHappened("The arguments were changed after leave was asked for them.");
     const value = await tool.execute(read.value, call);
     return { finding: { result: recordable(value) }, value };
   } catch (error) {

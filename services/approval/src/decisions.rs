@@ -19,7 +19,10 @@ const HAPPENED_WITHOUT_RESULT: &str = "The call happened, as a person has confir
 
 /// A person who cannot see a run can still see and decide a call whose rule names them.
 pub fn concerns(caller: &Caller, run: &Run, call: Option<&Call>) -> bool {
-    access::sees(caller, &run.terms) || call.is_some_and(|call| call.names_approver(&caller.subject))
+    // A newer pack's denial replaces the rule that named them.
+    let has_decided = |call: &Call| call.decision.as_ref().is_some_and(|(said, _)| said.approver == caller.subject);
+    access::sees(caller, &run.terms)
+        || call.is_some_and(|call| call.names_approver(&caller.subject) || has_decided(call))
 }
 
 /// All the inputs, or none.

@@ -36,8 +36,25 @@ function parseExactly(text) {
   });
 }
 
+/**
+ * What one person began must not go on under another's key.
+ * @template T
+ * @param {Promise<T>} step
+ */
+async function whileSignedIn(step) {
+  const { key } = session;
+  return step.finally(() => {
+    if (key !== session.key) throw new ApiError(401, "The sign-in changed, so what was under way has been left off.");
+  });
+}
+
+const aSecond = () => whileSignedIn(new Promise((resolve) => setTimeout(resolve, 1000)));
+
+/** @param {string} path @param {RequestInit} init @param {string | null} key */
+export const request = (path, init = {}, key = session.key) => whileSignedIn(exchange(path, init, key));
+
 /** @param {string} path @param {RequestInit} init @param {string | null} key @returns {Promise<Blob>} */
-export async function request(path, init = {}, key = session.key) {
+async function exchange(path, init, key) {
   const needsKey = path !== "/v1/sign-in";
   // A page that was still loading at sign-out has no key for the rest of its requests.
   if (needsKey && !key) throw new ApiError(401, "Sign in first.");
@@ -100,7 +117,7 @@ export async function persist(ask) {
     } catch (error) {
       if (!isLost(error) || tries === MAX_TRIES) throw error;
     }
-    await new Promise((resolve) => setTimeout(resolve, 1000));
+    await aSecond();
   }
 }
 
@@ -116,10 +133,15 @@ export async function once(write, findOut) {
     return await write();
   } catch (error) {
     if (!isLost(error)) throw error;
-    const found = await persist(findOut);
-    if (found === undefined)
-      throw new Error("The request failed on its way, and nothing has changed. Try again.", { cause: error });
-    return found;
+    // The write may still be on its way.
+    for (let looks = 0; looks < MAX_TRIES; looks++) {
+      const found = await persist(findOut);
+      if (found !== undefined) return found;
+      await aSecond();
+    }
+    throw new Error("The reply was lost, and nothing has changed so far. Look again before you repeat it.", {
+      cause: error,
+    });
   }
 }
 
@@ -138,3 +160,13 @@ export const remove = (path) =>
 export function path(fixed, ...values) {
   return String.raw(fixed, ...values.map(encodeURIComponent));
 }
+
+/**
+ * @param {string} key From a link.
+ * @returns {Promise<boolean>} Whether it has ended.
+ */
+export const endKey = (key) =>
+  persist(() => request("/v1/sign-out", { method: "POST" }, key)).then(
+    () => true,
+    (error) => isStatus(error, 401),
+  );

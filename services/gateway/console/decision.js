@@ -74,9 +74,13 @@ export class Card {
   async follow(isListed) {
     const state = this.#state;
     if ((isListed && (state === "idle" || state === "unheard")) || (this.#record && hasEnded(this.#record))) return;
-    if (!may("approvals:write")) return void (this.#isGone = true);
-    /** @type {Api["CallRecord"]} */
-    const record = await get(path`/v1/approvals/${digestOf(this.call)}/decision`);
+    if (this.#isGone || !may("approvals:write")) return void (this.#isGone = true);
+    /** @type {Api["CallRecord"] | null} */
+    const record = await get(path`/v1/approvals/${digestOf(this.call)}/decision`).catch((error) =>
+      isStatus(error, 404) ? null : Promise.reject(error),
+    );
+    // This person may no longer see it, which must not hold up the other cards.
+    if (!record) return void ([this.#isGone, this.#record] = [true, undefined]);
     // An earlier reading may come back later.
     if (this.isOpen || record.status !== "waiting_approval") this.#record = record;
     if (state === "lost" && this.#state === "lost" && this.isOpen) this.#state = "unheard";
@@ -168,7 +172,7 @@ export class Card {
       h(
         "div",
         "spread",
-        h("h2", {}, inDoubt ? "Did this happen?" : "Approve this call?"),
+        h("h2", {}, !isOpen ? "No longer waiting" : inDoubt ? "Did this happen?" : "Approve this call?"),
         isOpen ? badge(inDoubt ? "reconcile_required" : call.tier) : this.#record && badge(this.#record.status),
       ),
       h("p", "summary", call.summary),

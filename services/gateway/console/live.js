@@ -1,6 +1,6 @@
 // What a page shows is read again and again. While that fails or lags, the frame says since when.
 
-import { get } from "./api.js";
+import { get, isStatus } from "./api.js";
 import { redraw } from "./view.js";
 
 /** A reading that takes longer than this has left the page behind. */
@@ -43,7 +43,7 @@ export class Source {
       redraw();
     };
     const schedule = () => {
-      const pause = this.error ? 2000 : pauseMs(this.value);
+      const pause = this.error ? (isStatus(this.error, 429) ? 15_000 : 2000) : pauseMs(this.value);
       this.#dueAt = Date.now() + pause;
       this.#timer = setTimeout(() => document.hidden || signal.aborted || this.read(), pause);
     };

@@ -1,7 +1,7 @@
 // The frame around the pages, and which of them an address shows.
 
 import { button, clearOverlays, describe, openDialog, pageNotice, tell } from "./actions.js";
-import { get, isLost, persist, send } from "./api.js";
+import { endKey, get, isLost } from "./api.js";
 import { exclusion } from "./decision.js";
 import { empty, heading, link, note } from "./dom.js";
 import { time } from "./format.js";
@@ -21,7 +21,7 @@ import { sessionPage, toolsPage } from "./pages/tools.js";
 import { usagePage } from "./pages/usage.js";
 import { webhookPage, webhooksPage } from "./pages/webhooks.js";
 import { SECTIONS, openPages, scopeOf } from "./sections.js";
-import { may, session } from "./session.js";
+import { linkKey, may, session } from "./session.js";
 import { h, mount, redraw } from "./view.js";
 
 /** @type {[RegExp, PageOpener][]} */
@@ -125,15 +125,12 @@ function switchTheme() {
 }
 
 async function signOut() {
-  const unended = `You are signed out here. But the gateway could not be told, so the link's key works until ${time(session.me?.expiresAt)}.`;
-  const isEnded =
-    !session.me?.isFromLink ||
-    (await persist(() => send("POST", "/v1/sign-out")).then(
-      () => true,
-      (error) => !isLost(error),
-    ));
+  const keys = new Set([session.me?.isFromLink && session.key, linkKey()]);
+  const ended = await Promise.all([...keys].map((key) => !key || endKey(key)));
   history.replaceState(null, "", "#/");
-  session.endEverywhere(isEnded ? "" : unended);
+  const unended =
+    "You are signed out here. But the gateway could not be told, so the link's key works for up to 12 hours.";
+  session.endEverywhere(ended.every(Boolean) ? "" : unended);
 }
 
 /** @param {Api["Identity"]} me */

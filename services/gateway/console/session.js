@@ -2,10 +2,16 @@
 
 const KEY = "praxa.key";
 const DRAFTS = "praxa.draft ";
-const otherTabs = new BroadcastChannel("praxa.sign-out");
+/** Changes at each sign-out. A tab keeps the value that it signed in under, so one that was away finds out too. */
+const SIGN_OUTS = "praxa.sign-outs";
 
 /** Only a link's key, which expires by itself, outlives the tab. */
-const stored = () => sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
+export const linkKey = () => localStorage.getItem(KEY);
+
+function stored() {
+  if (sessionStorage.getItem(SIGN_OUTS) !== (localStorage.getItem(SIGN_OUTS) ?? "")) sessionStorage.removeItem(KEY);
+  return sessionStorage.getItem(KEY) ?? linkKey();
+}
 
 export const session = {
   /** A tab keeps acting as whom it shows, until it has been drawn anew. */
@@ -18,6 +24,7 @@ export const session = {
   /** @param {string} key @param {boolean} isFromLink */
   begin(key, isFromLink) {
     sessionStorage.removeItem(KEY);
+    sessionStorage.setItem(SIGN_OUTS, localStorage.getItem(SIGN_OUTS) ?? "");
     (isFromLink ? localStorage : sessionStorage).setItem(KEY, key);
     Object.assign(session, { key, me: null, farewell: "" });
   },
@@ -34,17 +41,19 @@ export const session = {
   endEverywhere(farewell) {
     for (const name of Object.keys(localStorage))
       if (name === KEY || name.startsWith(DRAFTS)) localStorage.removeItem(name);
-    otherTabs.postMessage(null);
+    localStorage.setItem(SIGN_OUTS, String(Date.now()));
     session.end(farewell);
   },
 };
 
-otherTabs.onmessage = () => session.end("You signed out in another tab.");
-addEventListener("storage", () => {
-  if (!stored() || stored() === session.key) return;
-  Object.assign(session, { key: stored(), me: null });
+function followOtherTabs() {
+  const key = stored();
+  if (key === session.key) return;
+  if (!key) return session.end("Your sign-in ended in another tab.");
+  Object.assign(session, { key, me: null });
   dispatchEvent(new Event("hashchange"));
-});
+}
+for (const event of ["storage", "pageshow"]) addEventListener(event, followOtherTabs);
 
 /** @param {Api["Scope"]} scope */
 export const may = (scope) => session.me?.scopes.includes(scope) ?? false;

@@ -10,22 +10,26 @@ import { h } from "./view.js";
 const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 /**
- * One key serves a dialog, so that pressing again after a lost answer starts no second run.
+ * One key serves until a run is known to have started, so that pressing again after a lost answer, or a reload, starts
+ * no second run.
  * @param {string} route
  * @returns {(bodyWith: (ids: object) => unknown) => Promise<boolean>} Whether it started.
  */
 function starter(route) {
-  let key = newKey();
+  const kept = draft(route);
   return async (bodyWith) => {
+    const key = String(kept.value ?? newKey());
+    kept.save(key);
     try {
       const run = await persist(() => send("POST", route, bodyWith({ idempotencyKey: key, requestId: key })));
+      kept.save(null);
       location.hash = path`#/runs/${run.id}`;
       return true;
     } catch (error) {
       if (!isStatus(error, 409)) throw error;
       /** @type {Api["RunResource"]} */
       const first = await get(path`/v1/runs/${key}`);
-      key = newKey();
+      kept.save(null);
       const seen = link(path`/runs/${first.id}`, "See that run");
       tell(
         "wait",

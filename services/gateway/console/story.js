@@ -17,7 +17,8 @@ export const who = (subject) => (subject === session.me?.subject ? `You (${subje
 
 /** @param {Api["Attestation"]} attestation */
 function decided({ decision, by, at }) {
-  if (by === "praxa") return `The tool's own answer came late, at ${time(at)}, and settled the doubt.`;
+  if (by === "praxa" && decision === "happened")
+    return `The tool's own answer came late, at ${time(at)}, and settled the doubt.`;
   return `${who(by)} ${DECISIONS[decision]} at ${time(at)}.`;
 }
 

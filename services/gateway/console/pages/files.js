@@ -20,7 +20,7 @@ const COLUMNS = [
     ],
   ],
   ["Id", (file) => code(file.id)],
-  ["Type", (file) => file.mediaType],
+  ["Type", (file) => file.mediaType, "unbroken"],
   ["Size", (file) => bytes(file.bytes), "number"],
   ["Added", (file) => time(file.createdAt), "unbroken"],
   [

@@ -138,14 +138,17 @@ export async function runPage({ id, signal }) {
   const load = async () => {
     /** @type {Api["RunResource"]} */
     const run = await get(path`/v1/runs/${id}`);
-    if (last && last.run.input !== run.input) timeline = new Timeline();
+    // It has been erased.
+    if (last && last.run.input !== run.input) [timeline, cards.length] = [new Timeline(), 0];
     let calls = last?.calls ?? [];
     const mayHaveNews =
       JSON.stringify(run) !== JSON.stringify(last?.run) || calls.some((call) => call.child && !hasEnded(call));
     if (mayHaveNews || (run.completedAt && !timeline.hasEnded)) {
       const drawnOn = timeline;
-      (await eventsAfter(run.id, drawnOn.after)).forEach((event) => drawnOn.take(event));
-      calls = (await get(path`/v1/runs/${run.id}/calls`)).data;
+      const events = await eventsAfter(run.id, drawnOn.after);
+      const isOnlyText = events.length > 0 && events.every((event) => event.type === "text.delta");
+      if (!isOnlyText) calls = (await get(path`/v1/runs/${run.id}/calls`)).data;
+      events.forEach((event) => drawnOn.take(event));
     }
     const questions = [
       ...(run.pendingApprovals ?? []),
@@ -160,7 +163,7 @@ export async function runPage({ id, signal }) {
     return (last = { run, calls });
   };
   const pause = (/** @type {Reading} */ { run }) =>
-    run.completedAt ? 10_000 : ["queued", "running"].includes(run.status) ? 400 : 1500;
+    run.completedAt ? 10_000 : ["queued", "running"].includes(run.status) ? 700 : 1500;
   const source = await live(signal, load, pause);
 
   return () => {

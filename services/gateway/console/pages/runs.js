@@ -34,7 +34,7 @@ function columns(runs) {
     ],
     ["Started", (run) => time(run.createdAt), "unbroken"],
     ["Took", (run) => (run.completedAt ? between(run.createdAt, run.completedAt) : "–"), "number"],
-    ["Cost", (run) => dollars(run.usage.billableAmountMicros), "number"],
+    ["Cost", (run) => [dollars(run.usage.billableAmountMicros), !run.outcome && h("div", "muted", "so far")], "number"],
   ];
 }
 

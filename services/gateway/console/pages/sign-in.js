@@ -1,7 +1,7 @@
 import { describe, form } from "../actions.js";
-import { request, send } from "../api.js";
+import { endKey, request, send } from "../api.js";
 import { card, code, heading, input, note } from "../dom.js";
-import { session } from "../session.js";
+import { linkKey, session } from "../session.js";
 import { h } from "../view.js";
 
 /**
@@ -12,7 +12,9 @@ export async function redeemLink() {
   const given = location.hash.slice("#code=".length);
   history.replaceState(null, "", "#/");
   try {
-    session.begin((await send("POST", "/v1/sign-in", { code: given })).key, true);
+    const [{ key }, replaced] = [await send("POST", "/v1/sign-in", { code: given }), linkKey()];
+    session.begin(key, true);
+    if (replaced) void endKey(replaced);
   } catch (error) {
     return (session.farewell = describe(error));
   }
