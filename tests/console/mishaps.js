@@ -73,6 +73,7 @@ const checks = {
     });
     await press(page, "Approve");
     await see(page, "owner rejected this");
+    await see(page, "Your answer came too late");
     await see(page, "It did not run.");
     assert.deepEqual(
       await page
@@ -82,6 +83,18 @@ const checks = {
         .then((names) => names.length),
       1,
     );
+  },
+
+  async "each answer about an unknown outcome names its attempt"() {
+    const { id, pendingApproval } = await api("/calls", { function: { name: "pay", timeoutSeconds: 1 } });
+    await api(`/runs/${id}/approve`, { action_digest: pendingApproval.approvalId, decision: "approved" });
+    const page = await person(`/runs/${id}`);
+    for (const answer of ["It did not: send it again", "It happened"]) {
+      await api("/calls/claim", { runId: id, waitSeconds: 30 });
+      await press(page, answer);
+      await see(page, answer === "It happened" ? "said that attempt 2 happened" : "said that attempt 1 did not happen");
+    }
+    await see(page, "It has been sent 2 times.");
   },
 
   async "a page that is not live says so"() {

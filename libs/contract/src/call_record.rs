@@ -76,6 +76,9 @@ pub enum CallStatus {
 pub struct Attestation {
     /// `approved`, `rejected`, `happened` or `not_happened`.
     pub decision: String,
+    /// The sending that a reconciliation was about, from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<u32>,
     pub by: String,
     #[schema(value_type = String, format = DateTime)]
     pub at: Timestamp,
@@ -119,11 +122,16 @@ impl CallRecord {
     pub fn of(run: &Run, call: &Call) -> Self {
         let said = |decision: &str, by: &str, at_ms: &i64| Attestation {
             decision: decision.to_owned(),
+            attempt: None,
             by: by.to_owned(),
             at: timestamp(*at_ms),
         };
         let approval = call.decision.as_ref();
-        let findings = call.reconciliations.iter();
+        let findings =
+            call.reconciliations.iter().zip(&call.reconciled_attempts).map(|((it, at), attempt)| Attestation {
+                attempt: Some(*attempt),
+                ..said(if it.happened { "happened" } else { "not_happened" }, &it.reconciler, at)
+            });
         let status = status_of(run, call);
         let is_unknown = status == CallStatus::OutcomeUnknown;
         let reason = call.answer().filter(|(text, is_error)| *is_error && !text.is_empty());
@@ -134,9 +142,7 @@ impl CallRecord {
             status,
             approval: approval
                 .map(|(it, at)| said(if it.approved { "approved" } else { "rejected" }, &it.approver, at)),
-            reconciliations: findings
-                .map(|(it, at)| said(if it.happened { "happened" } else { "not_happened" }, &it.reconciler, at))
-                .collect(),
+            reconciliations: findings.collect(),
             claimed_by: call.claims.last().map(|claim| claim.subject.clone()),
             reason: reason.map(|(text, _)| excerpt(text, MAX_REASON_BYTES)),
             attempts: call.attempts,
@@ -154,20 +160,26 @@ impl CallRecord {
 /// Who decided what, and how the call stands.
 impl fmt::Display for CallRecord {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for Attestation { decision, by, at } in self.approval.iter().chain(&self.reconciliations) {
-            let did = match decision.as_str() {
-                "happened" => "said that it happened",
-                "not_happened" => "said that it did not happen",
-                "approved" => "approved it",
-                _ => "rejected it",
+        for Attestation { decision, attempt, by, at } in self.approval.iter().chain(&self.reconciliations) {
+            let did = match (decision.as_str(), attempt) {
+                ("happened", Some(attempt)) => format!("said that attempt {attempt} happened"),
+                (_, Some(attempt)) => format!("said that attempt {attempt} did not happen"),
+                _ => format!("{decision} it"),
             };
             write!(formatter, "{by} {did} at {}. ", at.format("%Y-%m-%d %H:%M:%SZ"))?;
         }
         if let Some(by) = &self.cancelled_by {
             write!(formatter, "{by} cancelled its run. ")?;
         }
-        let sent = if self.attempts == 0 { ", and it has not run" } else { "" };
-        write!(formatter, "Its status is {}{sent}.", wire_name(self.status).replace('_', " "))
+        let status = match self.status {
+            CallStatus::Ready => "about to be sent".to_owned(),
+            status => wire_name(status).replace('_', " "),
+        };
+        match self.attempts {
+            0 => write!(formatter, "Its status is {status}, and it has not run."),
+            1 => write!(formatter, "Its status is {status}."),
+            times => write!(formatter, "Its status is {status}, and it has been sent {times} times."),
+        }
     }
 }
 

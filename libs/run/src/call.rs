@@ -54,6 +54,8 @@ pub struct Call {
     pub digest: String,
     pub decision: Option<(ApprovalDecided, i64)>,
     pub reconciliations: Vec<(CallReconciled, i64)>,
+    /// Which attempt each of those was about.
+    pub reconciled_attempts: Vec<u32>,
     pub last_start: Option<CallStarted>,
     pub attempts: u32,
     pub billed_micros: u64,

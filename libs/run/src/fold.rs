@@ -135,6 +135,7 @@ impl Run {
                     digest: String::new(),
                     decision: None,
                     reconciliations: Vec::new(),
+                    reconciled_attempts: Vec::new(),
                     last_start: None,
                     attempts: 0,
                     billed_micros: 0,
@@ -200,6 +201,7 @@ impl Run {
             Kind::CallReconciled(reconciled) => {
                 let call = self.call_in(&reconciled.call_id, |state| matches!(state, CallState::InDoubt { .. }))?;
                 call.reconciliations.push((reconciled.clone(), at_ms));
+                call.reconciled_attempts.push(call.attempts);
                 call.state = if reconciled.happened { CallState::InFlight } else { CallState::Ready };
                 call.may_have_run = false;
             }

@@ -18,6 +18,7 @@ class ApprovalReceipt(TypedDict):
 
 class Attestation(TypedDict):
     decision: str
+    attempt: NotRequired[int | None]
     by: str
     at: str
 

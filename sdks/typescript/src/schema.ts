@@ -81,6 +81,11 @@ export interface components {
         Attestation: {
             /** @description `approved`, `rejected`, `happened` or `not_happened`. */
             decision: string;
+            /**
+             * Format: int32
+             * @description The sending that a reconciliation was about, from 1.
+             */
+            attempt?: number | null;
             by: string;
             /** Format: date-time */
             at: string;

@@ -16,6 +16,8 @@ const GOOD_NEWS_MS = 8000;
 let notice = null;
 /** @type {{ title: string, body: () => Child, notice: Notice | null, key: number } | null} */
 let opened = null;
+/** @type {Element | null} */
+let opener = null;
 
 /**
  * In the open dialog, or else over the page. Bad news stays until it is dismissed.
@@ -95,23 +97,31 @@ export function form(label, work, ...fields) {
     event.preventDefault();
     const element = /** @type {HTMLFormElement} */ (event.currentTarget);
     const all = new FormData(element);
-    attempt(element, () =>
-      work(Object.fromEntries([...all].map(([name, value]) => [name, String(value).trim()])), all),
-    );
+    attempt(element, async () => {
+      // An edit made now would be lost when the form closes.
+      const open = [...element.querySelectorAll(":is(input, textarea):read-write")];
+      open.forEach((field) => field.toggleAttribute("readonly", true));
+      try {
+        await work(Object.fromEntries([...all].map(([name, value]) => [name, String(value).trim()])), all);
+      } finally {
+        open.forEach((field) => field.toggleAttribute("readonly", false));
+      }
+    });
   };
   return h("form", { className: "stack", onsubmit }, fields, h("button", "primary", label));
 }
 
 /** @param {string} title @param {() => Child} body */
 export function dialog(title, body) {
+  if (!opened) opener = document.activeElement;
   opened = { title, body, notice: null, key: performance.now() };
   redraw();
 }
 
 export function closeDialog() {
   opened = null;
-  // Closing it, unlike removing it, gives the focus back.
   document.querySelector("dialog")?.close();
+  if (opener instanceof HTMLElement) opener.focus();
   redraw();
 }
 

@@ -49,7 +49,7 @@ function wholeArguments(given) {
 export class Card {
   /** @type {Api["CallRecord"] | undefined} */
   #record;
-  /** @type {"idle" | "sending" | "lost" | "unheard" | "answered"} */
+  /** @type {"idle" | "sending" | "lost" | "unheard" | "answered" | "refused"} */
   #state = "idle";
   #isGone = false;
   #result = "";
@@ -97,7 +97,9 @@ export class Card {
       this.#state = isLost(error) ? "lost" : "idle";
       // Someone else may have been quicker, and the card then says who.
       if (isStatus(error, 409)) await this.follow(false);
-      if (!isLost(error) && this.isOpen) throw error;
+      if (isLost(error)) return;
+      if (this.isOpen) throw error;
+      this.#state = "refused";
     }
   }
 
@@ -105,9 +107,12 @@ export class Card {
   #controls() {
     const { call } = this;
     if (!this.isOpen)
-      return this.#record
-        ? story(this.#record)
-        : h("p", {}, "This no longer waits. The timeline says what became of it.");
+      return [
+        this.#state === "refused" && h("p", "notice bad", "Your answer came too late, and was not used."),
+        this.#record
+          ? story(this.#record)
+          : h("p", {}, "This no longer waits. The run's timeline says what became of it."),
+      ];
     if (this.#state === "sending") return h("p", {}, "Sending your answer…");
     if (this.#state === "answered") return h("p", {}, "Your answer is recorded.");
     if (this.#state === "lost")
@@ -177,6 +182,7 @@ export class Card {
       ),
       h("p", "summary", call.summary),
       inDoubt &&
+        isOpen &&
         h("p", "muted", "The call was sent, and no answer came. Look in the tool's own records before you answer."),
       facts([
         ["Tool", code(call.tool)],

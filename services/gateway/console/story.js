@@ -4,22 +4,17 @@ import { time, withoutMembers } from "./format.js";
 import { session } from "./session.js";
 import { h } from "./view.js";
 
-/** @type {Record<string, string>} */
-const DECISIONS = {
-  approved: "approved this",
-  rejected: "rejected this",
-  happened: "said that it happened",
-  not_happened: "said that it did not happen",
-};
-
 /** @param {string} subject */
 export const who = (subject) => (subject === session.me?.subject ? `You (${subject})` : subject);
 
 /** @param {Api["Attestation"]} attestation */
-function decided({ decision, by, at }) {
+function decided({ decision, attempt, by, at }) {
   if (by === "praxa" && decision === "happened")
     return `The tool's own answer came late, at ${time(at)}, and settled the doubt.`;
-  return `${who(by)} ${DECISIONS[decision]} at ${time(at)}.`;
+  const did = attempt
+    ? `said that attempt ${attempt} ${decision === "happened" ? "happened" : "did not happen"},`
+    : `${decision} this`;
+  return `${who(by)} ${did} at ${time(at)}.`;
 }
 
 /** @param {Api["CallRecord"]} call */
@@ -58,7 +53,7 @@ export const story = (call) =>
   [call.approval ?? [], call.reconciliations ?? []]
     .flat()
     .map(decided)
-    .concat(outcome(call) ?? [])
+    .concat(call.attempts > 1 ? `It has been sent ${call.attempts} times.` : [], outcome(call) ?? [])
     .map((line) => h("p", "prose", line));
 
 /** @param {Api["CallRecord"]} call */

@@ -89,9 +89,8 @@ impl Dispatcher {
     ) -> Result<Replayed> {
         let (from, to) = time_range(range.from.as_deref(), range.to.as_deref())?;
         let mut transaction = self.database.begin().await?;
-        // Whoever replays has mended the receiver, whatever it last asked for.
         let is_enabled = sqlx::query_scalar(
-            "update endpoints set paused_until = '-infinity' where tenant_id = $1 and id = $2 returning disabled_reason is null",
+            "select disabled_reason is null from endpoints where tenant_id = $1 and id = $2 for no key update",
         );
         match is_enabled.bind(&caller.tenant_id).bind(endpoint_id).fetch_optional(&mut *transaction).await? {
             None => return Err(Problem::not_found("webhook endpoint").into()),
@@ -100,6 +99,13 @@ impl Dispatcher {
             }
             Some(true) => {}
         }
+        // Whoever replays has mended the receiver, whatever it last asked for.
+        let resume = sqlx::query(
+            "with resumed as (update endpoints set paused_until = '-infinity' where id = $1 and paused_until > now() returning id)
+             update deliveries set next_attempt_at = now() from resumed
+             where endpoint_id = resumed.id and status = 'pending' and failures > 0",
+        );
+        resume.bind(endpoint_id).execute(&mut *transaction).await?;
         let replay = sqlx::query(
             "update deliveries set status = 'pending', next_attempt_at = now(), failures = 0, claims = claims + 1
              where endpoint_id = $1 and (id = $2 or $2 is null and status = 'dead') and created_at >= $3 and created_at < $4",

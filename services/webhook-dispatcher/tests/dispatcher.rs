@@ -192,7 +192,9 @@ async fn a_pause_is_shown_and_a_replay_lifts_it() {
     let waiting = rig.until_deliveries(&endpoint, "pending", 1).await.remove(0);
     let shown = body(rig.client.get_endpoint(item(&endpoint)).await);
     assert_eq!([&shown["pausedUntil"], &waiting["nextAttemptAt"]], ["2100-01-01T00:00:00Z"; 2]);
-    rig.client.replay_delivery(item(&waiting)).await.unwrap();
+    let put_off = sqlx::query("update deliveries set failures = 1, next_attempt_at = '2100-01-01Z'");
+    put_off.execute(&rig.database).await.unwrap();
+    assert_eq!(body(rig.client.replay_dead_letters(put(&endpoint, json!({}))).await)["replayed"], 0);
     rig.until_deliveries(&endpoint, "succeeded", 1).await;
 }
 

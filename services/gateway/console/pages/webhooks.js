@@ -57,20 +57,18 @@ async function showDelivery(list, id) {
   ]);
 }
 
-/** @param {string} route */
-async function replay(route) {
+/** @param {string} route @param {Api["WebhookEndpoint"]} endpoint */
+async function replay(route, { pausedUntil }) {
   /** @type {Api["Replayed"]} */
   const { replayed } = await send("POST", route);
-  tell(
-    "good",
-    replayed
-      ? `${counted(replayed, "delivery is", "deliveries are")} being sent again.`
-      : "No delivery had been given up, so none is sent again.",
-  );
+  const count = replayed
+    ? `${counted(replayed, "delivery is", "deliveries are")} being sent again.`
+    : "No delivery had been given up.";
+  tell("good", count, pausedUntil && " The pause has ended, and all that waited is being sent.");
 }
 
-/** @param {List<Api["WebhookDelivery"]>} list @returns {Column<Api["WebhookDelivery"]>[]} */
-const deliveries = (list) => [
+/** @param {List<Api["WebhookDelivery"]>} list @param {Api["WebhookEndpoint"]} endpoint @returns {Column<Api["WebhookDelivery"]>[]} */
+const deliveries = (list, endpoint) => [
   ["Event", (delivery) => button(delivery.type, () => showDelivery(list, delivery.id), "link")],
   [
     "Status",
@@ -82,7 +80,11 @@ const deliveries = (list) => [
   ["Attempts", (delivery) => delivery.attempts.length, "number"],
   ["Last HTTP", (delivery) => delivery.attempts.at(-1)?.status ?? "–", "number"],
   ["Made", (delivery) => time(delivery.createdAt), "unbroken"],
-  ["", (delivery) => action("Replay", () => replay(path`/v1/webhook-deliveries/${delivery.id}/replay`)), "number"],
+  [
+    "",
+    (delivery) => action("Replay", () => replay(path`/v1/webhook-deliveries/${delivery.id}/replay`, endpoint)),
+    "number",
+  ],
 ];
 
 /** @param {Api["WebhookEndpoint"] | undefined} endpoint Absent for a new one. @param {Api["WebhookEndpoint"][]} [known] */
@@ -207,11 +209,11 @@ export async function webhookPage(visit) {
       filters(
         visit,
         select("Deliveries", "status", statuses, query.get("status")),
-        action("Replay all that were given up", () => replay(`${own}/replay`)),
+        action("Replay all that were given up", () => replay(`${own}/replay`, endpoint)),
       ),
       pagedTable(
         list,
-        deliveries(list),
+        deliveries(list, endpoint),
         (delivery) => delivery.id,
         empty("No deliveries.", "An endpoint gets the events that happen after it was made."),
       ),

@@ -75,6 +75,9 @@ pub async fn run(connection: &Connection, Arguments { by, from, to, key, csv }: 
             return table.print_csv();
         }
         table.print()?;
+        if matches!(by, Grouping::Model) {
+            output::note("A model's runs include child runs, which the total counts as part of their parents.");
+        }
         output::print(format_args!(
             "\nAvailable ${}, held ${}.",
             dollars(report.balance.available_micros),
