@@ -213,7 +213,10 @@ async fn erasing_a_run_removes_its_familys_content_from_both_stores_and_its_rece
         names
     };
     eventually("telemetry", async || api.get("/v1/telemetry/events").await.text.contains(SECRET).then_some(())).await;
-    assert_eq!(backup_holds_secret("before").await, ["collector.events", "journal.archive", "webhooks.deliveries"]);
+    assert_eq!(
+        backup_holds_secret("before").await,
+        ["collector.events", "gateway.run_texts", "journal.archive", "webhooks.deliveries"]
+    );
     fabric.cli(&["runs", "erase", id_of(&run)]).await;
     assert_eq!(erase(&run).await, 204);
 

@@ -28,6 +28,7 @@ async fn a_tenant_that_fills_the_log_is_refused_alone_and_can_be_listed_suspende
     assert!(admin(&["tenants"]).await["data"][1]["logBytes"].as_u64() > Some(8 * 600_000));
     let listed = admin(&["runs", tenant]).await;
     assert_eq!((listed["data"].as_array().unwrap().len(), listed.to_string().contains("xxxx")), (8, false));
+    assert_eq!(fabric.operator.get(&format!("/v1/admin/tenants/{tenant}/runs?q=refund")).await.status, 400);
 
     assert_eq!(admin(&["suspend", tenant]).await["suspended"], true);
     let small = || task(json!({"input": "small"}), json!({}));

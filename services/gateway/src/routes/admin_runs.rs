@@ -6,7 +6,7 @@ use axum::{
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use praxa_contract::{
-    Page, PageQuery,
+    Page, PageQuery, Problem,
     access::CancelledRuns,
     run::{CancelRequest, RunSummary},
 };
@@ -35,7 +35,12 @@ pub async fn list_tenant_runs(
     page: Query<PageQuery>,
 ) -> Result<Json<Page<RunSummary>>> {
     gateway.tenants.check_exists(&id).await?;
-    gateway.runs.page(&access::operator(&id), filter.0, page.0).await.map(Json)
+    if filter.q.is_some() {
+        return Err(Problem::invalid_field("q", "the operator cannot search a tenant's tasks").into());
+    }
+    let mut runs = gateway.runs.page(&access::operator(&id), filter.0, page.0).await?;
+    runs.data.iter_mut().for_each(|run| run.excerpt = None);
+    Ok(Json(runs))
 }
 
 /// Cancel one of a tenant's runs

@@ -31,7 +31,7 @@ pub struct RunFilter {
     #[param(inline)]
     outcome: Option<Outcome>,
     /// Runs whose task has, in its first 4,096 characters, a word that begins with each of these.
-    q: Option<String>,
+    pub q: Option<String>,
     /// Runs created on this date or at this RFC 3339 time, or later.
     from: Option<String>,
     /// Runs created before then.

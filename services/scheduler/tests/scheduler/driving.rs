@@ -99,7 +99,7 @@ async fn ceilings_and_timeouts_stop_what_does_not_stop_itself() {
     let rig = Rig::start(&slow.config("slow", "timeout_seconds = 0.3")).await;
     let (looping, events) = rig.run(json!({"steps": [[["shop__lookup", {}]]], "forever": true}), &["openai"]).await;
     assert_eq!((looping.usage.model_calls, looping.finished.unwrap().outcome()), (10, Outcome::Partial));
-    assert!(events.last().unwrap()["problem"]["detail"].as_str().unwrap().contains("maxSteps"));
+    assert!(events.last().unwrap()["problem"]["detail"].as_str().unwrap().contains("ceiling of 10 steps"));
 
     let mut terms = runs::terms(&json!({"say": "so far", "hold": true}).to_string(), &["openai"]);
     terms.limits.as_mut().unwrap().max_duration_ms = 2000;
