@@ -32,6 +32,31 @@ async fn an_approval_holds_only_for_its_own_run_under_the_same_tool_and_no_new_d
 }
 
 #[tokio::test]
+async fn a_mistyped_pack_or_grant_is_refused_by_the_api_and_the_cli() {
+    let fabric = Fabric::start("").await;
+    let (api, file) = (&fabric.api, fabric.backing.directory.path().join("pack.json"));
+    for (members, told) in [
+        (
+            "\"when\": \"args.amount < 5\",\r\n\"wh\\u0065n\": \"true\"",
+            "rules.0.when: it is given twice; the second is at line 2",
+        ),
+        (r#""when": "run.cals.size() == 0""#, "`cals` is none of"),
+    ] {
+        let pack = format!("\u{feff}{{\"rules\": [{{\"name\": \"r\", \"decision\": \"auto\", {members}}}]}}");
+        for (method, route) in [("PUT", "/v1/policy"), ("POST", "/v1/policy/simulate")] {
+            let refused = api.send(api.request(method, route).body(pack.clone())).await;
+            assert!(refused.status == 400 && refused.text.contains(told), "{}", refused.text);
+        }
+        std::fs::write(&file, pack).unwrap();
+        let refused = crate::fabric::output(fabric.command(&["policy", "put", file.to_str().unwrap()])).await;
+        assert!(String::from_utf8_lossy(&refused.stderr).contains(told), "{refused:?}");
+    }
+    assert_eq!(api.get("/v1/policy").await.ok()["version"], 0);
+    let grant = json!({"tool": "shop.refund", "when": "lenght(args.note) < 5", "ttlSeconds": 60});
+    assert_eq!(api.post("/v1/grants", grant).await.status, 400);
+}
+
+#[tokio::test]
 async fn identical_calls_of_one_reply_are_decided_apart() {
     let mut fabric = Fabric::start("").await;
     let api = fabric.api.clone();

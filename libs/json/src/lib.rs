@@ -2,7 +2,9 @@
 
 mod canonical;
 mod parse;
+mod repeats;
 pub mod text;
 
 pub use canonical::{canonical, canonical_hash, sha256_hex};
 pub use parse::{MAX_DEPTH, MAX_VALUES, ParseError, parse_bounded, parse_upstream, repair_surrogates};
+pub use repeats::{Repeat, refuse_repeats};

@@ -10,8 +10,9 @@ use cel::{
 use praxa_json::text::clip;
 
 use crate::{
-    Facts,
+    Facts, arithmetic,
     facts::{Longest, VARIABLES},
+    names::{Fixed, mistake_in},
 };
 
 const MAX_CHARS: usize = 2048;
@@ -26,6 +27,7 @@ const TYPE_NAMES: [&str; 10] = ["bool", "bytes", "double", "int", "list", "map",
 pub struct Condition {
     expression: IdedExpr,
     shape: Shape,
+    mistake: Option<String>,
 }
 
 /// What an expression's cost depends on. The evaluator has no fuel, so the worst case is worked out beforehand.
@@ -38,6 +40,8 @@ struct Shape {
     additions: u64,
     /// How many times its loops, one after another, can copy an item.
     copies: u64,
+    /// The first name that does not exist, and what is wrong with it.
+    mistake: Option<(String, String)>,
 }
 
 impl Condition {
@@ -57,22 +61,24 @@ impl Condition {
         let parsed = std::thread::scope(|scope| {
             std::thread::Builder::new().stack_size(64 << 20).spawn_scoped(scope, parse).ok()?.join().ok()
         });
-        let expression = parsed.ok_or("it cannot be parsed")??;
+        let mut expression = parsed.ok_or("it cannot be parsed")??;
 
         let mut shape = Shape { copies: 1, source_bytes: source.len() as u64, ..Shape::default() };
         shape.measure(&expression, &mut Vec::new(), 0).map_err(|fault| match fault {
             Fault::TooDeep => format!("it is nested more than {MAX_NESTING} levels deep"),
-            Fault::Unknown(name) => {
-                let before = &source[..position_of(source, &name)];
-                let (line, column) =
-                    (before.split('\n').count(), before.rsplit('\n').next().unwrap_or("").chars().count() + 1);
-                format!("line {line}, column {column}: `{name}` is none of {}", VARIABLES.join(", "))
-            }
+            Fault::Unknown(name) => located(source, &name, &format!("is none of {}", VARIABLES.join(", "))),
         })?;
         if shape.steps(Longest { collection: 1, text_bytes: 0 }) > MAX_STEPS {
             return Err(format!("it could take more than {MAX_STEPS} steps"));
         }
-        Ok(Self { expression, shape })
+        arithmetic::rewrite(&mut expression);
+        let mistake = shape.mistake.take().map(|(name, complaint)| located(source, &name, &complaint));
+        Ok(Self { expression, shape, mistake })
+    }
+
+    /// A function or a fixed member that does not exist. It keeps a condition from being stored, and not from loading.
+    pub fn mistake(&self) -> Option<&str> {
+        self.mistake.as_deref()
     }
 
     pub fn holds(&self, facts: &Facts<'_>) -> Result<bool, String> {
@@ -112,12 +118,14 @@ fn plainly(message: &str) -> String {
     }
 }
 
-fn position_of(source: &str, name: &str) -> usize {
-    let continues_name = |character: char| character.is_alphanumeric() || "_.".contains(character);
-    let stands_alone = |at: &usize| {
-        !source[..*at].ends_with(continues_name) && !source[at + name.len()..].starts_with(char::is_alphanumeric)
-    };
-    source.match_indices(name).map(|(at, _)| at).find(stands_alone).unwrap_or(0)
+fn located(source: &str, name: &str, complaint: &str) -> String {
+    let continues_name = |character: char| character.is_alphanumeric() || character == '_';
+    let is_whole =
+        |at: &usize| !source[..*at].ends_with(continues_name) && !source[at + name.len()..].starts_with(continues_name);
+    let places = || source.match_indices(name).map(|(at, _)| at).filter(is_whole);
+    let before = &source[..places().find(|at| !source[..*at].ends_with('.')).or_else(|| places().next()).unwrap_or(0)];
+    let (line, column) = (before.split('\n').count(), before.rsplit('\n').next().unwrap_or("").chars().count() + 1);
+    format!("line {line}, column {column}: `{name}` {complaint}")
 }
 
 enum Fault {
@@ -125,8 +133,8 @@ enum Fault {
     Unknown(String),
 }
 
-/// A loop's variable, and how often the loop's body has used it.
-type Bound<'a> = Vec<(&'a str, u64)>;
+/// A loop's variable, what it is if that is known, and how often the loop's body has used it.
+type Bound<'a> = Vec<((&'a str, Option<Fixed>), u64)>;
 
 impl Shape {
     fn steps(&self, input: Longest) -> u64 {
@@ -142,9 +150,10 @@ impl Shape {
             return Err(Fault::TooDeep);
         }
         self.nodes += 1;
+        let loops: Vec<_> = bound.iter().map(|(variable, _)| *variable).collect();
         let children: Vec<&IdedExpr> = match &node.expr {
             Expr::Ident(name) => {
-                match bound.iter_mut().rfind(|(variable, _)| variable == name) {
+                match bound.iter_mut().rfind(|((variable, _), _)| variable == name) {
                     Some((_, uses)) => *uses += 1,
                     None if name.starts_with('@') || VARIABLES.iter().chain(&TYPE_NAMES).any(|known| known == name) => {
                     }
@@ -167,12 +176,14 @@ impl Shape {
                 })
                 .collect(),
             Expr::Comprehension(each) => {
-                bound.push((&each.iter_var, 0));
+                // The range comes first, so that its depth is known to be within bounds.
+                self.measure(&each.iter_range, bound, depth + 1)?;
+                bound.push(((&each.iter_var, Fixed::of(&each.iter_range, &loops).and_then(Fixed::item)), 0));
                 self.loop_depth = self.loop_depth.max(bound.len() as u32);
                 self.measure(&each.loop_step, bound, depth + 1)?;
                 let uses = bound.pop().map_or(1, |(_, uses)| uses.max(1));
                 self.copies = self.copies.saturating_mul(uses);
-                vec![&each.iter_range]
+                Vec::new()
             }
             Expr::Struct(message) => return Err(Fault::Unknown(message.type_name.clone())),
             Expr::Literal(_) | Expr::Unspecified => Vec::new(),
@@ -180,6 +191,10 @@ impl Shape {
         if matches!(node.expr, Expr::List(_) | Expr::Map(_)) {
             self.longest_literal = self.longest_literal.max(children.len() as u64);
         }
-        children.into_iter().try_for_each(|child| self.measure(child, bound, depth + 1))
+        children.into_iter().try_for_each(|child| self.measure(child, bound, depth + 1))?;
+        if self.mistake.is_none() {
+            self.mistake = mistake_in(node, &loops).map(|(name, complaint)| (name.to_owned(), complaint));
+        }
+        Ok(())
     }
 }

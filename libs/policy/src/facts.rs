@@ -12,7 +12,7 @@ use praxa_run::{Call, CallState, Run};
 use serde_json::{Value as Json, json};
 
 /// Building it costs more than deciding most calls.
-static STANDARD_LIBRARY: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
+pub(crate) static STANDARD_LIBRARY: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
 
 pub(crate) const VARIABLES: [&str; 6] = ["args", "tool", "subject", "context", "now", "run"];
 
@@ -41,6 +41,7 @@ impl<'a> Facts<'a> {
     pub(crate) fn variables(&self) -> (&Context<'static, 'static>, Longest) {
         let (context, longest) = self.variables.get_or_init(|| {
             let (mut context, mut longest) = (Context::with_env(STANDARD_LIBRARY.clone()), Longest::default());
+            crate::arithmetic::declare(&mut context);
             let request_context = self.run.terms.prompt.as_ref().map(|prompt| stored_json(&prompt.context_json));
             for (name, value) in [
                 ("args", stored_json(&self.call.proposed.arguments_json)),

@@ -64,6 +64,15 @@ impl Policy {
         Ok(Self { undeclared: pack.undeclared, ..Self::compile(version, pack.rules)? })
     }
 
+    /// What keeps a draft from being published or simulated. A pack that is already stored loads with these.
+    pub fn mistakes(&self) -> Vec<FieldError> {
+        let found = self.rules.iter().enumerate().filter_map(|(position, (rule, condition))| {
+            let message = format!("rule {:?}: {}", rule.name, condition.as_ref()?.mistake()?);
+            Some(FieldError::new(&format!("rules.{position}.when"), "invalid", &message))
+        });
+        found.collect()
+    }
+
     /// The pack's answer, then the request's `riskCeiling` and `approvalMode`, and any grant.
     pub fn decide(&self, facts: &Facts<'_>, grants: &[Arc<StandingGrant>]) -> Verdict {
         let (mut verdict, terms) = (self.by_rules(facts), &facts.run.terms);

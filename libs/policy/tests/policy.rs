@@ -150,6 +150,64 @@ fn a_bad_pack_is_refused_with_the_rule_and_position() {
 }
 
 #[test]
+fn a_name_that_does_not_exist_is_a_mistake_but_a_stored_pack_still_loads() {
+    let mistake = |when: &str| {
+        let policy = compile(json!([{"name": "r", "when": when, "decision": "auto"}])).unwrap();
+        policy.mistakes().pop().map(|fault| fault.message).unwrap_or_default()
+    };
+    for (when, told) in [
+        ("lenght(args.items) > 1", "column 1: `lenght` is not a function"),
+        ("args.items.sum() > 1", "column 12: `sum` is not a method"),
+        ("startsWith(subject, 'a')", "`startsWith` is not a function"),
+        ("run.cals.size() > 1", "column 5: `cals` is none of id, agent, spentMicros, calls"),
+        ("has(tool.readonly)", "`readonly` is none of"),
+        ("run.calls.exists(c, c.stauts == 'failed')", "`stauts` is none of tool, args, status"),
+        ("run.calls[0].tol == ''", "`tol` is none of"),
+        ("run.calls.size > 1", "`size` is not a member of a list"),
+    ] {
+        assert!(mistake(when).starts_with("rule \"r\": line 1") && mistake(when).contains(told), "{}", mistake(when));
+    }
+    for when in [
+        "args.tools.all(tool, tool.anything == size(context.free) + int('1')) && tool.annotations.x",
+        "subject.matches('a') && now.getHours() < 5 && run.calls.exists_one(c, c.args.x in [1] && -c.args.y % 2 != 1)",
+    ] {
+        assert_eq!(mistake(when), "");
+    }
+    // Each member that a condition is given counts as known.
+    for (object, members) in [("tool", 6), ("run", 4), ("run.calls[0]", 3)] {
+        let policy =
+            compile(json!([{"name": "r", "when": format!("size({object}) == {members}"), "decision": "auto"}]));
+        assert_eq!(
+            decide(&policy.unwrap(), Admitted::default(), &[refund(json!(1)), refund(json!(2))], &[]).tier(),
+            Tier::Auto
+        );
+    }
+}
+
+#[test]
+fn arithmetic_mixes_whole_numbers_and_decimals() {
+    let tier = |when: &str, amount| {
+        let policy = compile(json!([{"name": "r", "when": when, "decision": "auto"}])).unwrap();
+        decide(&policy, Admitted::default(), &[refund(amount)], &[]).tier()
+    };
+    for (amount, expected) in [
+        (json!(19.99), Tier::Auto),
+        (json!(50), Tier::Auto),
+        (json!(200.01), Tier::HumanApproval),
+        (json!("5"), Tier::Deny),
+    ] {
+        for when in
+            ["0 + args.amount <= 200", "args.amount * 0.5 - 1 <= 99", "[args.amount].map(a, a / 2.0 + 0)[0] <= 100"]
+        {
+            assert_eq!(tier(when, amount.clone()), expected, "{when} of {amount}");
+        }
+    }
+    let unmixed =
+        "7 / 2 == 3 && 'a' + 'b' == 'ab' && [1] + [2] == [1, 2] && b'a' + b'b' == b'ab' && now - duration('1s') < now";
+    assert_eq!([tier(unmixed, json!(1)), tier("args.amount + 1 > 0", json!(i64::MAX))], [Tier::Auto, Tier::Deny]);
+}
+
+#[test]
 fn a_condition_too_costly_for_its_input_denies() {
     let policy =
         compile(json!([{"name": "r", "when": "args.amount.all(a, args.amount.all(b, a == b))", "decision": "auto"}]))

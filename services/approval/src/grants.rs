@@ -39,7 +39,10 @@ impl Approval {
             return Err(Problem::invalid_field("tool", "must be one tool, named as SERVER.TOOL").into());
         }
         if let Some(when) = &request.when {
-            Condition::compile(when).map_err(|complaint| Problem::invalid_field("when", complaint))?;
+            let condition = Condition::compile(when).map_err(|complaint| Problem::invalid_field("when", complaint))?;
+            if let Some(mistake) = condition.mistake() {
+                return Err(Problem::invalid_field("when", mistake).into());
+            }
         }
         let id = random_id::<12>("grant_");
         let grant =

@@ -20,15 +20,21 @@ struct Row {
     pack: String,
 }
 
-pub async fn compile(version: u32, pack: Pack) -> Result<Policy> {
+async fn compile(version: u32, pack: Pack) -> Result<Policy> {
     let compiled =
         tokio::task::spawn_blocking(move || Policy::of_pack(version, pack)).await.map_err(Failure::internal)?;
     Ok(compiled.map_err(Problem::invalid_fields)?)
 }
 
+pub async fn compile_draft(pack: Pack) -> Result<Policy> {
+    let policy = compile(0, pack).await?;
+    let mistakes = policy.mistakes();
+    if mistakes.is_empty() { Ok(policy) } else { Err(Problem::invalid_fields(mistakes).into()) }
+}
+
 impl Approval {
     pub async fn publish_pack(&self, caller: &Caller, pack: Pack) -> Result<PolicyVersion> {
-        compile(0, pack.clone()).await?;
+        compile_draft(pack.clone()).await?;
         let pack = Pack { version: None, ..pack };
         let json = serde_json::to_string(&pack)?;
         let mut transaction = self.database.begin().await?;

@@ -24,7 +24,7 @@ const MAX_LISTED: usize = 1000;
 impl Approval {
     pub async fn simulate(&self, caller: &Caller, request: SimulateRequest) -> Result<Simulation> {
         let pack = Pack { rules: request.rules, undeclared: request.undeclared, version: None };
-        let (draft, limit) = (packs::compile(0, pack).await?, request.runs.unwrap_or(DEFAULT_RUNS) as usize);
+        let (draft, limit) = (packs::compile_draft(pack).await?, request.runs.unwrap_or(DEFAULT_RUNS) as usize);
         projection::catch_up::<Inbox>(&self.context, &self.database, Duration::from_secs(10)).await?;
         let runs: Vec<Uuid> =
             sqlx::query_scalar("select run_id from ruled_runs where tenant_id = $1 order by position desc limit $2")

@@ -62,6 +62,21 @@ impl<T: ToSchema + DeserializeOwned> FromRequest<Arc<Gateway>> for Body<T> {
     }
 }
 
+/// Like [`Body`], for a guard, in which a member that is given twice must not quietly replace the first.
+pub struct GuardBody<T>(pub T);
+
+impl<T: ToSchema + DeserializeOwned> FromRequest<Arc<Gateway>> for GuardBody<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, gateway: &Arc<Gateway>) -> Result<Self> {
+        let bytes = read_bytes(request).await?;
+        let body = parse_body(&bytes)?;
+        praxa_json::refuse_repeats(&bytes)
+            .map_err(|repeat| Problem::invalid_field(&repeat.path, repeat.to_string()))?;
+        Ok(Self(gateway.bodies.read(&body)?))
+    }
+}
+
 /// Like [`Body`], where no body at all means the defaults.
 pub struct OptionalBody<T>(pub T);
 

@@ -11,7 +11,7 @@ use praxa_service::Result;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use crate::{App, auth::Who, extract::Body, peers::relay};
+use crate::{App, auth::Who, extract::GuardBody, peers::relay};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -31,7 +31,7 @@ pub async fn get_policy(gateway: App, principal: Who, Query(query): Query<Versio
 /// Store a pack as the new version
 #[utoipa::path(put, path = "/v1/policy", tag = "Policy", security(("ApiKeyAuth" = ["admin"])), request_body = Pack,
     responses((status = 200, description = "It holds for the next run.", body = PolicyVersion)))]
-pub async fn put_policy(gateway: App, principal: Who, Body(pack): Body<Pack>) -> Result<Response> {
+pub async fn put_policy(gateway: App, principal: Who, GuardBody(pack): GuardBody<Pack>) -> Result<Response> {
     let stored = gateway.peers.approval().put_policy(principal.put("", pack)).await;
     gateway.admissions.forget_policy_versions();
     relay(stored)
@@ -40,7 +40,11 @@ pub async fn put_policy(gateway: App, principal: Who, Body(pack): Body<Pack>) ->
 /// Try a draft pack on past tool calls
 #[utoipa::path(post, path = "/v1/policy/simulate", tag = "Policy", security(("ApiKeyAuth" = ["admin"])), request_body = SimulateRequest,
     responses((status = 200, description = "The calls that it would decide differently.", body = Simulation)))]
-pub async fn simulate_policy(gateway: App, principal: Who, Body(draft): Body<SimulateRequest>) -> Result<Response> {
+pub async fn simulate_policy(
+    gateway: App,
+    principal: Who,
+    GuardBody(draft): GuardBody<SimulateRequest>,
+) -> Result<Response> {
     relay(gateway.peers.approval().simulate_policy(principal.put("", draft)).await)
 }
 
@@ -57,7 +61,7 @@ pub async fn list_grants(gateway: App, principal: Who, Query(page): Query<PageQu
 pub async fn create_grant(
     gateway: App,
     principal: Who,
-    Body(grant): Body<GrantRequest>,
+    GuardBody(grant): GuardBody<GrantRequest>,
 ) -> Result<(StatusCode, Response)> {
     Ok((StatusCode::CREATED, relay(gateway.peers.approval().create_grant(principal.put("", grant)).await)?))
 }

@@ -35,5 +35,9 @@ fn read_text(path: &Path) -> anyhow::Result<String> {
 }
 
 fn read_json(path: &Path) -> anyhow::Result<Value> {
-    serde_json::from_str(&read_text(path)?).with_context(|| format!("{} is not JSON", path.display()))
+    parse_json(&read_text(path)?, path)
+}
+
+fn parse_json(text: &str, path: &Path) -> anyhow::Result<Value> {
+    serde_json::from_str(text).with_context(|| format!("{} is not JSON", path.display()))
 }

@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 use praxa_client::Method;
@@ -7,7 +7,7 @@ use praxa_contract::{
     wire_name,
 };
 
-use super::read_json;
+use super::{parse_json, read_text};
 use crate::{
     connection::Connection,
     output::{self, Table, time},
@@ -62,13 +62,13 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         }
         Command::Put { file } => {
             let stored: PolicyVersion =
-                client.json(client.request(Method::PUT, &["v1", "policy"]).json(&read_json(&file)?)).await?;
+                client.json(client.request(Method::PUT, &["v1", "policy"]).json(&read_pack(&file)?)).await?;
             connection.show(&stored, |stored| {
                 output::print(format_args!("Published version {}, with {} rules.", stored.version, stored.rules.len()))
             })
         }
         Command::Simulate { file, runs } => {
-            let mut draft = read_json(&file)?;
+            let mut draft = read_pack(&file)?;
             draft.as_object_mut().and_then(|draft| draft.insert("runs".to_owned(), runs.into()));
             connection.show(&client.post(&["v1", "policy", "simulate"], &draft).await?, describe)
         }
@@ -94,6 +94,14 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         }
         Command::Revoke { grant } => connection.delete(&["v1", "grants", &grant]).await,
     }
+}
+
+/// The gateway would never see a member that was given twice, since it is sent what was parsed here.
+fn read_pack(path: &Path) -> anyhow::Result<serde_json::Value> {
+    let text = read_text(path)?;
+    praxa_json::refuse_repeats(text.as_bytes())
+        .map_err(|repeat| anyhow::anyhow!("{}: {}: {repeat}", path.display(), repeat.path))?;
+    parse_json(&text, path)
 }
 
 fn describe(simulation: &Simulation) -> anyhow::Result<()> {
