@@ -213,7 +213,7 @@ async fn erasing_a_run_removes_its_familys_content_from_both_stores_and_its_rece
         names
     };
     eventually("telemetry", async || api.get("/v1/telemetry/events").await.text.contains(SECRET).then_some(())).await;
-    let archived = "select from journal.archive join gateway.run_texts using (run_id) where part = 0";
+    let archived = "select from journal.archive join gateway.run_texts using (run_id) where part = 0 and position > 0";
     eventually("three finished runs in the archive", async || (fabric.sql(archived).await.len() == 3).then_some(()))
         .await;
     assert_eq!(
