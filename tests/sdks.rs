@@ -10,7 +10,7 @@ use std::{
 use axum::{body::Body, extract::Request, response::Response};
 use futures::{StreamExt, stream};
 use praxa_testkit::{eventually, installed, receiver::Receiver};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use crate::{
@@ -133,14 +133,22 @@ async fn twenty_workers_race_for_200_calls_and_none_runs_twice_unless_a_person_s
         workers.push(Process(worker));
         assert_eq!(ready.next_line().await.unwrap().unwrap(), "ready");
     }
-    let call = async |order_id| {
-        api.post("/v1/calls", json!({"tool": "app.refund", "agentId": "clerk", "arguments": {"order_id": order_id}}))
-            .await
-            .ok()
+    // Twenty workers can overload a small machine, and a client then repeats what was answered with a 503.
+    let ask = async |method: &str, path: &str, body: Value| {
+        let answered = async || Some(api.call(method, path, body.clone()).await).filter(|reply| reply.status != 503);
+        eventually("an answer", answered).await
+    };
+    let call = async |order_id: u32| {
+        let (arguments, key) = (json!({"order_id": order_id}), format!("order-{order_id}"));
+        let body = json!({"tool": "app.refund", "agentId": "clerk", "arguments": arguments, "idempotencyKey": key});
+        ask("POST", "/v1/calls", body).await.ok()
     };
     stream::iter(0..200).map(call).buffer_unordered(16).count().await;
     let count = async |status: &str| {
-        api.get(&format!("/v1/runs?status={status}&limit=200")).await.ok()["data"].as_array().unwrap().len()
+        ask("GET", &format!("/v1/runs?status={status}&limit=200"), Value::Null).await.ok()["data"]
+            .as_array()
+            .unwrap()
+            .len()
     };
     let doubts = eventually("every call to end or be in doubt", async || {
         let settled = count("completed").await + count("reconcile_required").await;
@@ -165,7 +173,7 @@ async fn twenty_workers_race_for_200_calls_and_none_runs_twice_unless_a_person_s
     for doubt in &doubts {
         let (run, finding) =
             (doubt["runId"].as_str().unwrap(), json!({"toolCallId": "call00001", "outcome": "not_happened"}));
-        resent.extend((api.post(&format!("/v1/runs/{run}/reconcile"), finding).await.status == 200).then_some(run));
+        resent.extend((ask("POST", &format!("/v1/runs/{run}/reconcile"), finding).await.status == 200).then_some(run));
     }
     eventually("all to complete", async || (count("completed").await == 200).then_some(())).await;
     let after = runs_by_id();
