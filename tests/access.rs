@@ -67,6 +67,13 @@ fn routes(digest: &Value) -> Vec<(&'static str, &'static str, Value)> {
         ("GET /v1/memories", "runs:read", none.clone()),
         ("DELETE /v1/memories", "runs:write", none.clone()),
         ("DELETE /v1/memories/{id}", "runs:write", none.clone()),
+        ("GET /v1/connections", "execute:write admin", none.clone()),
+        ("POST /v1/connections", "execute:write admin", json!({"server": "notes"})),
+        ("POST /v1/connections/finish", "execute:write admin", json!({"state": "s", "code": "c"})),
+        ("GET /v1/connections/{id}", "execute:write admin", none.clone()),
+        ("DELETE /v1/connections/{id}", "execute:write admin", none.clone()),
+        ("GET /v1/connections/callback", "public", none.clone()),
+        ("GET /v1/connections/client.json", "public", none.clone()),
         ("GET /v1/schemas", "admin", none.clone()),
         ("GET /v1/schemas/{id}", "admin", none.clone()),
         ("DELETE /v1/schemas/{id}", "admin", none.clone()),
@@ -138,7 +145,11 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
     fabric.put("/v1/agents/ours-only", json!({})).await;
     fabric.put("/v1/tool-servers/ours-only", json!({"url": fabric.tools.url})).await;
     fabric.put("/v1/policy", json!({"rules": [], "limits": [{"name": own_name, "max": 1, "windowSeconds": 1}]})).await;
+    let notes = crate::connections::Notes::start().await;
+    fabric.put("/v1/tool-servers/notes", json!({"url": notes.url(), "auth": "tenant"})).await;
+    let connection = notes.connect(api, "notes", "us").await;
     let ids = [
+        ("connections", &connection["id"]),
         ("limits", &own_name),
         ("sign-in", &own_name),
         ("files", &file["id"]),
@@ -191,7 +202,8 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
         if scope == "public" {
             // With no issuer, there is nowhere to sign in.
             let status = if template.contains("oauth") || template.contains('{') { 404 } else { 200 };
-            assert_eq!(call(&api.with_token(""), id).await.status, status);
+            let answered = api.with_token("").request(method, &fill(id)).json(&body).send().await.unwrap();
+            assert_eq!(answered.status(), status, "{route}");
             continue;
         }
         let others: Vec<_> = all_scopes.iter().map(String::as_str).filter(|other| !scope.contains(other)).collect();

@@ -137,6 +137,12 @@ impl Fabric {
         }
     }
 
+    /// For the processes that start from now on.
+    pub fn add_config(&self, more: &str) {
+        let path = self.backing.directory.path().join("praxa.toml");
+        fs::write(&path, format!("{}\n{more}", fs::read_to_string(&path).unwrap())).unwrap();
+    }
+
     pub async fn restart_all(&mut self) {
         for service in SERVICES {
             self.restart(service).await;
@@ -163,10 +169,14 @@ impl Fabric {
 
     /// Also returns a client for each person, who signs in with a JWT.
     pub async fn with_people<const N: usize>(names: [&str; N]) -> (Self, [Api; N]) {
+        Self::with_people_and("", names).await
+    }
+
+    pub async fn with_people_and<const N: usize>(config: &str, names: [&str; N]) -> (Self, [Api; N]) {
         let key = SigningKey::new("key");
         let jwks = axum::Json(key.jwks.clone());
         let issuer = praxa_testkit::serve(axum::Router::new().fallback(move || async { jwks })).await;
-        let fabric = Self::start(&SigningKey::config(&issuer)).await;
+        let fabric = Self::start(&format!("{config}\n{}", SigningKey::config(&issuer))).await;
         let scopes = "execute:write runs:read runs:write approvals:write";
         let people =
             names.map(|name| fabric.api.with_token(&key.sign(&SigningKey::claims(&fabric.tenant, name, scopes))));

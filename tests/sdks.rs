@@ -18,14 +18,14 @@ use crate::{
     fabric::{EGRESS, Fabric, Process, ROOT, output, succeed},
 };
 
-fn python(fabric: &Fabric, file: &str) -> Command {
+pub fn python(fabric: &Fabric, file: &str) -> Command {
     let mut command = client(fabric, &installed("sdks/python/bin/python"), file);
     command.env("PYTHONUNBUFFERED", "1");
     command
 }
 
 /// The file is copied to where the package is installed.
-fn node(fabric: &Fabric, file: &str, copy: &str) -> Command {
+pub fn node(fabric: &Fabric, file: &str, copy: &str) -> Command {
     let copy = installed(&format!("sdks/node/{copy}"));
     fs::copy(format!("{ROOT}/{file}"), &copy).unwrap();
     let mut command = Command::new(installed("node_modules/.bin/tsx"));

@@ -65,6 +65,9 @@ defaults:
   terminationGracePeriodSeconds: 30
   env: []
   podAnnotations: {}
+  podLabels: {}
+  # An account of your own, as for a cloud's workload identity.
+  serviceAccountName: ""
   nodeSelector: {}
   tolerations: []
 

@@ -1,9 +1,9 @@
 //! The operator's configuration file. Every service reads the same one.
 
 mod issuers;
-mod known_models;
 mod mcp_json;
 mod models;
+mod quirks;
 mod settings;
 mod tools;
 mod value;
@@ -11,11 +11,11 @@ mod value;
 use std::{collections::BTreeMap, path::Path};
 
 pub use issuers::{JwtIssuer, one_or_many};
-pub use known_models::NO_MODEL_ADVICE;
-pub use models::{MaxTokensMember, ModelConfig, ProviderConfig, ProviderKind};
+pub use models::{Host, ModelConfig, PriceTier, ProviderAuth, ProviderConfig, ProviderKind};
+pub use quirks::{MaxTokensMember, QuirkChanges, Quirks};
 use serde::Deserialize;
 pub use settings::{Billing, Console, Cors, Egress, Limits, Mail, MailTls, Storage, Streaming, Telemetry, Webhooks};
-pub use tools::{ToolOverride, ToolServerConfig};
+pub use tools::{OauthClient, ToolAuth, ToolOverride, ToolServerConfig};
 pub use value::{Dollars, HttpUrl, Seconds};
 
 /// Looks up an environment variable. Empty counts as unset.

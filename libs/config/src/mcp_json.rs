@@ -31,6 +31,8 @@ struct McpServer {
     #[serde(alias = "serverUrl", alias = "httpUrl")]
     url: Option<String>,
     headers: BTreeMap<String, String>,
+    /// Ours is a word. Some editors have an object here.
+    auth: serde_json::Value,
     disabled: bool,
     enabled: Option<bool>,
     #[serde(rename = "includeTools", alias = "enabledTools", alias = "tools")]
@@ -72,7 +74,7 @@ impl Config {
             if server.disabled || server.enabled == Some(false) || disabled.contains(&given_name) {
                 continue;
             }
-            let unread = server.unread.keys();
+            let unread = server.unread.keys().map(String::as_str).chain(server.auth.is_object().then_some("auth"));
             self.remarks.extend(
                 unread.map(|member| format!("The member {member:?} of the MCP server {given_name:?} is not read.")),
             );
@@ -99,9 +101,11 @@ impl McpServer {
         let url = self
             .url
             .map(|url| HttpUrl::try_from(expand(&url, variables)?).map_err(|fault| ConfigError(fault.to_owned())));
+        let auth = if self.auth.is_object() { Ok(None) } else { Deserialize::deserialize(&self.auth) };
         let words = self.command.map(|program| [program].into_iter().chain(self.args)).into_iter().flatten();
         Ok(ToolServerConfig {
             url: url.transpose()?,
+            auth: auth.map_err(|error| ConfigError(format!("auth: {error}")))?,
             headers: expand_values(self.headers)?,
             command: words.map(|word| expand(&word, variables)).collect::<Result<_, _>>()?,
             cwd: self.cwd.map(|cwd| expand(&cwd, variables).map(PathBuf::from)).transpose()?,

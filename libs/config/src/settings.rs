@@ -75,13 +75,20 @@ impl Default for Billing {
 pub struct Console {
     /// Where people reach the gateway.
     pub url: Option<HttpUrl>,
+    /// Where `praxa dev` listens, for the links that no request's origin is at hand for.
+    #[serde(skip)]
+    pub own_origin: String,
 }
 
 impl Console {
     /// `otherwise` is the origin that a request came to.
     pub fn address(&self, otherwise: &str) -> String {
+        format!("{}/console", self.base_url(otherwise))
+    }
+
+    pub fn base_url<'a>(&'a self, otherwise: &'a str) -> &'a str {
         let base = self.url.as_ref().map_or(otherwise, |url| url.0.as_str()).trim_end_matches('/');
-        format!("{}/console", base.strip_suffix("/console").unwrap_or(base))
+        base.strip_suffix("/console").unwrap_or(base)
     }
 }
 

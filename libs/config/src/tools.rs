@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use serde::Deserialize;
 
@@ -11,6 +11,11 @@ pub struct ToolServerConfig {
     pub url: Option<HttpUrl>,
     pub headers: BTreeMap<String, String>,
     pub headers_env: BTreeMap<String, String>,
+    /// Whose OAuth token a call carries.
+    pub auth: Option<ToolAuth>,
+    pub oauth: OauthClient,
+    /// Absent means all.
+    pub tenants: Option<Vec<String>>,
     pub command: Vec<String>,
     /// Relative to the configuration file.
     pub cwd: Option<PathBuf>,
@@ -21,7 +26,13 @@ pub struct ToolServerConfig {
     pub trust_annotations: bool,
     /// Whether models get tools for the server's resources and prompts, if it has any.
     pub resources_and_prompts: bool,
+    /// Whether models get the server's own instructions.
+    pub instructions: bool,
+    /// The longest silence of a call.
     pub timeout_seconds: Seconds,
+    /// The longest that a call which reports progress may take. By default ten of its timeouts.
+    pub max_timeout_seconds: Option<Seconds>,
+    pub task_timeout_seconds: Seconds,
     pub startup_timeout_seconds: Seconds,
     /// A longer result is cut to this.
     pub max_result_bytes: usize,
@@ -30,6 +41,25 @@ pub struct ToolServerConfig {
     pub disabled_tools: Vec<String>,
     /// By the tool's own name.
     pub overrides: BTreeMap<String, ToolOverride>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ToolAuth {
+    Tenant,
+    User,
+}
+
+/// For an authorization server that wants a client to be registered beforehand.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct OauthClient {
+    pub client_id: Option<String>,
+    pub client_secret_env: Option<String>,
+    /// By default those that the server asks for.
+    pub scopes: Vec<String>,
+    /// The only authorization server that may be used.
+    pub issuer: Option<String>,
 }
 
 /// What the operator knows of one tool. It overrides what the server says.
@@ -49,6 +79,9 @@ impl Default for ToolServerConfig {
             url: None,
             headers: BTreeMap::new(),
             headers_env: BTreeMap::new(),
+            auth: None,
+            oauth: OauthClient::default(),
+            tenants: None,
             command: Vec::new(),
             cwd: None,
             env: BTreeMap::new(),
@@ -56,7 +89,10 @@ impl Default for ToolServerConfig {
             pass_env: vec!["PATH".to_owned(), "HOME".to_owned()],
             trust_annotations: false,
             resources_and_prompts: true,
+            instructions: true,
             timeout_seconds: Seconds::whole(60),
+            max_timeout_seconds: None,
+            task_timeout_seconds: Seconds::whole(3600),
             startup_timeout_seconds: Seconds::whole(30),
             max_result_bytes: 64 * 1024,
             only_tools: None,
@@ -85,18 +121,48 @@ impl ToolServerConfig {
         self.only_tools.as_ref().is_none_or(has) && !has(&self.disabled_tools)
     }
 
+    pub fn serves(&self, tenant: &str) -> bool {
+        self.tenants.as_ref().is_none_or(|tenants| tenants.iter().any(|id| id == tenant))
+    }
+
+    /// How long a call with this timeout may take, with all its extensions.
+    pub fn max_timeout(&self, timeout: Duration) -> Duration {
+        self.max_timeout_seconds.map_or(timeout * 10, |most| most.0.max(timeout))
+    }
+
+    /// The same for the slowest of its tools.
+    pub fn longest_call(&self) -> Duration {
+        let timeouts = self.overrides.values().filter_map(|tool| tool.timeout_seconds);
+        self.max_timeout(timeouts.fold(self.timeout_seconds.0, |longest, timeout| longest.max(timeout.0)))
+    }
+
     pub(crate) fn is_name_character(character: char) -> bool {
         character.is_ascii_alphanumeric() || "_-".contains(character)
     }
 
-    pub(crate) fn check(&self, name: &str) -> Result<(), String> {
+    pub fn check(&self, name: &str) -> Result<(), String> {
         Self::check_name(name)?;
+        let is_tenant = |id: &String| {
+            id.strip_prefix("ten_")
+                .is_some_and(|hex| hex.len() == 32 && hex.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')))
+        };
+        let mut headers = self.headers.keys().chain(self.headers_env.keys());
         let complaint = if self.url.is_some() != self.command.is_empty() {
             "give either url or command"
         } else if self.url.is_some() && (!self.env.is_empty() || self.cwd.is_some()) {
             "env and cwd go with command; a url takes headers_env"
         } else if self.url.is_none() && !(self.headers.is_empty() && self.headers_env.is_empty()) {
             "headers go with url; a command takes env"
+        } else if self.auth.is_some() && self.url.is_none() {
+            "auth goes with url"
+        } else if self.auth.is_some() && headers.any(|name| name.eq_ignore_ascii_case("authorization")) {
+            "auth sets the Authorization header, so leave that out"
+        } else if self.auth.is_none() && self.oauth != OauthClient::default() {
+            "oauth goes with auth, which is \"tenant\" or \"user\""
+        } else if self.oauth.client_secret_env.is_some() && self.oauth.client_id.is_none() {
+            "a client's secret goes with its id"
+        } else if !self.tenants.iter().flatten().all(is_tenant) {
+            "tenants lists ids, which are ten_ and 32 hex digits"
         } else if !(1024..=4 << 20).contains(&self.max_result_bytes) {
             "max_result_bytes must be from 1024 to 4194304"
         } else {

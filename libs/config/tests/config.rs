@@ -26,32 +26,18 @@ fn an_error_names_its_cause_and_never_a_secret() {
             "in quotes",
         ),
         ("[mail]\nhost = 'a:587'\nfrom = 'a@b'\nallowed_domains = ['b']".to_owned(), "mail: host is only a name"),
+        (MODEL.replace("kind", "quirks = { max_tool = 3 }\nkind"), "line 2: unknown field `max_tool`"),
+        (MODEL.replace("kind", "quirks = { omit = ['max_tokens'] }\nkind"), "omit may not set `max_tokens`"),
+        (MODEL.replace("kind", "host = 'vertex'\nregion = 'eu'\nkind"), "project goes with"),
+        (MODEL.replace("kind", "host = 'bedrock'\nregion = 'a.example/'\nkind"), "region and project are ids"),
+        (MODEL.replace("kind", "auth = 'entra'\napi_key_env = 'K'\nkind"), "api_key_env goes with"),
+        ("[tools.a]\nurl = 'https://a'\ntenants = ['acme']".to_owned(), "tenants lists ids"),
+        ("[tools.a]\nurl = 'https://a'\noauth.client_id = 'c'".to_owned(), "oauth goes with auth"),
         ("[tools.a]\ntrust_annotations = true".to_owned(), "either url or command"),
     ] {
         let error = Config::parse(&text).unwrap_err().to_string();
         assert!(error.contains(expected) && !error.contains("sk-secret"), "{error}");
     }
-}
-
-#[test]
-fn a_model_is_taken_from_the_environment_only_with_a_price() {
-    let adopt = |pairs: &[(&str, &str)]| {
-        let mut config = Config::default();
-        config.adopt_model(&variables(pairs)).map_err(|error| error.to_string())?;
-        Ok::<_, String>(
-            config.models.values().map(|model| (model.provider.clone(), model.output_usd_per_mtok.micros)).next(),
-        )
-    };
-    assert_eq!(adopt(&[]), Ok(None));
-    assert_eq!(adopt(&[("ANTHROPIC_API_KEY", "k")]), Ok(Some(("anthropic".into(), 10_000_000))));
-    assert_eq!(
-        adopt(&[("ANTHROPIC_API_KEY", "k"), ("OLLAMA_HOST", "box"), ("PRAXA_MODEL", "qwen")]),
-        Ok(Some(("openai".into(), 0)))
-    );
-    assert!(adopt(&[("OLLAMA_HOST", "box")]).unwrap_err().contains("PRAXA_MODEL"));
-    let unlisted = [("OPENAI_API_KEY", "k"), ("PRAXA_MODEL", "new"), ("PRAXA_MODEL_PRICE", "1, 2.5")];
-    assert!(adopt(&unlisted[..2]).unwrap_err().contains("PRAXA_MODEL_PRICE"));
-    assert_eq!(adopt(&unlisted), Ok(Some(("openai".into(), 2_500_000))));
 }
 
 #[test]
@@ -68,25 +54,6 @@ fn other_clients_server_lists_are_read() {
     assert!(
         Config::default().add_mcp_servers(json, &variables(&[])).unwrap_err().to_string().contains("TOKEN is not set")
     );
-}
-
-#[test]
-fn a_paid_model_behind_a_private_address_has_its_price() {
-    let adopt = |more: &[(&str, &str)]| {
-        let mut config = Config::default();
-        let gateway = [("OPENAI_BASE_URL", "http://10.0.0.7/v1"), ("OPENAI_API_KEY", "k")];
-        config.adopt_model(&variables(&[more, &gateway].concat())).unwrap();
-        let model = config.models.values().next().unwrap();
-        (
-            model.input_usd_per_mtok.micros,
-            model.cache_read_usd_per_mtok.map(|price| price.micros),
-            config.warnings().len(),
-        )
-    };
-    assert_eq!(adopt(&[]), (750_000, Some(75_000), 0));
-    assert_eq!(adopt(&[("PRAXA_MODEL_PRICE", "2,9")]), (2_000_000, Some(200_000), 0));
-    assert_eq!(adopt(&[("PRAXA_MODEL_PRICE", "2,9,0.5,3")]), (2_000_000, Some(500_000), 0));
-    assert_eq!(adopt(&[("PRAXA_MODEL", "own")]), (0, Some(0), 1));
 }
 
 #[test]

@@ -27,10 +27,12 @@ pub enum Scope {
     Admin,
     #[serde(rename = "calls:execute")]
     CallsExecute,
+    #[serde(rename = "connections:use")]
+    ConnectionsUse,
 }
 
 impl Scope {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::ExecuteWrite,
         Self::RunsRead,
         Self::RunsWrite,
@@ -41,6 +43,7 @@ impl Scope {
         Self::EventsWrite,
         Self::Admin,
         Self::CallsExecute,
+        Self::ConnectionsUse,
     ];
 
     pub fn named(name: &str) -> Option<Self> {

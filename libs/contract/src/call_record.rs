@@ -199,7 +199,9 @@ fn status_of(run: &Run, call: &Call) -> CallStatus {
         CallState::Proposed | CallState::Ruled | CallState::Ready => CallStatus::Ready,
         CallState::AwaitingApproval { .. } => CallStatus::WaitingApproval,
         CallState::Offered { .. } => CallStatus::WaitingCaller,
-        CallState::InFlight | CallState::Delegated | CallState::Claimed { .. } => CallStatus::Running,
+        CallState::InFlight | CallState::Delegated | CallState::Tasked { .. } | CallState::Claimed { .. } => {
+            CallStatus::Running
+        }
         CallState::HandedOver => CallStatus::HandedOver,
         CallState::InDoubt { .. } if run.finished.is_some() => CallStatus::OutcomeUnknown,
         CallState::InDoubt { .. } => CallStatus::ReconcileRequired,

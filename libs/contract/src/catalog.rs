@@ -10,6 +10,7 @@ use crate::{
     Identifier, Timestamp,
     approval::Tier,
     call::Function,
+    connection::{OauthSettings, ServerAuth},
     request::{ApprovalMode, MemoryPolicy, Name, ToolsFilter},
 };
 
@@ -110,6 +111,18 @@ pub struct ToolServerRequest {
     /// Believe its `readOnlyHint` and `idempotentHint`.
     #[serde(default)]
     pub trust_annotations: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auth: Option<ServerAuth>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oauth: Option<OauthSettings>,
+    /// The longest silence of a call. 60 by default. One that reports progress may take ten times as long.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 1, maximum = 600)]
+    pub timeout_seconds: Option<u32>,
+    /// A longer result is cut to this. 65536 by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 1024, maximum = 1048576)]
+    pub max_result_bytes: Option<u32>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -120,6 +133,15 @@ pub struct ToolServer {
     pub url: String,
     pub header_names: Vec<String>,
     pub trust_annotations: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auth: Option<ServerAuth>,
+    /// Without its secret.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oauth: Option<OauthSettings>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout_seconds: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_result_bytes: Option<u32>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -139,6 +161,9 @@ pub struct ServerHealth {
     /// Why its tools cannot be listed now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// They cannot be listed because the caller, or the tenant, has not connected it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_connection: bool,
     /// Each tool that cannot be used, and why.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<String>,

@@ -181,9 +181,10 @@ fn view(event: &Kind) -> Option<EventBody> {
         Kind::CallDoubted(doubt) => {
             EventBody::Warning { code: "outcome_unknown".to_owned(), message: shown(&doubt.message, 1024) }
         }
-        Kind::CallCompleted(call) => {
-            EventBody::ToolCompleted { tool_call_id: call.call_id.clone(), result: stored_json(&call.result_json) }
-        }
+        Kind::CallCompleted(call) => EventBody::ToolCompleted {
+            tool_call_id: call.call_id.clone(),
+            result: praxa_run::images::without_large(&call.result_json),
+        },
         Kind::CallFailed(call) => EventBody::ToolFailed {
             tool_call_id: call.call_id.clone(),
             code: call.code().into(),

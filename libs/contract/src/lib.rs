@@ -9,6 +9,7 @@ pub mod call;
 pub mod call_record;
 pub mod catalog;
 mod common;
+pub mod connection;
 pub mod event;
 pub mod members;
 pub mod memory;

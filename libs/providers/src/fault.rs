@@ -6,7 +6,13 @@ use praxa_run::ModelFault;
 use reqwest::{StatusCode, header::HeaderMap};
 use serde_json::Value;
 
-const REFUSALS: [&str; 6] = [
+const REFUSALS: [&str; 12] = [
+    "invalid_prompt",
+    "invalid_image",
+    "image_too_large",
+    "bio_policy",
+    "misalignment_policy_violation",
+    "data_residency_mismatch",
     "invalid_request_error",
     "authentication_error",
     "permission_error",
@@ -24,6 +30,11 @@ const SPENT_CREDIT: [&str; 7] = [
     "project_spend_limit_exceeded",
     "usage_limit_reached",
 ];
+const BUSY: [&str; 4] = ["rate_limit_exceeded", "rate_limit_error", "overloaded_error", "server_is_overloaded"];
+/// OpenAI's code, and what Anthropic and Google say, when a model's earlier reasoning does not fit this request or key.
+const STALE_REASONING: &str = "invalid_encrypted_content";
+const STALE_REASONING_WORDS: [&str; 4] =
+    ["bound to a different conversation", "`signature` in `thinking`", "could not be verified", "thought signature"];
 const OVERFLOWS: [&str; 2] = ["context_length_exceeded", "exceed_context_size_error"];
 /// For the providers that have no code for it.
 const OVERFLOW_WORDS: [&str; 11] = [
@@ -49,7 +60,7 @@ pub(crate) fn permanent(message: impl Into<String>) -> ModelFault {
 }
 
 pub(crate) fn interrupted(cause: &str) -> ModelFault {
-    ModelFault { interrupted: true, ..passing(format!("The stream broke off: {cause}.")) }
+    ModelFault { interrupted: true, is_outage: true, ..passing(format!("The stream broke off: {cause}.")) }
 }
 
 pub(crate) fn of_status(status: StatusCode, headers: &HeaderMap, body: &str) -> ModelFault {
@@ -58,15 +69,17 @@ pub(crate) fn of_status(status: StatusCode, headers: &HeaderMap, body: &str) -> 
     let error = parsed.get("error").unwrap_or(parsed);
     let detail = match status.as_u16() {
         // This answer tends to quote part of the key.
-        401 => "the provider did not accept the API key".to_owned(),
+        401 => "the provider did not accept the API key or token".to_owned(),
+        // And AWS's the whole request, with its session token.
+        403 if body.contains("Canonical String") => "AWS did not accept the request's signature".to_owned(),
         _ => message_of(error).unwrap_or_else(|| body.trim().to_owned()),
     };
     let retryable = match header(headers, "x-should-retry") {
         Some(advice) => advice == "true",
         None => is_passing_status(status.as_u16().into()),
     };
-    let message = format!("HTTP {}: {detail}", status.as_u16());
-    by_code(error, ModelFault { message, retryable, retry_after_ms: retry_after_ms(headers), ..ModelFault::default() })
+    let (message, is_busy) = (format!("HTTP {}: {detail}", status.as_u16()), matches!(status.as_u16(), 429 | 529));
+    by_code(error, ModelFault { retryable, is_busy, retry_after_ms: retry_after_ms(headers), ..permanent(message) })
 }
 
 /// An error that came inside a 200.
@@ -77,13 +90,23 @@ pub(crate) fn of_frame(error: &Value) -> ModelFault {
         .filter(|code| (400..600).contains(code));
     let message = message_of(error).unwrap_or_else(|| error.to_string());
     let retryable = status.map_or(!is_among(error, &REFUSALS), is_passing_status);
-    by_code(error, ModelFault { retryable, ..permanent(message) })
+    by_code(error, ModelFault { retryable, is_busy: matches!(status, Some(429 | 529)), ..permanent(message) })
 }
 
 /// A code says more than the status that it came with.
 fn by_code(error: &Value, fault: ModelFault) -> ModelFault {
     let too_long = is_among(error, &OVERFLOWS);
-    ModelFault { too_long, retryable: fault.retryable && !too_long && !is_among(error, &SPENT_CREDIT), ..fault }
+    let retryable = fault.retryable && !too_long && !is_among(error, &SPENT_CREDIT);
+    let message = fault.message.to_lowercase();
+    ModelFault {
+        too_long,
+        retryable,
+        is_outage: retryable,
+        is_busy: fault.is_busy || is_among(error, &BUSY),
+        refuses_reasoning: is_among(error, &[STALE_REASONING])
+            || !retryable && STALE_REASONING_WORDS.iter().any(|words| message.contains(words)),
+        ..fault
+    }
 }
 
 fn is_among(error: &Value, codes: &[&str]) -> bool {

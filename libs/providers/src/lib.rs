@@ -1,12 +1,23 @@
-//! One call to a model, streamed. Retries and fallback are the run's decisions, so none happen here.
+//! One call to a model, streamed, and all that is known of vendors. Retries and fallback are the run's decisions.
 
+mod adoption;
 mod anthropic;
+mod credentials;
 mod exchange;
 mod fault;
+mod hosting;
 mod openai;
+mod outages;
+mod receiving;
 mod reply;
 mod request;
+mod responses;
+mod table;
+mod trial;
 
+pub use adoption::{NO_MODEL_ADVICE, adopt_model};
 pub use exchange::Provider;
 pub use reply::{Reply, ToolUse};
-pub use request::{AssistantPart, Message, PastCall, Request, ToolResult, ToolSpec, UserPart};
+pub use request::{AssistantPart, Image, Message, PastCall, Request, ToolResult, ToolSpec, UserPart, takes_sampling};
+pub use table::{prices, warnings};
+pub use trial::Trial;

@@ -1,6 +1,6 @@
 //! Gathering a streamed reply, and judging whether it is whole.
 
-use praxa_json::{Inexact, refuse_inexact};
+use praxa_json::{Inexact, canonical, refuse_inexact};
 use praxa_run::{
     MAX_CALLS_PER_STEP, ModelFault, Progress, ReportedTokens,
     events::{Block, BlockCall, FinishReason, Tokens, block},
@@ -15,6 +15,8 @@ pub struct Reply {
     pub calls: Vec<ToolUse>,
     pub finish_reason: FinishReason,
     pub tokens: ReportedTokens,
+    /// The provider refused the model's earlier reasoning, so it was asked without.
+    pub forgot_reasoning: bool,
 }
 
 pub struct ToolUse {
@@ -149,7 +151,8 @@ pub(crate) fn assemble(
     // Some servers report a cut-off call as finished, and only the count gives it away.
     let at_limit = tokens.output.is_some_and(|output| output >= max_output_tokens);
     let out_of_tokens = finish_reason == FinishReason::Length || at_limit;
-    let mut reply = Reply { blocks: Vec::new(), calls: Vec::new(), finish_reason, tokens };
+    let mut reply = Reply { blocks: Vec::new(), calls: Vec::new(), finish_reason, tokens, forgot_reasoning: false };
+    let is_signed = parts.iter().any(|part| matches!(part, Part::Native(_)));
     for part in parts {
         let kind = match part {
             Part::Text(text) if text.is_empty() => continue,
@@ -162,22 +165,33 @@ pub(crate) fn assemble(
             }
             Part::Call(call) => {
                 if call.name.is_empty() {
-                    return Err(fault::passing("A tool call has no name."));
+                    return Err(fault::passing("A tool call has no name, or was never finished."));
                 }
                 let inexact = call.inexact.or(refuse_inexact(call.arguments.as_bytes()).err());
-                reply.calls.push(ToolUse {
-                    name: call.name.clone(),
-                    arguments: parse_arguments(&call.arguments)?,
-                    inexact,
-                });
+                let arguments = parse_arguments(&call.arguments)?;
+                // A signature can cover the order of the members, which the stored arguments do not keep.
+                let as_written = Some(arguments.to_string()).filter(|json| is_signed && *json != canonical(&arguments));
+                reply.calls.push(ToolUse { name: call.name.clone(), arguments, inexact });
                 let native_json =
                     if call.native.is_empty() { String::new() } else { Value::from(call.native).to_string() };
-                block::Kind::Call(BlockCall { provider_call_id: call.id, name: call.name, native_json })
+                block::Kind::Call(BlockCall {
+                    provider_call_id: call.id,
+                    name: call.name,
+                    native_json,
+                    arguments_json: as_written.unwrap_or_default(),
+                })
             }
         };
         reply.blocks.push(Block { kind: Some(kind) });
     }
     Ok(reply)
+}
+
+/// For a provider whose count of the input includes what the cache read and wrote.
+pub(crate) fn split_input(all: u64, read: Option<u64>, written: Option<u64>) -> ReportedTokens {
+    let cache_read = read.unwrap_or(0).min(all);
+    let cache_write = written.unwrap_or(0).min(all - cache_read);
+    ReportedTokens { input: Some(all - cache_read - cache_write), output: None, cache_read, cache_write }
 }
 
 pub(crate) fn check_call_count(calls: usize) -> Result<(), ModelFault> {

@@ -1,14 +1,18 @@
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
     ASK, Asked, Resumption,
     events::{
         ApprovalDecided, CallAmended, CallFailed, CallProposed, CallReconciled, CallStarted, Claimant, FailureCode,
-        Finding, Tier, Verdict,
+        Finding, TaskWatched, Tier, Verdict,
     },
     family::{Child, DELEGATE},
 };
 
+/// Finds tools that the model has no room for.
+pub const SEARCH_TOOLS: &str = "praxa.search_tools";
+/// Asks a person to connect a server that needs OAuth.
+pub const CONNECT_SERVER: &str = "praxa.connect_server";
 const FRICTION_TOOL: &str = "praxa.report_friction";
 
 /// Who does what a call asks for.
@@ -17,6 +21,8 @@ pub enum Executor {
     Server,
     Memory,
     Telemetry,
+    /// It finds tools, or has a server connected.
+    Toolbox,
     Child,
     /// Someone who answers a question.
     Person,
@@ -29,6 +35,7 @@ impl Executor {
         match (proposed.traits.as_ref().map(|traits| traits.claimant()).unwrap_or_default(), &*proposed.tool) {
             (Claimant::Unspecified, DELEGATE) => Self::Child,
             (Claimant::Unspecified, ASK) => Self::Person,
+            (Claimant::Unspecified, SEARCH_TOOLS | CONNECT_SERVER) => Self::Toolbox,
             (Claimant::Unspecified, FRICTION_TOOL) => Self::Telemetry,
             (Claimant::Unspecified, tool) if tool.starts_with("praxa.memory_") => Self::Memory,
             (Claimant::Unspecified, _) => Self::Server,
@@ -74,6 +81,12 @@ pub struct Call {
     pub billed_micros: u64,
     /// An earlier attempt of this write was never answered, so a later failure does not show that nothing happened.
     pub may_have_run: bool,
+    /// By attempt: until when it may be running, past its timeout.
+    pub extensions: BTreeMap<u32, i64>,
+    /// The server has taken it on as a task, which has not ended.
+    pub task: Option<Arc<TaskWatched>>,
+    /// Of a result with images: its JSON without them, and their number.
+    pub pictured: Option<(Arc<str>, usize)>,
     /// The run that this call handed work to.
     pub child: Option<Child>,
     pub claims: Vec<Claim>,
@@ -113,6 +126,10 @@ pub enum CallState {
     InFlight,
     /// It waits for the answer to a question.
     Asking {
+        expires_at_ms: i64,
+    },
+    /// Its server is doing it as a task, which a replica watches until then.
+    Tasked {
         expires_at_ms: i64,
     },
     /// A child run is doing it.
@@ -161,7 +178,17 @@ impl Call {
 
     /// Whether the run must hear how it went before it can end.
     pub(crate) fn is_under_way(&self) -> bool {
-        self.is_write_in_flight() || self.state == CallState::Delegated || self.is_claimed() && !self.is_read_only()
+        let is_elsewhere = self.is_claimed() || self.is_tasked();
+        self.is_write_in_flight() || self.state == CallState::Delegated || is_elsewhere && !self.is_read_only()
+    }
+
+    pub fn is_tasked(&self) -> bool {
+        matches!(self.state, CallState::Tasked { .. })
+    }
+
+    /// Whether it would be untrue to say now that nothing happened.
+    pub(crate) fn is_unaccounted_for(&self) -> bool {
+        self.may_have_run || self.task.is_some() && self.has_outside_effects()
     }
 
     pub fn is_offered(&self) -> bool {
@@ -198,6 +225,7 @@ impl Call {
             CallState::AwaitingApproval { expires_at_ms }
             | CallState::InDoubt { expires_at_ms }
             | CallState::Asking { expires_at_ms }
+            | CallState::Tasked { expires_at_ms }
             | CallState::Offered { expires_at_ms, .. }
             | CallState::Claimed { expires_at_ms } => Some(expires_at_ms),
             _ => None,
@@ -206,7 +234,9 @@ impl Call {
 
     /// Until then the last attempt could still be sent, or be running.
     pub fn quiet_at_ms(&self) -> i64 {
-        self.last_start.as_ref().map_or(0, |start| start.send_by_ms.saturating_add_unsigned(start.timeout_ms))
+        let timeout =
+            self.last_start.as_ref().map_or(0, |start| start.send_by_ms.saturating_add_unsigned(start.timeout_ms));
+        self.extensions.values().copied().fold(timeout, i64::max)
     }
 
     pub fn share(&self, has_run_ended: bool) -> Share {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde_json::json;
 
 use crate::{
-    Run, Step,
+    Call, Run, Step,
     events::{ContextShortened, MemoryScope, OutputMode, PromptMessage, TokenCount, block, prompt_part},
-    money::{count_tokens, total},
+    money::{PICTURE_TOKENS, count_tokens, total},
 };
 
 /// What is kept of an old tool result.
@@ -116,7 +116,7 @@ impl Run {
             }
         }
         if let Some(latest) = self.steps.last() {
-            let longest = latest.calls.iter().filter_map(|call| Some(call.answer()?.0.len())).max().unwrap_or(0);
+            let longest = latest.calls.iter().filter_map(|call| Some(sized_answer(call)?.len())).max().unwrap_or(0);
             let mut bytes = longest.min(latest.result_bytes);
             while free(0) > 0 && bytes > EXCERPT_BYTES {
                 let fewer = EXCERPT_BYTES.max(bytes * 3 / 4);
@@ -155,15 +155,21 @@ fn step_size(step: &Step, result_bytes: usize) -> TokenCount {
         None => Vec::new(),
     });
     let calls = step.calls.iter().flat_map(|call| {
-        let result = call.answer().unwrap_or_default().0;
+        let result = sized_answer(call).unwrap_or_default();
         let kept = [call.proposed.arguments_json.as_str(), &result[..result.floor_char_boundary(result_bytes)]];
         kept.into_iter().chain((result.len() > result_bytes).then_some(CUT))
     });
     let remarks: String =
         step.calls.iter().filter(|call| call.proposed.amends.is_empty()).map(|call| step.outcome_of(call).1).collect();
-    count_tokens(
-        reply.chain(calls).chain(step.correction.as_deref()).chain(Some(&*remarks).filter(|text| !text.is_empty())),
-    )
+    let texts =
+        reply.chain(calls).chain(step.correction.as_deref()).chain(Some(&*remarks).filter(|text| !text.is_empty()));
+    // A result that is cut loses its images.
+    let pictured = step.calls.iter().filter_map(|call| call.pictured.as_ref()).filter(|_| result_bytes == usize::MAX);
+    total(pictured.flat_map(|(_, count)| std::iter::repeat_n(PICTURE_TOKENS, *count)).chain([count_tokens(texts)]))
+}
+
+fn sized_answer(call: &Call) -> Option<&str> {
+    call.pictured.as_ref().map(|(json, _)| &**json).or(Some(call.answer()?.0))
 }
 
 pub fn task_text(prompt: &crate::events::Prompt) -> String {

@@ -6,11 +6,11 @@ use crate::{
     Asked, Call, CallState, Claim, Executor, Message, Phase, Reconciliation, Resumption, Run, RunKey, Step,
     context::EXCERPT_BYTES,
     events::{
-        Admitted, Block, CallClaimed, CallReported, ChildEnded, Claimant, ContextShortened, Finding, ModelEnded,
-        ModelResult, Proposer, QuestionAnswered, QuestionAsked, RetryScheduled, Tier, event::Kind,
+        Admitted, CallClaimed, CallReported, ChildEnded, Claimant, ContextShortened, Finding, ModelEnded, ModelResult,
+        Proposer, QuestionAnswered, QuestionAsked, RetryScheduled, Tier, event::Kind,
     },
     family::Child,
-    money,
+    images, money,
     state::{LanePosition, MeasuredInput},
 };
 
@@ -124,7 +124,7 @@ impl Run {
             Kind::CallProposed(proposed) => {
                 if self.terms.proposer() == Proposer::Caller && proposed.amends.is_empty() {
                     require(self.steps.is_empty(), "a caller proposed a second call")?;
-                    self.begin_step(&[]);
+                    self.begin_step(&ModelEnded::default());
                 }
                 let call = Call {
                     executor: Executor::of(proposed),
@@ -146,6 +146,9 @@ impl Run {
                     attempts: 0,
                     billed_micros: 0,
                     may_have_run: false,
+                    extensions: Default::default(),
+                    task: None,
+                    pictured: None,
                     child: None,
                     claims: Vec::new(),
                     ended_at_ms: None,
@@ -207,11 +210,27 @@ impl Run {
             Kind::CallReported(reported) => self.note_finding(reported)?,
             Kind::CallInterrupted(interrupted) => {
                 let call = self.call_in(&interrupted.call_id, |state| {
-                    matches!(state, CallState::InFlight | CallState::Claimed { .. })
+                    matches!(state, CallState::InFlight | CallState::Claimed { .. } | CallState::Tasked { .. })
                 })?;
                 require(interrupted.unsent || call.is_safe_to_repeat(), "a write was set to be repeated")?;
                 call.may_have_run |= !interrupted.unsent && call.has_outside_effects();
+                call.task.take_if(|_| !interrupted.unsent);
                 call.state = CallState::Ready;
+            }
+            Kind::CallExtended(extended) => {
+                self.call_in(&extended.call_id, |_| true)?.extensions.insert(extended.attempt, extended.until_ms);
+            }
+            Kind::TaskWatched(task) => {
+                let call = self
+                    .call_in(&task.call_id, |state| matches!(state, CallState::InFlight | CallState::Tasked { .. }))?;
+                call.state = CallState::Tasked { expires_at_ms: task.watched_until_ms };
+                call.extensions.insert(call.attempts, task.deadline_ms);
+                call.task = Some(Arc::new(task.clone()));
+            }
+            Kind::TaskEnded(ended) => {
+                let call = self.call_in(&ended.call_id, |_| true)?;
+                require(call.task.take().is_some(), "a task ended that had not begun")?;
+                call.state = CallState::InFlight;
             }
             Kind::CallDoubted(doubted) => {
                 let call = self.call_in(&doubted.call_id, |_| true)?;
@@ -221,13 +240,15 @@ impl Run {
                 let call = self.call_in(&reconciled.call_id, |state| matches!(state, CallState::InDoubt { .. }))?;
                 call.reconciliations.push(Reconciliation { said: reconciled.clone(), attempt: call.attempts, at_ms });
                 call.state = if reconciled.happened { CallState::InFlight } else { CallState::Ready };
-                call.may_have_run = false;
+                (call.may_have_run, call.task) = (false, None);
             }
             Kind::CallCompleted(completed) => {
                 let state = CallState::Completed { result_json: completed.result_json.as_str().into() };
                 let is_repeated_read = self.has_read(&completed.call_id, &state);
                 let call = self.call_in(&completed.call_id, |state| *state == CallState::InFlight)?;
                 (call.state, call.ended_at_ms, call.is_repeated_read) = (state, Some(at_ms), is_repeated_read);
+                let pictured = (call.executor == Executor::Server).then(|| images::count(&completed.result_json));
+                call.pictured = pictured.flatten().map(|(json, count)| (json.into(), count));
             }
             Kind::CallFailed(failed) => {
                 let call = self.call_in(&failed.call_id, |_| true)?;
@@ -283,10 +304,11 @@ impl Run {
         })
     }
 
-    fn begin_step(&mut self, blocks: &[Block]) {
+    fn begin_step(&mut self, reply: &ModelEnded) {
         self.steps.push(Arc::new(Step {
             position: self.lane.position,
-            blocks: blocks.into(),
+            blocks: reply.blocks[..].into(),
+            forgot_reasoning: reply.forgot_reasoning,
             calls: Vec::new(),
             result_bytes: usize::MAX,
             correction: None,
@@ -349,7 +371,7 @@ impl Run {
                     let counted = started.input_size.unwrap_or_default();
                     self.last_input = Some(MeasuredInput { position, counted, reported: money::all_input(tokens) });
                 }
-                self.begin_step(&ended.blocks);
+                self.begin_step(ended);
                 self.lane = LanePosition { position, ..LanePosition::default() };
                 self.streamed_text.clear();
             }

@@ -14,6 +14,7 @@ pub mod family;
 mod filter;
 mod fold;
 pub mod functions;
+pub mod images;
 mod key;
 mod labels;
 pub mod money;
@@ -23,7 +24,7 @@ mod questions;
 mod state;
 
 pub use action::{MAX_SUMMARY_CHARS, doubt_notice, summary};
-pub use call::{Call, CallState, Claim, Executor, Reconciliation, Share};
+pub use call::{CONNECT_SERVER, Call, CallState, Claim, Executor, Reconciliation, SEARCH_TOOLS, Share};
 pub use chain::Chain;
 pub use commit::{Commit, SealedCommit};
 pub use decide::{

@@ -1,8 +1,11 @@
 //! What a model call may cost, and what it did.
 
-use crate::events::{CapSource, Price, TokenCount, Tokens};
+use crate::events::{CapSource, Model, Price, Pricing, TokenCount, Tokens};
 
 const MILLION: u128 = 1_000_000;
+
+/// For an image, or a page of a PDF. Providers count these by rules of their own, and say so only afterwards.
+pub const PICTURE_TOKENS: TokenCount = TokenCount { typical: 1600, conservative: 5000 };
 
 /// A call that could not say this many tokens is not worth its input.
 pub const MIN_USEFUL_OUTPUT_TOKENS: u64 = 16;
@@ -18,6 +21,12 @@ pub fn cost(price: Price, tokens: Tokens) -> u64 {
     .into_iter()
     .fold(0_u128, |total, (count, rate)| total.saturating_add(u128::from(count) * u128::from(rate)));
     u64::try_from(total.div_ceil(MILLION)).unwrap_or(u64::MAX)
+}
+
+/// The prices of the model's tiers that this much input reaches, the lowest tier first.
+pub fn tiers(pricing: &Pricing, model: &Model, input_tokens: u64) -> impl Iterator<Item = Price> {
+    let tiers = pricing.tiers.get(&model.id).into_iter().flat_map(|listed| &listed.tiers);
+    tiers.filter(move |tier| input_tokens > tier.above_input_tokens).filter_map(|tier| tier.price)
 }
 
 /// The price with every kind of input at the dearest kind's rate, since we cannot know which the provider will report.

@@ -74,7 +74,7 @@ events! {
             facts: mode subject api_key_id request_hash user_id conversation_id organization_id traceparent limits tools
                 policy_version risk_ceiling approval_mode hold_id budget models webhook_ids confined memory agent_id
                 agent_version parent own_tool_servers output_mode schema_id proposer previous_run_id reported_calls is_from_mcp
-                labels asks_questions steerers;
+                labels asks_questions steerers issuer key_uses_connections;
             content: prompt;
             internal: pricing;
         }
@@ -92,7 +92,7 @@ events! {
         ModelStreamed { facts: estimated_output_tokens reported_input; content: text; }
         ReasoningBegan {}
         ModelEnded {
-            facts: model result finish_reason tokens estimated billed_micros judges;
+            facts: model result finish_reason tokens estimated billed_micros judges forgot_reasoning;
             content: blocks;
             internal: counted_micros excess_micros;
         }
@@ -133,6 +133,9 @@ events! {
         CallClaimed { facts: call_id subject claim_hash; }
         CallReported { facts: call_id finding; }
         CallAmended { facts: call_id by; content: groups reason; }
+        CallExtended { facts: call_id attempt until_ms; }
+        TaskWatched { facts: call_id watched_until_ms deadline_ms; content: task_id; }
+        TaskEnded { facts: call_id; }
 
         InputRequested { facts: call_id; content: questions state; }
         QuestionAsked { facts: call_id question_id tool expires_at_ms is_live; content: question; }
@@ -157,6 +160,7 @@ fn needs_format_2(terms: &Admitted) -> bool {
     terms.proposer() != Proposer::Unspecified
         || !terms.previous_run_id.is_empty()
         || !terms.steerers.is_empty()
+        || terms.pricing.as_ref().is_some_and(|pricing| !pricing.tiers.is_empty())
         || terms.limits.is_some_and(|limits| limits.question_ttl_ms > 0)
         || crate::functions::has_any(terms)
         || parts.any(|part| !matches!(part.kind, Some(prompt_part::Kind::Text(_) | prompt_part::Kind::File(_))))

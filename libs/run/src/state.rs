@@ -4,7 +4,7 @@ use crate::{
     Call, CallState, Message, RunKey,
     events::{
         Admitted, Block, Budget, ContextShortened, Finished, Judged, Limits, MemoryScope, Model, ModelStarted, Outcome,
-        Price, Prompt, PromptCall, Proposer, Status, TokenCount, Tokens, UsageTotalled, block,
+        Prompt, PromptCall, Proposer, Status, TokenCount, Tokens, UsageTotalled, block,
     },
 };
 
@@ -70,6 +70,8 @@ pub struct Step {
     pub result_bytes: usize,
     /// What the model was told was wrong with this reply.
     pub correction: Option<Arc<str>>,
+    /// What the model signed before this reply is no longer sent.
+    pub forgot_reasoning: bool,
 }
 
 /// Where the run is in its lane. A run stays with the model that last worked.
@@ -236,15 +238,6 @@ impl Run {
 
     pub fn budget(&self) -> Budget {
         self.terms.budget.unwrap_or_default()
-    }
-
-    pub(crate) fn price(&self) -> Price {
-        self.terms
-            .pricing
-            .as_ref()
-            .and_then(|pricing| pricing.models.get(self.lane.position))
-            .copied()
-            .unwrap_or_default()
     }
 
     /// What open children have been allowed is not left.

@@ -49,5 +49,10 @@ pub async fn read_visible(log: &Log, caller: &Caller, key: &RunKey) -> Result<Ta
 
 /// The operator, acting on a tenant.
 pub fn operator(tenant: &str) -> Caller {
-    Caller { tenant_id: tenant.to_owned(), subject: "operator".to_owned(), sees_whole_tenant: true, groups: Vec::new() }
+    Caller {
+        tenant_id: tenant.to_owned(),
+        subject: "operator".to_owned(),
+        sees_whole_tenant: true,
+        ..Caller::default()
+    }
 }

@@ -39,6 +39,10 @@ impl Keyring {
         opened.ok_or_else(|| Failure::internal(format_args!("no key in PRAXA_MASTER_KEYS opens the secret of {owner}")))
     }
 
+    pub fn has_older_keys(&self) -> bool {
+        self.0.len() > 1
+    }
+
     /// The secret under the current key, if it is under an older one.
     pub fn reseal(&self, owner: &str, sealed: &[u8]) -> Option<Vec<u8>> {
         self.try_open(owner, sealed).filter(|(key, _)| *key > 0).map(|(_, secret)| self.seal(owner, &secret))

@@ -2,6 +2,7 @@
 
 mod api;
 mod backing;
+pub mod formats;
 pub mod issuer;
 pub mod model;
 pub mod peers;

@@ -24,6 +24,8 @@ pub enum Piece {
     Cut,
     /// Refuses the request with this status and `Retry-After`.
     Refuse(u16, &'static str),
+    /// Refuses the request with this status and `error`.
+    Error(u16, Value),
 }
 
 pub type Answer = Vec<Piece>;
@@ -101,6 +103,9 @@ impl Model {
             let body = json!({"error": {"message": format!("refused {echoed_key}")}}).to_string();
             return Response::builder().status(*status).header("retry-after", *retry_after).body(body.into()).unwrap();
         }
+        if let Some(Piece::Error(status, error)) = pieces.first() {
+            return Response::builder().status(*status).body(json!({"error": error}).to_string().into()).unwrap();
+        }
         self.open.fetch_add(1, Ordering::SeqCst);
         let (open, mut released) = (Open(self.open.clone()), self.released.subscribe());
         let frames = async_stream::stream! {
@@ -110,7 +115,7 @@ impl Model {
                     Piece::Data(data) => yield Ok(format!("data: {data}\n\n")),
                     Piece::Hold => _ = released.wait_for(|released| *released).await.is_ok(),
                     Piece::Pause => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
-                    Piece::Cut | Piece::Refuse(..) => {
+                    Piece::Cut | Piece::Refuse(..) | Piece::Error(..) => {
                         // Lets what came before be sent.
                         tokio::time::sleep(std::time::Duration::from_millis(50)).await;
                         yield Err(std::io::Error::other("cut"));

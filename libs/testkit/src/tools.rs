@@ -2,7 +2,7 @@
 //!
 //! `lookup` is read-only, `upsert` is idempotent and `refund` is neither. A call echoes its arguments, unless their
 //! `then` says otherwise: `hold`, `slow`, `cut`, `cut-stream`, `error`, `crash`, `refuse`, `ask`,
-//! `surrogate`, `structured`, `huge` or `endless`.
+//! `surrogate`, `structured`, `picture`, `huge` or `endless`.
 
 use std::sync::Arc;
 
@@ -29,6 +29,9 @@ pub struct State {
     pub is_amnesiac: bool,
     /// The status and the JSON-RPC member, `result` or `error`, that answer `server/discover`.
     pub discovery: Option<(u16, Value)>,
+    pub instructions: Option<String>,
+    /// Lists its first tool on a page of its own, with an empty cursor. The next page may have one too.
+    pub empty_cursors: usize,
     pub holds_listing: bool,
     pub listings: usize,
     pub last_headers: HeaderMap,
@@ -113,7 +116,7 @@ impl Tools {
                     let session = format!("session-{}", state.handshakes);
                     state.session = Some(session.clone());
                     let version = &request["params"]["protocolVersion"];
-                    let result = json!({"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": {"name": "t", "version": "1"}});
+                    let result = json!({"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": {"name": "t", "version": "1"}, "instructions": state.instructions});
                     return ([("mcp-session-id", session)], respond(json!({"result": result}))).into_response();
                 }
                 _ if session != state.session || state.is_amnesiac && method == "tools/call" => {
@@ -129,7 +132,12 @@ impl Tools {
             if holds_listing {
                 self.hold().await;
             }
-            return respond(json!({"result": {"tools": self.state().tools}})).into_response();
+            let state = self.state();
+            let page = usize::from(request["params"]["cursor"] == "");
+            let tools =
+                if state.empty_cursors == 0 { &state.tools[..] } else { [&state.tools[..1], &state.tools[1..]][page] };
+            let cursor = (page < state.empty_cursors).then_some("");
+            return respond(json!({"result": {"tools": tools, "nextCursor": cursor}})).into_response();
         }
 
         let arguments = &request["params"]["arguments"];
@@ -169,6 +177,11 @@ impl Tools {
                     json!({"result": {"content": content, "structuredContent": {"item": "teapot", "id": "@"}}}),
                 );
                 return raw("application/json", answer.to_string().replace(r#""@""#, "89490200001234567891").into());
+            }
+            "picture" => {
+                let image = json!({"type": "image", "mimeType": "image/png", "data": "iVBO".repeat(100_000)});
+                return respond(json!({"result": {"content": [{"type": "text", "text": "A chart."}, image]}}))
+                    .into_response();
             }
             "huge" => return text("€".repeat(1_700_000)).into_response(),
             "endless" => {

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use parking_lot::Mutex;
 use praxa_json::text::clip;
 use rmcp::{
     RoleClient,
@@ -14,6 +13,7 @@ use rmcp::{
         streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError},
     },
 };
+use tokio_util::task::TaskTracker;
 
 use crate::{
     MAX_MESSAGE_BYTES, Server,
@@ -33,7 +33,9 @@ pub(crate) enum Transport {
 
 pub(crate) struct Connection {
     pub service: RunningService<RoleClient, Listener>,
-    process: Option<Mutex<Process>>,
+    pub process: Option<Process>,
+    /// The calls and tasks that would be lost with it. Once it is closed, the connection gets no new ones.
+    pub users: TaskTracker,
 }
 
 impl Connection {
@@ -50,8 +52,9 @@ impl Connection {
             }
             Err(error) => match &error {
                 ClientInitializeError::TransportError { error, .. }
-                    if let Some(fault @ (HttpFault::Unauthenticated(_) | HttpFault::Unreachable(_))) =
-                        http_fault(error) =>
+                    if let Some(
+                        fault @ (HttpFault::Unauthenticated(_) | HttpFault::NoToken(_) | HttpFault::Unreachable(_)),
+                    ) = http_fault(error) =>
                 {
                     return Err(fault.to_string());
                 }
@@ -70,12 +73,14 @@ impl Connection {
         })
     }
 
-    pub fn kill_process(&self) {
-        self.process.iter().for_each(|process| process.lock().kill());
+    pub fn is_closed(&self) -> bool {
+        self.service.is_transport_closed() || self.process.as_ref().is_some_and(Process::has_exited)
     }
 
-    pub fn is_closed(&self) -> bool {
-        self.service.is_transport_closed() || self.process.as_ref().is_some_and(|process| process.lock().has_exited())
+    /// Whether it speaks revision 2026-07-28 or a later one.
+    pub fn is_modern(&self) -> bool {
+        let version = self.service.peer_info().map(|peer| peer.protocol_version.clone());
+        version.is_some_and(|version| version.as_str() > ProtocolVersion::LATEST_WITH_INITIALIZE.as_str())
     }
 
     /// The outer error is one that no other handshake would get past.
@@ -85,9 +90,14 @@ impl Connection {
         legacy_version: ProtocolVersion,
     ) -> Result<Result<Self, ClientInitializeError>, String> {
         let is_last_try = matches!(lifecycle, ClientLifecycleMode::Initialize);
-        let (config, questions) = (&server.config, serde_json::json!({"elicitation": {"form": {}, "url": {}}}));
-        let capabilities: Option<ClientCapabilities> =
-            serde_json::from_value(questions).ok().filter(|_| server.may_ask);
+        let (config, mut capabilities) = (&server.config, serde_json::json!({}));
+        if server.may_ask {
+            capabilities["elicitation"] = serde_json::json!({"form": {}, "url": {}});
+        }
+        if !is_last_try {
+            capabilities["extensions"] = serde_json::json!({"io.modelcontextprotocol/tasks": {}});
+        }
+        let capabilities: Option<ClientCapabilities> = serde_json::from_value(capabilities).ok();
         let mut client = ClientConfig::new(
             capabilities.unwrap_or_default(),
             Implementation::new("praxa", env!("CARGO_PKG_VERSION")),
@@ -98,13 +108,13 @@ impl Connection {
             Transport::Http { url, client: http } => {
                 let transport = StreamableHttpClientTransport::with_client(http.clone(), http_settings(url));
                 let service = serve_client_with_lifecycle(client, transport, lifecycle).await;
-                Ok(service.map(|service| Self { service, process: None }))
+                Ok(service.map(|service| Self { service, process: None, users: TaskTracker::new() }))
             }
             Transport::Stdio { env } => {
                 let (process, pipes) = Process::spawn(config, env)
                     .map_err(|error| format!("its command {:?} could not be started ({error})", config.command[0]))?;
                 match serve_client_with_lifecycle(client, pipes, lifecycle).await {
-                    Ok(service) => Ok(Ok(Self { service, process: Some(Mutex::new(process)) })),
+                    Ok(service) => Ok(Ok(Self { service, process: Some(process), users: TaskTracker::new() })),
                     Err(error) => {
                         if is_last_try {
                             let stderr = process.last_words().await;

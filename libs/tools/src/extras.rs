@@ -1,7 +1,6 @@
 //! A server's resources and prompts, offered to models as four more of its tools.
 
-use rmcp::model::ClientRequest;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 /// What calling a tool asks of its server.
 #[derive(Clone, Copy, Debug, PartialEq, Default)]
@@ -46,16 +45,14 @@ pub(crate) fn definitions(server: &str, capabilities: &Value) -> Vec<(Operation,
 }
 
 impl Operation {
-    pub(crate) fn request(self, mut params: Map<String, Value>, meta: Map<String, Value>) -> Option<ClientRequest> {
-        let method = match self {
-            Self::CallTool => return None,
+    pub fn method(self) -> &'static str {
+        match self {
+            Self::CallTool => "tools/call",
             Self::ListResources => "resources/list",
             Self::ReadResource => "resources/read",
             Self::ListPrompts => "prompts/list",
             Self::GetPrompt => "prompts/get",
-        };
-        params.insert("_meta".to_owned(), meta.into());
-        serde_json::from_value(json!({"method": method, "params": params})).ok()
+        }
     }
 
     /// The server's answer as a tool's result, and how many things it lists.

@@ -1,15 +1,15 @@
 //! Streamable HTTP for rmcp, with errors that tell a request that was refused from one whose answer was lost.
 
-use std::{collections::HashMap, io, sync::Arc};
+use std::{collections::HashMap, io, sync::Arc, time::SystemTime};
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream::BoxStream};
 use reqwest::{
     Method, RequestBuilder, Response, StatusCode,
-    header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
+    header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, WWW_AUTHENTICATE},
 };
 use rmcp::{
-    model::{ClientJsonRpcMessage, ClientRequest, ErrorCode, JsonRpcRequest, ServerJsonRpcMessage},
+    model::{ClientJsonRpcMessage, ErrorCode, GetExtensions, GetMeta, ServerJsonRpcMessage},
     transport::streamable_http_client::{
         SseError, StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse,
     },
@@ -17,7 +17,7 @@ use rmcp::{
 use serde_json::Value;
 use sse_stream::{Sse, SseStream};
 
-use crate::{MAX_MESSAGE_BYTES, input};
+use crate::{MAX_MESSAGE_BYTES, input, oauth};
 
 /// rmcp reports a lost stream as an internal error of the server's. This marks the ones that the server really sent.
 pub(crate) const SENT_BY_SERVER: &str = "sent by the server";
@@ -29,6 +29,10 @@ pub(crate) enum HttpFault {
     Unreachable(String),
     #[error("authentication failed (HTTP {0})")]
     Unauthenticated(u16),
+    #[error("{0}")]
+    NoToken(String),
+    #[error("it could not be sent in time")]
+    TooLate,
     #[error("it no longer knows the session")]
     SessionGone,
     #[error("it refused the request (HTTP {0})")]
@@ -41,20 +45,63 @@ pub(crate) enum HttpFault {
 type Fault = StreamableHttpError<HttpFault>;
 type Headers = HashMap<HeaderName, HeaderValue>;
 
+/// A write's request is not sent after this time. Renewing a token comes between the last look and the sending.
+#[derive(Clone)]
+pub(crate) struct SendBy(pub SystemTime);
+
+/// Gives the OAuth access token of one connection.
+pub trait Tokens: Send + Sync {
+    /// The error says why there is none, to follow the server's name.
+    fn token(&self, refusal: Option<Refusal>) -> BoxFuture<'_, Result<String, String>>;
+}
+
+/// What a server had against a token.
+pub enum Refusal {
+    Invalid { token: String },
+    NeedsScope { scope: String },
+}
+
 #[derive(Clone)]
 pub(crate) struct HttpClient {
     pub client: reqwest::Client,
     pub headers: HeaderMap,
+    pub tokens: Option<Arc<dyn Tokens>>,
 }
 
 impl HttpClient {
-    fn request(&self, method: Method, uri: &str, session: Option<&str>, headers: Headers) -> RequestBuilder {
+    pub fn request(&self, method: Method, uri: &str, session: Option<&str>, headers: Headers) -> RequestBuilder {
         let request =
             self.client.request(method, uri).headers(self.headers.clone()).headers(HeaderMap::from_iter(headers));
         let request = request.header(ACCEPT, "application/json, text/event-stream");
         match session {
             Some(session) => request.header(SESSION_HEADER, session),
             None => request,
+        }
+    }
+
+    /// A server that refuses a token has done nothing, so the request goes once more with a new one.
+    async fn send(&self, request: RequestBuilder, send_by: Option<&SendBy>) -> Result<Response, Fault> {
+        let Some(tokens) = &self.tokens else { return send(request).await };
+        let mut refusal = None;
+        loop {
+            let is_last_try = refusal.is_some();
+            let token = tokens.token(refusal).await.map_err(|cause| Fault::Client(HttpFault::NoToken(cause)))?;
+            if send_by.is_some_and(|SendBy(time)| SystemTime::now() > *time) {
+                return Err(Fault::Client(HttpFault::TooLate));
+            }
+            let copy = request
+                .try_clone()
+                .ok_or(Fault::Client(HttpFault::Unreachable("its request is malformed".to_owned())))?;
+            let response = send(copy.bearer_auth(&token)).await?;
+            let said = |name| oauth::challenge_member(response.headers().get_all(WWW_AUTHENTICATE), name);
+            refusal = Some(match (response.status().as_u16(), said("scope")) {
+                _ if is_last_try => return Ok(response),
+                (401, _) => Refusal::Invalid { token },
+                (403, Some(scope)) if said("error").is_some_and(|error| error == "insufficient_scope") => {
+                    Refusal::NeedsScope { scope }
+                }
+                _ => return Ok(response),
+            });
         }
     }
 }
@@ -70,7 +117,9 @@ impl StreamableHttpClient for HttpClient {
         _authorization: Option<String>,
         headers: Headers,
     ) -> Result<StreamableHttpPostResponse, Fault> {
-        let response = send(self.request(Method::POST, &uri, session.as_deref(), headers).json(&message)).await?;
+        let asked = if let ClientJsonRpcMessage::Request(asked) = &message { Some(&asked.request) } else { None };
+        let request = self.request(Method::POST, &uri, session.as_deref(), headers).json(&message);
+        let response = self.send(request, asked.and_then(|asked| asked.extensions().get())).await?;
         let status = response.status();
         let fault = match status.as_u16() {
             200..300 => None,
@@ -96,12 +145,13 @@ impl StreamableHttpClient for HttpClient {
         if let Some(fault) = fault {
             return Err(Fault::Client(fault));
         }
-        if !matches!(message, ClientJsonRpcMessage::Request(_)) || status == StatusCode::ACCEPTED {
+        if asked.is_none() || status == StatusCode::ACCEPTED {
             return Ok(StreamableHttpPostResponse::Accepted);
         }
         let session = response.headers().get(SESSION_HEADER).and_then(|id| id.to_str().ok()).map(str::to_owned);
         if response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")) {
-            Ok(StreamableHttpPostResponse::Sse(frames(response, call_key(&message)), session))
+            let call_key = asked.and_then(|asked| Some(asked.get_meta().get(input::CALL_KEY)?.as_str()?.to_owned()));
+            Ok(StreamableHttpPostResponse::Sse(frames(response, call_key), session))
         } else {
             Ok(StreamableHttpPostResponse::Json(read_message(response).await?, session))
         }
@@ -114,7 +164,7 @@ impl StreamableHttpClient for HttpClient {
         _: Option<String>,
         headers: Headers,
     ) -> Result<(), Fault> {
-        send(self.request(Method::DELETE, &uri, Some(&session), headers)).await.map(drop)
+        self.send(self.request(Method::DELETE, &uri, Some(&session), headers), None).await.map(drop)
     }
 
     /// Only resumes an answer. Nothing that a server sends unasked is of use to a run.
@@ -129,7 +179,7 @@ impl StreamableHttpClient for HttpClient {
         let last_event_id = last_event_id.ok_or(Fault::ServerDoesNotSupportSse)?;
         let request =
             self.request(Method::GET, &uri, session.as_deref(), headers).header("last-event-id", last_event_id);
-        match send(request).await? {
+        match self.send(request, None).await? {
             response if response.status().is_success() => Ok(frames(response, None)),
             _ => Err(Fault::Client(HttpFault::Lost("its answer could not be resumed".to_owned()))),
         }
@@ -167,14 +217,6 @@ async fn read_message(response: Response) -> Result<ServerJsonRpcMessage, Fault>
     let body = capped(response).try_fold(Vec::new(), gather).await.map_err(|error| lost(error.to_string()))?;
     serde_json::from_str(&prepared(&String::from_utf8_lossy(&body)))
         .map_err(|_| lost("its answer is not MCP".to_owned()))
-}
-
-fn call_key(message: &ClientJsonRpcMessage) -> Option<String> {
-    let ClientJsonRpcMessage::Request(JsonRpcRequest { request: ClientRequest::CallToolRequest(call), .. }) = message
-    else {
-        return None;
-    };
-    call.params.meta.as_ref()?.get(input::CALL_KEY)?.as_str().map(str::to_owned)
 }
 
 fn frames(response: Response, call_key: Option<String>) -> BoxStream<'static, Result<Sse, SseError>> {

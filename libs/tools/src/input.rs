@@ -10,12 +10,12 @@ use praxa_json::text::clip;
 use praxa_run::{CallOutcome, events::Question};
 use rmcp::{
     ClientHandler, ErrorData, RoleClient,
-    model::{ClientConfig, ElicitRequestParams, ElicitResult},
-    service::RequestContext,
+    model::{ClientConfig, ElicitRequestParams, ElicitResult, ProgressNotificationParam, ProgressToken},
+    service::{NotificationContext, RequestContext},
 };
 use serde_json::{Value, json};
 use tokio::{
-    sync::{mpsc, oneshot},
+    sync::{Notify, mpsc, oneshot},
     time::Instant,
 };
 
@@ -39,6 +39,7 @@ pub struct Inquiry {
 #[derive(Default)]
 pub(crate) struct OpenCalls {
     by_key: HashMap<String, mpsc::Sender<Inquiry>>,
+    pub by_progress_token: HashMap<ProgressToken, Arc<Notify>>,
     unclear_until: Option<Instant>,
 }
 
@@ -82,6 +83,15 @@ impl Drop for OpenCall {
 impl ClientHandler for Listener {
     fn get_info(&self) -> ClientConfig {
         self.config.clone()
+    }
+
+    async fn on_progress(&self, progress: ProgressNotificationParam, _: NotificationContext<RoleClient>) {
+        self.calls
+            .lock()
+            .by_progress_token
+            .get(&progress.progress_token)
+            .into_iter()
+            .for_each(|call| call.notify_one());
     }
 
     async fn create_elicitation(

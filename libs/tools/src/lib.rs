@@ -7,18 +7,24 @@ mod connect;
 mod extras;
 mod http;
 mod input;
+pub mod oauth;
 mod portable;
+mod request;
 mod result;
+pub mod search;
 mod server;
 mod stdio;
+mod task;
 mod tool;
 mod toolset;
 
-pub use call::{Called, ToolCall};
+pub use call::{Called, Extend, ToolCall};
 pub use extras::Operation;
+pub use http::{Refusal, Tokens};
 pub use input::{CALL_KEY, Inquiry};
 pub use praxa_contract::call::{excerpt, result_text};
 pub use server::{ListRequest, Server};
+pub use task::{Task, TaskWatch};
 pub use tool::{Listing, Tool};
 pub use toolset::Toolset;
 

@@ -1,30 +1,77 @@
 //! A tool's result, as it is stored.
 
-use praxa_contract::call::{excerpt, result_text};
-use praxa_run::CallOutcome;
+use praxa_contract::{
+    ForeignSchema,
+    call::{excerpt, result_text},
+};
+use praxa_run::{CallOutcome, images};
+use rmcp::model::ServerResult;
 use serde_json::{Value, json};
 
-pub(crate) fn outcome(mut result: Value, max_bytes: usize) -> CallOutcome {
+/// Of one result, apart from its other limit. The bytes are of their Base64.
+const MAX_IMAGES: usize = 20;
+const MAX_IMAGE_BYTES: usize = 8 << 20;
+/// Holds a result that rmcp's types would lose members of.
+const AS_SENT: &str = "praxa/asSent";
+
+pub(crate) fn outcome(mut result: Value, schema: Option<&ForeignSchema>, max_bytes: usize) -> CallOutcome {
     if result["isError"] == true {
         return CallOutcome::Failed { message: excerpt(&result_text(&result), max_bytes) };
     }
     if let Some(members) = result.as_object_mut() {
         members.retain(|name, _| name == "content" || name == "structuredContent");
     }
-    let mut result_json = result.to_string();
-    if result_json.len() > max_bytes {
-        let text = excerpt(&result_text(&result), max_bytes);
-        result_json = json!({"content": [{"type": "text", "text": text}], "truncated": true}).to_string();
+    // The tool has run, so this is no failure, which would invite the call again.
+    if let Some(faults) = schema.and_then(|schema| schema.check(&result["structuredContent"]).err())
+        && let Some(content) = result.get_mut("content").and_then(Value::as_array_mut)
+    {
+        let text = format!("[The call was made, but its result does not fit the tool's output schema. {faults}]");
+        content.insert(0, json!({"type": "text", "text": text}));
     }
-    CallOutcome::Completed { result_json }
+    let result_json = result.to_string();
+    CallOutcome::Completed {
+        result_json: if result_json.len() > max_bytes { shortened(result, max_bytes).to_string() } else { result_json },
+    }
+}
+
+fn shortened(mut result: Value, max_bytes: usize) -> Value {
+    let mut rest = result.clone();
+    let found = images::take(&mut rest);
+    let cut = |result: &Value| json!({"type": "text", "text": excerpt(&result_text(result), max_bytes)});
+    let image_bytes: usize = found.iter().map(|(_, base64)| base64.len()).sum();
+    if found.is_empty() || found.len() > MAX_IMAGES || image_bytes > MAX_IMAGE_BYTES {
+        return json!({"content": [cut(&result)], "truncated": true});
+    }
+    if rest.to_string().len() > max_bytes {
+        let blocks = found.into_iter().map(|(kind, data)| json!({"type": "image", "mimeType": kind, "data": data}));
+        result = json!({"content": Value::from_iter([cut(&rest)].into_iter().chain(blocks)), "truncated": true});
+    }
+    result["_meta"] = json!({images::LARGE: true});
+    result
+}
+
+pub(crate) fn as_json(result: ServerResult) -> Value {
+    let mut result = json!(result);
+    result.get_mut(AS_SENT).map(Value::take).unwrap_or(result)
 }
 
 /// A server's message, made fit to parse. A result's numbers keep their digits, as text if they must.
 pub(crate) fn parseable(message: &str) -> String {
-    let message = praxa_json::repair_surrogates(message);
+    let mut message = praxa_json::repair_surrogates(message).into_owned();
     if message.contains("\"structuredContent\"") {
-        praxa_json::quote_inexact(&message).into_owned()
-    } else {
-        message.into_owned()
+        message = praxa_json::quote_inexact(&message).into_owned();
     }
+    if (message.contains("\"taskId\"") || message.contains("\"taskSupport\""))
+        && let Ok(mut parsed) = serde_json::from_str::<Value>(&message)
+        && concerns_tasks(&parsed["result"])
+    {
+        parsed["result"] = json!({AS_SENT: parsed["result"].take()});
+        return parsed.to_string();
+    }
+    message
+}
+
+fn concerns_tasks(result: &Value) -> bool {
+    let mut tools = result["tools"].as_array().into_iter().flatten();
+    crate::task::id_in(result).is_some() || tools.any(crate::task::is_required)
 }

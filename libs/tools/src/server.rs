@@ -10,7 +10,7 @@ use futures::{
     future::{BoxFuture, Shared},
 };
 use parking_lot::Mutex;
-use praxa_config::{ConfigError, ToolServerConfig, Variables, headers_from_env};
+use praxa_config::{ConfigError, ToolServerConfig, Variables, headers_from_env, required_variable};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use rmcp::{
     ServiceError,
@@ -23,7 +23,8 @@ use crate::{
     Listing,
     call::describe,
     connect::{Connection, Transport},
-    http::HttpClient,
+    http::{HttpClient, Tokens},
+    result,
 };
 
 const LISTING_LIFETIME: Duration = Duration::from_secs(5);
@@ -43,7 +44,9 @@ pub struct ListRequest {
 
 pub struct Server {
     name: String,
-    pub(crate) config: ToolServerConfig,
+    pub config: ToolServerConfig,
+    /// The value of `oauth.client_secret_env`.
+    pub(crate) client_secret: Option<String>,
     pub(crate) transport: Transport,
     /// It is told that it may put questions to a person.
     pub(crate) may_ask: bool,
@@ -84,31 +87,66 @@ impl Server {
                 value.set_sensitive(true);
                 headers.insert(name, value);
             }
-            Transport::Http { url: url.0.to_string(), client: HttpClient { client, headers } }
+            Transport::Http { url: url.0.to_string(), client: HttpClient { client, headers, tokens: None } }
         } else {
             let passed = config.pass_env.iter().filter_map(|name| Some((name.clone(), variables(name)?)));
             Transport::Stdio { env: passed.chain(config.env.clone()).collect() }
         };
-        Ok(Self::unconnected(name, config, transport, false))
+        let secret = config.oauth.client_secret_env.as_ref().map(|name| required_variable(name, variables));
+        Ok(Arc::new(Self {
+            name: name.to_owned(),
+            config: config.clone(),
+            client_secret: secret.transpose()?,
+            transport,
+            may_ask: false,
+            asking: OnceLock::new(),
+            connection: Default::default(),
+            state: Mutex::default(),
+        }))
     }
 
     /// The same server for the runs that take questions. It has a connection of its own, since a server that knows it
     /// may ask can list other tools, and would ask runs that have nobody to answer.
     pub fn asking(&self) -> Arc<Self> {
-        self.asking.get_or_init(|| Self::unconnected(&self.name, &self.config, self.transport.clone(), true)).clone()
+        self.asking.get_or_init(|| Arc::new(Self { may_ask: true, ..self.unconnected() })).clone()
     }
 
-    fn unconnected(name: &str, config: &ToolServerConfig, transport: Transport, may_ask: bool) -> Arc<Self> {
-        let (name, config, asking) = (name.to_owned(), config.clone(), OnceLock::new());
-        Arc::new(Self {
-            name,
-            config,
-            transport,
-            may_ask,
-            asking,
+    /// The same server as one person or tenant sees it. It shares no session and no listing with anyone else's.
+    pub fn with_tokens(&self, tokens: Arc<dyn Tokens>) -> Arc<Self> {
+        let mut server = self.unconnected();
+        if let Transport::Http { client, .. } = &mut server.transport {
+            client.tokens = Some(tokens);
+        }
+        Arc::new(server)
+    }
+
+    fn unconnected(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            config: self.config.clone(),
+            client_secret: self.client_secret.clone(),
+            transport: self.transport.clone(),
+            may_ask: false,
+            asking: OnceLock::new(),
             connection: Default::default(),
             state: Mutex::default(),
-        })
+        }
+    }
+
+    /// Gives its processes the time to end by themselves.
+    pub async fn close(&self) {
+        let closing = [Some(self), self.asking.get().map(Arc::as_ref)].into_iter().flatten().map(async |server| {
+            let connection = server.connection.try_lock().ok().and_then(|mut current| current.take());
+            if let Some(process) = connection.as_ref().and_then(|connection| connection.process.as_ref()) {
+                process.end().await;
+            }
+        });
+        futures::future::join_all(Vec::from_iter(closing)).await;
+    }
+
+    /// Empty for a command.
+    pub fn url(&self) -> &str {
+        self.config.url.as_ref().map_or("", |url| url.0.as_str())
     }
 
     pub fn name(&self) -> &str {
@@ -177,7 +215,9 @@ impl Server {
     /// connection keep it open.
     pub(crate) async fn connection(&self, failed: Option<&Arc<Connection>>) -> Result<Arc<Connection>, String> {
         let mut current = self.connection.lock().await;
-        current.take_if(|live| live.is_closed() || failed.is_some_and(|failed| Arc::ptr_eq(failed, live)));
+        current.take_if(|live| {
+            live.is_closed() || live.users.is_closed() || failed.is_some_and(|failed| Arc::ptr_eq(failed, live))
+        });
         if let Some(live) = &*current {
             return Ok(live.clone());
         }
@@ -206,15 +246,20 @@ impl Server {
 
 /// Reads the definitions as plain JSON, past rmcp's cache, so that one malformed tool does not hide the rest.
 async fn list_pages(connection: &Connection) -> Result<Vec<Value>, String> {
-    let (mut definitions, mut cursor) = (Vec::new(), None);
+    let (mut definitions, mut cursor) = (Vec::new(), None::<String>);
     for _ in 0..MAX_PAGES {
-        let request = ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor));
+        let request = ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor.clone()));
         let page = match connection.service.send_request(ClientRequest::ListToolsRequest(request)).await {
             Err(ServiceError::McpError(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => return Ok(definitions),
-            answer => json!(answer.map_err(|error| describe(&error))?),
+            answer => result::as_json(answer.map_err(|error| describe(&error))?),
         };
+        // From 2026-07-28 on an empty cursor is one like any other, but some servers still end their lists with it.
+        let next = page["nextCursor"].as_str().filter(|next| !next.is_empty() || connection.is_modern());
+        if cursor.as_deref() == Some("") && definitions.contains(&page["tools"][0]) {
+            return Ok(definitions);
+        }
         definitions.extend(page["tools"].as_array().ok_or("its answer to tools/list has no tools")?.iter().cloned());
-        cursor = page["nextCursor"].as_str().filter(|cursor| !cursor.is_empty()).map(str::to_owned);
+        cursor = next.filter(|next| !next.is_empty() || cursor.as_deref() != Some("")).map(str::to_owned);
         if definitions.len() > MAX_TOOLS {
             break;
         }

@@ -13,25 +13,37 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
+    time::timeout,
 };
+use tokio_util::sync::CancellationToken;
 
 use crate::MAX_MESSAGE_BYTES;
 
 const STDERR_TAIL_BYTES: usize = 2048;
 
-/// Dropping it kills the server, and whatever a launcher such as npx started for it.
+/// After its input is closed, and again after SIGTERM.
+const GRACE: Duration = Duration::from_secs(1);
+/// The longest that a server takes to end.
+pub(crate) const ENDING: Duration = Duration::from_secs(3);
+
+type Stdin = Arc<tokio::sync::Mutex<Option<ChildStdin>>>;
+
+/// Dropping it ends the server, and whatever a launcher such as npx started for it.
 pub(crate) struct Process {
-    child: Child,
-    group: Option<Pid>,
+    stop: CancellationToken,
+    ended: CancellationToken,
     stderr_tail: Arc<Mutex<Vec<u8>>>,
 }
 
 pub(crate) struct Pipes {
-    stdin: Arc<tokio::sync::Mutex<ChildStdin>>,
+    stdin: Stdin,
     stdout: BufReader<ChildStdout>,
     /// Kept here, since a read may be cancelled in the middle of a line.
     line: Vec<u8>,
 }
+
+/// Dropping it kills the group, also when this program exits.
+struct Group(Option<Pid>);
 
 impl Process {
     pub fn spawn(config: &ToolServerConfig, env: &BTreeMap<String, String>) -> io::Result<(Self, Pipes)> {
@@ -42,36 +54,64 @@ impl Process {
             command.current_dir(cwd);
         }
         let mut child = command.spawn()?;
-        let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
-        let ((stdin, stdout), stderr) = pipes.expect("all three are piped");
-        let stderr_tail = Arc::default();
-        tokio::spawn(drain(stderr, Arc::clone(&stderr_tail)));
-        let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        let pipes = Pipes { stdin: Arc::new(stdin.into()), stdout: BufReader::new(stdout), line: Vec::new() };
-        Ok((Self { child, group, stderr_tail }, pipes))
+        let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).expect("both are piped");
+        let stdin = Arc::new(child.stdin.take().into());
+        let process =
+            Self { stop: CancellationToken::new(), ended: CancellationToken::new(), stderr_tail: Arc::default() };
+        tokio::spawn(drain(stderr, process.stderr_tail.clone()));
+        let group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+        tokio::spawn(supervise(child, group, Arc::clone(&stdin), process.stop.clone(), process.ended.clone()));
+        Ok((process, Pipes { stdin, stdout: BufReader::new(stdout), line: Vec::new() }))
     }
 
-    pub fn has_exited(&mut self) -> bool {
-        self.group.is_none() || !matches!(self.child.try_wait(), Ok(None))
+    pub fn has_exited(&self) -> bool {
+        self.stop.is_cancelled() || self.ended.is_cancelled()
     }
 
-    pub fn kill(&mut self) {
-        if let Some(group) = self.group.take() {
-            _ = kill_process_group(group, Signal::KILL);
-        }
+    pub async fn end(&self) {
+        self.stop.cancel();
+        self.ended.cancelled().await;
     }
 
     /// For a server that is not going to be used.
-    pub async fn last_words(mut self) -> String {
-        _ = tokio::time::timeout(Duration::from_millis(100), self.child.wait()).await;
+    pub async fn last_words(self) -> String {
+        _ = timeout(Duration::from_millis(100), self.ended.cancelled()).await;
         String::from_utf8_lossy(&self.stderr_tail.lock()).into_owned()
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.kill();
+        self.stop.cancel();
     }
+}
+
+impl Group {
+    fn signal(&self, signal: Signal) {
+        self.0.into_iter().for_each(|group| _ = kill_process_group(group, signal));
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.signal(Signal::KILL);
+    }
+}
+
+/// Ends the server as the specification asks: by closing its input, then with SIGTERM, and then with SIGKILL.
+async fn supervise(mut child: Child, group: Group, stdin: Stdin, stop: CancellationToken, ended: CancellationToken) {
+    if stop.run_until_cancelled(child.wait()).await.is_none() {
+        let closing = async {
+            stdin.lock().await.take();
+            child.wait().await
+        };
+        if timeout(GRACE, closing).await.is_err() {
+            group.signal(Signal::TERM);
+            _ = timeout(GRACE, child.wait()).await;
+        }
+    }
+    drop(group);
+    ended.cancel();
 }
 
 /// A server whose log is not read blocks as soon as the pipe is full.
@@ -93,7 +133,7 @@ impl Transport<RoleClient> for Pipes {
         async move {
             let mut line = serde_json::to_vec(&message)?;
             line.push(b'\n');
-            stdin.lock().await.write_all(&line).await
+            stdin.lock().await.as_mut().ok_or(io::ErrorKind::BrokenPipe)?.write_all(&line).await
         }
     }
 

@@ -12,7 +12,10 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 
-use crate::extras::{self, Operation};
+use crate::{
+    extras::{self, Operation},
+    task,
+};
 
 const MAX_NAME_CHARS: usize = 512;
 const HINTS: [&str; 4] = ["readOnlyHint", "idempotentHint", "destructiveHint", "openWorldHint"];
@@ -29,6 +32,9 @@ pub struct Tool {
     pub traits: ToolTraits,
     pub timeout_ms: u64,
     pub operation: Operation,
+    /// In revision 2025-11-25, it can be called only as a task.
+    pub needs_task: bool,
+    pub output_schema: Option<Arc<ForeignSchema>>,
     validator: ForeignSchema,
 }
 
@@ -49,7 +55,10 @@ impl Listing {
         for definition in surface["tools"].as_array().into_iter().flatten() {
             let name = format!("{server}.{}", clip(definition["name"].as_str().unwrap_or_default(), MAX_NAME_CHARS));
             let hash = definition_hash(definition);
-            let unchanged = earlier.tools.iter().find(|tool| tool.traits.definition_hash == hash).cloned();
+            let is_same = |tool: &&Arc<Tool>| {
+                tool.traits.definition_hash == hash && tool.needs_task == task::is_required(definition)
+            };
+            let unchanged = earlier.tools.iter().find(is_same).cloned();
             match unchanged.map_or_else(|| Tool::new(&name, config, definition).map(Arc::new), Ok) {
                 Ok(_) if listing.tools.iter().any(|tool| tool.name == name) => {
                     listing.unusable.push((name, "the server lists it twice, and the first is used".to_owned()));
@@ -117,10 +126,24 @@ impl Tool {
             },
             timeout_ms: said.timeout_seconds.unwrap_or(config.timeout_seconds).ms(),
             operation: Operation::CallTool,
+            needs_task: task::is_required(definition),
+            output_schema: definition
+                .get("outputSchema")
+                .and_then(|schema| ForeignSchema::compile(schema).ok())
+                .map(Arc::new),
             portable_schema: to_raw_value(&crate::portable::portable_schema(&schema)).expect("it is JSON").into(),
             schema,
             validator,
         })
+    }
+
+    /// One of the fabric's own, which changes nothing outside it.
+    pub fn built_in(definition: &Value, label: &str) -> Arc<Self> {
+        let name = format!("praxa.{}", definition["name"].as_str().unwrap_or_default());
+        let config = ToolServerConfig { trust_annotations: true, ..ToolServerConfig::default() };
+        let mut tool = Self::new(&name, &config, definition).expect("the built-in tools are well defined");
+        (tool.traits.contained, tool.traits.labels) = (true, vec![label.to_owned()]);
+        Arc::new(tool)
     }
 
     pub fn of_function(function: &Function) -> Result<Self, String> {

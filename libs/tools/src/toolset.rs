@@ -6,12 +6,13 @@ use std::{
 };
 
 use futures::future::join_all;
-use praxa_json::text::with_hash;
+use praxa_json::text::{clip, with_hash};
 use praxa_run::{allows_tool, events::ToolFilter, may_allow_server};
 
 use crate::{Server, Tool};
 
 const MAX_ALIAS_CHARS: usize = 64;
+const MAX_INSTRUCTION_CHARS: usize = 8000;
 
 #[derive(Default)]
 pub struct Toolset {
@@ -19,6 +20,8 @@ pub struct Toolset {
     pub tools: Vec<(String, Arc<Tool>)>,
     /// Codes and messages, for what the run would have been offered and is not.
     pub warnings: Vec<(&'static str, String)>,
+    /// Paragraphs for the model, about the servers whose tools it has or lacks.
+    pub instructions: Vec<String>,
     /// Those that the run's filter rules out, with their aliases.
     withheld: Vec<(String, Arc<Tool>)>,
 }
@@ -50,7 +53,25 @@ impl Toolset {
         let (mut tools, withheld): (Vec<_>, _) =
             deal_aliases(known).into_iter().partition(|(_, tool)| allows_tool(filter, &tool.name));
         tools.retain(|(_, tool)| own_names.contains(&tool.name) || reachable.contains(&tool.server()));
-        Self { tools, warnings, withheld }
+        let in_use = servers.iter().filter(|server| tools.iter().any(|(_, tool)| tool.server() == server.name()));
+        let instructions = in_use.filter(|server| server.config.instructions).filter_map(|server| {
+            let listing = server.last_listing();
+            let text = listing.surface["instructions"].as_str().map(str::trim).filter(|text| !text.is_empty())?;
+            Some(format!(
+                "The tool server {} says this of its own tools:\n{}",
+                server.name(),
+                clip(text, MAX_INSTRUCTION_CHARS)
+            ))
+        });
+        Self { instructions: instructions.collect(), tools, warnings, withheld }
+    }
+
+    /// Offers a tool that only some steps need, without renaming any other.
+    pub fn add(&mut self, tool: Arc<Tool>) {
+        let is_taken = self.resolve(&tool.own_name).is_some();
+        let alias =
+            if is_taken { with_hash(&tool.own_name, &tool.name, MAX_ALIAS_CHARS) } else { tool.own_name.clone() };
+        self.tools.push((alias, tool));
     }
 
     /// The tool that a model means by a name, and whether it was offered.

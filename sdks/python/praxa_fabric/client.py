@@ -16,6 +16,8 @@ from .types import (
     AskingRun,
     CallRecord,
     ClaimedCall,
+    Connection,
+    ConnectionList,
     Decided,
     Event,
     Identity,
@@ -180,6 +182,31 @@ class AsyncPraxa:
         """How much of one of the pack's limits is used. `key` is a value of its `per`."""
         use: LimitUse = await self.request("GET", f"{route('limits', name)}?{urlencode({'key': key})}")
         return use
+
+    async def connections(self, subject: str | None = None) -> ConnectionList:
+        """The servers that need a connection, and the newest 200 connections that the caller may see, or that person's."""
+        query = urlencode({"limit": 200} | ({"subject": subject} if subject else {}))
+        listed: ConnectionList = await self.request("GET", f"/v1/connections?{query}")
+        return listed
+
+    async def connect(self, server: str) -> Connection:
+        """Begins a connection. Send the person's browser to its `authorizationUrl`."""
+        begun: Connection = await self.request("POST", route("connections"), {"server": server})
+        return begun
+
+    async def finish_connection(self, *, state: str, code: str, iss: str | None = None) -> Connection:
+        """Takes the members of the address that the browser came back to."""
+        returned = {"state": state, "code": code, "iss": iss}
+        made: Connection = await self.request("POST", route("connections", "finish"), returned)
+        return made
+
+    async def disconnect(self, connection_id: str) -> None:
+        """One that is gone already counts as revoked."""
+        try:
+            await self.request("DELETE", route("connections", connection_id))
+        except Refused as refusal:
+            if refusal.problem["status"] != 404:
+                raise
 
     async def get(self, run_id: str) -> RunResource:
         run: RunResource = await self.request("GET", route("runs", run_id))

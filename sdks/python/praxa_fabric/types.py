@@ -127,6 +127,15 @@ ClientKind: TypeAlias = Literal[
 ]
 
 
+class ConnectionReturn(TypedDict):
+    state: str
+    code: str
+    iss: NotRequired[str | None]
+
+
+ConnectionStatus: TypeAlias = Literal['pending', 'connected', 'needs_scopes', 'expired']
+
+
 class Credited(TypedDict):
     replayed: bool
     balance: Balance
@@ -729,18 +738,6 @@ class PageTenant(TypedDict):
     nextCursor: NotRequired[str | None]
 
 
-class Datum16(TypedDict):
-    name: str
-    url: str
-    headerNames: list[str]
-    trustAnnotations: bool
-
-
-class PageToolServer(TypedDict):
-    data: list[Datum16]
-    nextCursor: NotRequired[str | None]
-
-
 class PendingCall(TypedDict):
     toolCallId: str
     tool: str
@@ -862,6 +859,7 @@ Scope: TypeAlias = Literal[
     'events:write',
     'admin',
     'calls:execute',
+    'connections:use',
 ]
 
 
@@ -869,9 +867,13 @@ class SecretRotation(TypedDict):
     graceSeconds: NotRequired[int | None]
 
 
+ServerAuth: TypeAlias = Literal['tenant', 'user']
+
+
 class ServerHealth(TypedDict):
     name: str
     error: NotRequired[str | None]
+    needsConnection: NotRequired[bool]
     leftOut: NotRequired[list[str]]
 
 
@@ -1023,19 +1025,6 @@ class ToolList(TypedDict):
     servers: NotRequired[list[ServerHealth]]
 
 
-class ToolServer(TypedDict):
-    name: str
-    url: str
-    headerNames: list[str]
-    trustAnnotations: bool
-
-
-class ToolServerRequest(TypedDict):
-    url: str
-    headers: NotRequired[dict[str, str]]
-    trustAnnotations: NotRequired[bool]
-
-
 class ToolsFilter(TypedDict):
     allow: NotRequired[list[Name] | None]
     deny: NotRequired[list[Name]]
@@ -1170,6 +1159,35 @@ class ClientInfo(TypedDict):
     name: str
     version: str
     capabilities: NotRequired[list[Capability]]
+
+
+class ConnectableServer(TypedDict):
+    name: str
+    auth: ServerAuth
+    status: NotRequired[ConnectionStatus | None]
+
+
+class Connection(TypedDict):
+    id: str
+    server: str
+    url: str
+    auth: ServerAuth
+    status: ConnectionStatus
+    subject: str
+    issuer: NotRequired[str | None]
+    scopes: list[str]
+    createdAt: str
+    authorizationUrl: NotRequired[str | None]
+
+
+class ConnectionList(TypedDict):
+    data: list[Connection]
+    nextCursor: NotRequired[str | None]
+    servers: list[ConnectableServer]
+
+
+class ConnectionRequest(TypedDict):
+    server: Identifier
 
 
 class CreditRequest(TypedDict):
@@ -1430,6 +1448,13 @@ class MessageTaken(TypedDict):
     replayed: bool
 
 
+class OauthSettings(TypedDict):
+    clientId: NotRequired[str | None]
+    clientSecret: NotRequired[str | None]
+    scopes: NotRequired[list[Subject]]
+    issuer: NotRequired[str | None]
+
+
 class PackTest(TypedDict):
     name: NotRequired[str | None]
     tool: str
@@ -1596,6 +1621,22 @@ class Datum15(TypedDict):
 
 class PageToolFigures(TypedDict):
     data: list[Datum15]
+    nextCursor: NotRequired[str | None]
+
+
+class Datum16(TypedDict):
+    name: str
+    url: str
+    headerNames: list[str]
+    trustAnnotations: bool
+    auth: NotRequired[ServerAuth | None]
+    oauth: NotRequired[OauthSettings | None]
+    timeoutSeconds: NotRequired[int | None]
+    maxResultBytes: NotRequired[int | None]
+
+
+class PageToolServer(TypedDict):
+    data: list[Datum16]
     nextCursor: NotRequired[str | None]
 
 
@@ -1888,6 +1929,27 @@ class Timeline(TypedDict):
     sessionId: str
     steps: list[TimelineStep]
     truncated: bool
+
+
+class ToolServer(TypedDict):
+    name: str
+    url: str
+    headerNames: list[str]
+    trustAnnotations: bool
+    auth: NotRequired[ServerAuth | None]
+    oauth: NotRequired[OauthSettings | None]
+    timeoutSeconds: NotRequired[int | None]
+    maxResultBytes: NotRequired[int | None]
+
+
+class ToolServerRequest(TypedDict):
+    url: str
+    headers: NotRequired[dict[str, str]]
+    trustAnnotations: NotRequired[bool]
+    auth: NotRequired[ServerAuth | None]
+    oauth: NotRequired[OauthSettings | None]
+    timeoutSeconds: NotRequired[int | None]
+    maxResultBytes: NotRequired[int | None]
 
 
 class TurnRequest(TypedDict):

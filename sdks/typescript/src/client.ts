@@ -140,6 +140,28 @@ export class Praxa {
     return this.request("GET", `${route("limits", name)}?key=${encodeURIComponent(key)}`);
   }
 
+  /** The servers that need a connection, and the newest 200 connections that the caller may see, or that person's. */
+  connections(subject?: string): Promise<Api["ConnectionList"]> {
+    return this.request("GET", `/v1/connections?${new URLSearchParams({ limit: "200", ...(subject && { subject }) })}`);
+  }
+
+  /** Begins a connection. Send the person's browser to its `authorizationUrl`. */
+  connect(server: string): Promise<Api["Connection"]> {
+    return this.request("POST", route("connections"), { server });
+  }
+
+  /** Takes the members of the address that the browser came back to. */
+  finishConnection(returned: Api["ConnectionReturn"]): Promise<Api["Connection"]> {
+    return this.request("POST", route("connections", "finish"), returned);
+  }
+
+  /** One that is gone already counts as revoked. */
+  async disconnect(connectionId: string): Promise<void> {
+    await this.request("DELETE", route("connections", connectionId)).catch((error: unknown) => {
+      if (!(error instanceof Refused && error.problem.status === 404)) throw error;
+    });
+  }
+
   get(runId: string): Promise<Run> {
     return this.request("GET", route("runs", runId));
   }

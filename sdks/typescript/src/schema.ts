@@ -339,6 +339,46 @@ export interface components {
         };
         /** @enum {string} */
         ClientKind: "expo" | "web" | "nextjs" | "macos" | "ide" | "cli" | "backend" | "external";
+        ConnectableServer: {
+            name: string;
+            auth: components["schemas"]["ServerAuth"];
+            status?: components["schemas"]["ConnectionStatus"] | null;
+        };
+        Connection: {
+            id: string;
+            /** @description The server's name when it was connected. The connection holds for any server with its URL. */
+            server: string;
+            url: string;
+            auth: components["schemas"]["ServerAuth"];
+            status: components["schemas"]["ConnectionStatus"];
+            /** @description Who made it. With `user`, it is theirs. */
+            subject: string;
+            /** @description Their identity provider. Absent for an API key. */
+            issuer?: string | null;
+            scopes: string[];
+            /** Format: date-time */
+            createdAt: string;
+            /** @description Where to send the person's browser. Given once, when it is begun. */
+            authorizationUrl?: string | null;
+        };
+        ConnectionList: {
+            data: components["schemas"]["Connection"][];
+            nextCursor?: string | null;
+            /** @description Every server that needs a connection. */
+            servers: components["schemas"]["ConnectableServer"][];
+        };
+        ConnectionRequest: {
+            /** @description A tool server's name. */
+            server: components["schemas"]["Identifier"];
+        };
+        /** @description The members of the address that the authorization server sent the browser back to. */
+        ConnectionReturn: {
+            state: string;
+            code: string;
+            iss?: string | null;
+        };
+        /** @enum {string} */
+        ConnectionStatus: "pending" | "connected" | "needs_scopes" | "expired";
         CreditRequest: {
             /** Format: int64 */
             creditMicros: number;
@@ -1224,6 +1264,16 @@ export interface components {
             name?: string | null;
             schema?: unknown;
         };
+        /** @description For an authorization server that wants a client to be registered beforehand. */
+        OauthSettings: {
+            clientId?: string | null;
+            /** @description It is stored encrypted, and never returned. */
+            clientSecret?: string | null;
+            /** @description By default those that the server asks for. */
+            scopes?: components["schemas"]["Subject"][];
+            /** @description The only authorization server that may be used. */
+            issuer?: string | null;
+        };
         /** @enum {string} */
         Outcome: "completed" | "partial" | "failed" | "cancelled" | "expired" | "outcome_unknown";
         /** @enum {string} */
@@ -1701,6 +1751,12 @@ export interface components {
                 url: string;
                 headerNames: string[];
                 trustAnnotations: boolean;
+                auth?: components["schemas"]["ServerAuth"] | null;
+                oauth?: components["schemas"]["OauthSettings"] | null;
+                /** Format: int32 */
+                timeoutSeconds?: number | null;
+                /** Format: int32 */
+                maxResultBytes?: number | null;
             }[];
             /** @description Pass it as `cursor` for the next page. Absent on the last. */
             nextCursor?: string | null;
@@ -2279,7 +2335,7 @@ export interface components {
             links: components["schemas"]["Links"];
         };
         /** @enum {string} */
-        Scope: "execute:write" | "runs:read" | "runs:write" | "approvals:write" | "webhooks:write" | "usage:read" | "audit:read" | "events:write" | "admin" | "calls:execute";
+        Scope: "execute:write" | "runs:read" | "runs:write" | "approvals:write" | "webhooks:write" | "usage:read" | "audit:read" | "events:write" | "admin" | "calls:execute" | "connections:use";
         SecretRotation: {
             /**
              * Format: int32
@@ -2287,10 +2343,17 @@ export interface components {
              */
             graceSeconds?: number | null;
         };
+        /**
+         * @description Whose token a server's calls carry: the one that an administrator connected for the tenant, or each person's own.
+         * @enum {string}
+         */
+        ServerAuth: "tenant" | "user";
         ServerHealth: {
             name: string;
             /** @description Why its tools cannot be listed now. */
             error?: string | null;
+            /** @description They cannot be listed because the caller, or the tenant, has not connected it. */
+            needsConnection?: boolean;
             /** @description Each tool that cannot be used, and why. */
             leftOut?: string[];
         };
@@ -2593,6 +2656,12 @@ export interface components {
             url: string;
             headerNames: string[];
             trustAnnotations: boolean;
+            auth?: components["schemas"]["ServerAuth"] | null;
+            oauth?: components["schemas"]["OauthSettings"] | null;
+            /** Format: int32 */
+            timeoutSeconds?: number | null;
+            /** Format: int32 */
+            maxResultBytes?: number | null;
         };
         ToolServerRequest: {
             /** @description A Streamable HTTP server, over HTTPS unless its address is in the operator's `egress.allow`. */
@@ -2603,6 +2672,18 @@ export interface components {
             };
             /** @description Believe its `readOnlyHint` and `idempotentHint`. */
             trustAnnotations?: boolean;
+            auth?: components["schemas"]["ServerAuth"] | null;
+            oauth?: components["schemas"]["OauthSettings"] | null;
+            /**
+             * Format: int32
+             * @description The longest silence of a call. 60 by default. One that reports progress may take ten times as long.
+             */
+            timeoutSeconds?: number | null;
+            /**
+             * Format: int32
+             * @description A longer result is cut to this. 65536 by default.
+             */
+            maxResultBytes?: number | null;
         };
         ToolsFilter: {
             /** @description Absent allows every tool; empty allows none. */

@@ -65,6 +65,7 @@ impl Projection for Inbox {
                     | Kind::CallClaimed(_)
                     | Kind::CallAmended(_)
                     | Kind::QuestionAsked(_)
+                    | Kind::TaskWatched(_)
                     | Kind::ApprovalDecided(ApprovalDecided { awaits_more: true, .. }) => {
                         _ = opened.insert(entry.key.clone(), entry.position)
                     }
@@ -72,6 +73,7 @@ impl Projection for Inbox {
                     Kind::QuestionAnswered(call) => close(Some(&call.call_id)),
                     Kind::CallReconciled(call) => close(Some(&call.call_id)),
                     Kind::CallFailed(call) => close(Some(&call.call_id)),
+                    Kind::TaskEnded(call) => close(Some(&call.call_id)),
                     Kind::CallInterrupted(call) => close(Some(&call.call_id)),
                     Kind::CallReported(call) if call.finding() == Finding::Result => close(Some(&call.call_id)),
                     Kind::Finished(_) => close(None),

@@ -58,7 +58,7 @@ fn caller(tenant: &str) -> Option<Caller> {
         tenant_id: tenant.to_owned(),
         subject: "owner".to_owned(),
         sees_whole_tenant: true,
-        groups: Vec::new(),
+        ..Caller::default()
     })
 }
 

@@ -5,6 +5,7 @@ import { endKey, get, isLost } from "./api.js";
 import { empty, heading, link, note } from "./dom.js";
 import { time } from "./format.js";
 import { Source, remember, stalest } from "./live.js";
+import { connectionsPage } from "./pages/connections.js";
 import { definitionPage, definitionsPage } from "./pages/definitions.js";
 import { filesPage } from "./pages/files.js";
 import { approvalPage, inboxPage } from "./pages/inbox.js";
@@ -40,6 +41,7 @@ const ROUTES = [
   [/^\/catalog\/memories$/, memoriesPage],
   [/^\/tools(?:\/(sessions|signals|surfaces))?$/, toolsPage],
   [/^\/tools\/sessions\/([^/]+)$/, sessionPage],
+  [/^\/settings\/connections$/, connectionsPage],
   [/^\/settings\/keys$/, keysPage],
   [/^\/settings\/webhooks$/, webhooksPage],
   [/^\/settings\/webhooks\/([^/]+)$/, webhookPage],

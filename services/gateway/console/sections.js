@@ -23,6 +23,7 @@ export const SECTIONS = {
   Settings: [
     ["/settings/keys", "Keys", "admin"],
     ["/settings/webhooks", "Webhooks", "webhooks:write"],
+    ["/settings/connections", "Connections", "execute:write"],
   ],
 };
 

@@ -49,6 +49,7 @@ pub const SCHEMA: Schema = Schema {
         ("search", include_str!("../../../migrations/gateway/0005_search.sql")),
         ("labels", include_str!("../../../migrations/gateway/0006_labels.sql")),
         ("people", include_str!("../../../migrations/gateway/0007_people.sql")),
+        ("connections", include_str!("../../../migrations/gateway/0008_connections.sql")),
     ],
 };
 

@@ -57,8 +57,8 @@ enum Command {
     #[command(after_help = "Example:\n  praxa ready 127.0.0.1:7420")]
     Ready { address: std::net::SocketAddr },
     /// Read the configuration as `dev` would, and print its models and tool servers
-    #[command(after_help = "Example:\n  praxa check --config praxa.toml")]
-    Check(launch::ConfigFiles),
+    #[command(after_help = "Examples:\n  praxa check --config praxa.toml\n  praxa check --live")]
+    Check(launch::check::Arguments),
     /// Submit a task, stream its answer, and ask for each approval
     Run(Box<run::Arguments>),
     /// List, show, watch and cancel runs
@@ -93,11 +93,11 @@ enum Command {
         after_help = "Examples:\n  praxa memories create user ann 'Prefers email'\n  praxa memories erase user ann"
     )]
     Memories(Verb<catalog::Memories>),
-    /// List tools, and manage the tenant's own MCP servers
+    /// List tools, manage the tenant's own MCP servers, and connect those that need OAuth
     #[command(
-        after_help = "Examples:\n  praxa tools\n  praxa tools put crm https://crm.example.com/mcp --header-env Authorization=CRM_AUTH"
+        after_help = "Examples:\n  praxa tools\n  praxa tools put crm https://crm.example.com/mcp --header-env Authorization=CRM_AUTH\n  praxa tools put notes https://notes.example.com/mcp --auth user\n  praxa tools connect notes"
     )]
-    Tools(Verb<catalog::Tools>),
+    Tools(Verb<commands::tools::Tools>),
     /// Show what was used, and the balance
     #[command(after_help = "Example:\n  praxa usage --by model --from 2026-01-01 --csv")]
     Usage(usage::Arguments),
@@ -160,7 +160,7 @@ async fn dispatch(Arguments { json, command }: Arguments) -> anyhow::Result<Exit
             launch::migrate(&config, &Default::default()).await
         }
         Command::Ready { address } => serve::check_ready(address).await,
-        Command::Check(files) => launch::check(&files.load_with_model()?, json),
+        Command::Check(arguments) => launch::check::run(arguments, json).await,
         Command::Openapi => output::print_json(&praxa_gateway::openapi()),
         Command::Whoami => keys::show_identity(&connect()?).await,
         Command::Console => {
@@ -179,7 +179,7 @@ async fn dispatch(Arguments { json, command }: Arguments) -> anyhow::Result<Exit
         Command::Schemas(verb) => catalog::definitions(&connect()?, verb, "schemas", "schema").await,
         Command::Files(verb) => catalog::files(&connect()?, verb).await,
         Command::Memories(verb) => catalog::memories(&connect()?, verb).await,
-        Command::Tools(verb) => catalog::tools(&connect()?, verb).await,
+        Command::Tools(verb) => commands::tools::run(&connect()?, verb).await,
         Command::Usage(arguments) => usage::run(&connect()?, arguments).await,
         Command::Receipt(arguments) => receipt::run(arguments, json).await,
         Command::Keys(arguments) => keys::run(&connect()?, arguments).await,

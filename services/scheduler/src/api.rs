@@ -48,7 +48,7 @@ impl SchedulerService for Api {
     }
 
     async fn list_tools(&self, request: Request<ItemRequest>) -> Answer<Document> {
-        answer(self.0.toolbox.list(&caller(request.into_inner().caller)?.tenant_id).await)
+        answer(self.0.toolbox.list(&caller(request.into_inner().caller)?).await)
     }
 
     async fn list_offered_tools(&self, request: Request<ListOfferedToolsRequest>) -> Answer<Document> {
@@ -59,6 +59,38 @@ impl SchedulerService for Api {
     async fn check_arguments(&self, request: Request<PutRequest>) -> Answer<Empty> {
         let (caller, run_id, (tool, arguments)) = unpack(request)?;
         done(self.0.check_arguments(&access::run_key(&caller, &run_id)?, tool, arguments).await)
+    }
+
+    async fn list_connections(&self, request: Request<FilteredListRequest>) -> Answer<Document> {
+        let ((caller, standing, page), toolbox) = (unpack_list(request)?, &self.0.toolbox);
+        answer(
+            toolbox
+                .connections
+                .page(&caller, standing, page, &toolbox.all_servers(&caller.tenant_id).await?.usable)
+                .await,
+        )
+    }
+
+    async fn get_connection(&self, request: Request<PutRequest>) -> Answer<Document> {
+        let (caller, id, standing) = unpack(request)?;
+        answer(self.0.toolbox.connections.get(&caller, standing, &id).await)
+    }
+
+    async fn begin_connection(&self, request: Request<PutRequest>) -> Answer<Document> {
+        let ((caller, _, standing), toolbox) = (unpack(request)?, &self.0.toolbox);
+        answer(
+            toolbox.connections.begin(&caller, standing, &toolbox.all_servers(&caller.tenant_id).await?.usable).await,
+        )
+    }
+
+    async fn finish_connection(&self, request: Request<PutRequest>) -> Answer<Document> {
+        let (caller, _, standing) = unpack(request)?;
+        answer(self.0.toolbox.connections.finish(&self.0.log, caller, standing).await)
+    }
+
+    async fn revoke_connection(&self, request: Request<PutRequest>) -> Answer<Empty> {
+        let (caller, id, standing) = unpack(request)?;
+        done(self.0.toolbox.connections.revoke(&caller, standing, &id).await)
     }
 
     async fn create_memory(&self, request: Request<PutRequest>) -> Answer<Document> {

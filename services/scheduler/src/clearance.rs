@@ -7,20 +7,32 @@ use praxa_journal::now_ms;
 use praxa_policy::{Facts, Policy};
 use praxa_run::{
     Call, CallState, Executor, Input, Run,
-    events::{CallProposed, Tier, Verdict},
+    events::{CallProposed, Question, Tier, Verdict},
 };
 use praxa_service::Result;
-use praxa_tools::{Server, Tool};
+use praxa_tools::{Server, Tool, search};
 use tokio::time::Instant;
 
-use crate::{Shared, rules::CurrentRules, toolbox::UNDECRYPTABLE};
+use crate::{Shared, connections, rules::CurrentRules, toolbox::UNDECRYPTABLE};
 
 /// With the rule book's own 2 s, this keeps the current pack under 5 s stale when a call starts.
 const LIFETIME: Duration = Duration::from_secs(2);
 
 /// A built-in tool or a function has no server.
 pub type Placed = (Option<Arc<Server>>, Arc<Tool>);
-type Located = Result<Placed, String>;
+type Located = Result<Placed, Missing>;
+
+enum Missing {
+    Because(String),
+    /// Its server needs a connection.
+    UntilAnswered(Question),
+}
+
+impl<T: Into<String>> From<T> for Missing {
+    fn from(cause: T) -> Self {
+        Self::Because(cause.into())
+    }
+}
 
 pub struct Clearance {
     /// By call id.
@@ -91,7 +103,8 @@ impl Cleared {
                 return Input::StartCall { call_id, timeout_ms: tool.timeout_ms };
             }
             Ok(_) => "the tool's definition has changed since it was proposed",
-            Err(cause) => cause,
+            Err(Missing::Because(cause)) => cause.trim_end_matches('.'),
+            Err(Missing::UntilAnswered(question)) => return Input::AskFirst { call_id, question: question.clone() },
         };
         Input::Withhold { call_id, reason: format!("The call was not made: {cause}.") }
     }
@@ -119,12 +132,10 @@ async fn locate_all(shared: &Shared, run: &Run, calls: &[&Call]) -> Result<Vec<L
     let is_on = |call: &Call, server: &str| {
         call.executor == Executor::Server && call.proposed.tool.split('.').next() == Some(server)
     };
-    let is_called = |name: &&String| calls.iter().any(|call| is_on(call, name));
-    let own_names: Vec<_> = run.terms.own_tool_servers.iter().filter(is_called).cloned().collect();
-    let (servers, serverless) = (
-        shared.toolbox.servers(&run.key.tenant, &own_names).await?.for_terms(&run.terms),
-        shared.toolbox.serverless(run).await,
-    );
+    let is_called = |name: &str| calls.iter().any(|call| is_on(call, name));
+    let servers = shared.toolbox.servers_of(&run.key.tenant, &run.terms, is_called).await?;
+    let mut serverless = shared.toolbox.serverless(run).await;
+    serverless.extend([search::TOOL.clone(), connections::TOOL.clone()]);
     let listings = servers.usable.iter().filter_map(|server| {
         let mut own_calls = calls.iter().filter(|call| is_on(call, server.name())).peekable();
         own_calls.peek()?;
@@ -139,7 +150,9 @@ async fn locate_all(shared: &Shared, run: &Run, calls: &[&Call]) -> Result<Vec<L
             return Ok((None, tool.clone()));
         }
         if servers.undecryptable.iter().any(|server| is_on(call, server)) {
-            return Err(UNDECRYPTABLE.to_owned());
+            return Err(UNDECRYPTABLE.into());
+        } else if let Some(lacking) = servers.unconnected.iter().find(|lacking| is_on(call, lacking.server.name())) {
+            return Err(lacking.advice(&shared.context.config).into());
         }
         let found = listings.iter().find(|(server, _)| is_on(call, server.name()));
         let (server, listing) = found.ok_or("its server is no longer configured")?;
@@ -147,5 +160,18 @@ async fn locate_all(shared: &Shared, run: &Run, calls: &[&Call]) -> Result<Vec<L
         let tool = listing.tools.iter().find(|tool| tool.name == *name).ok_or("the server no longer has this tool")?;
         Ok((Some(Arc::clone(server)), tool.clone()))
     };
-    Ok(calls.iter().copied().map(locate).collect())
+    let all = Vec::from_iter(servers.usable.iter().chain(servers.unconnected.iter().map(|lacking| &lacking.server)));
+    let mut located = Vec::new();
+    for call in calls {
+        let mut found = locate(call);
+        if found.is_err()
+            && let Some(server) = all.iter().find(|server| is_on(call, server.name()))
+            && let Some(question) =
+                shared.toolbox.connections.question(&shared.context.config, run, call.id(), server).await?
+        {
+            found = Err(Missing::UntilAnswered(question));
+        }
+        located.push(found);
+    }
+    Ok(located)
 }

@@ -3,15 +3,15 @@
 use std::{
     collections::HashMap,
     sync::Arc,
-    time::{Duration, UNIX_EPOCH},
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use praxa_contract::stored_json;
-
 use backon::{ConstantBuilder, Retryable};
+use futures::FutureExt;
+use praxa_contract::stored_json;
 use praxa_run::{Call, CallOutcome, Effect, Executor, Input, Run, RunKey};
 use praxa_service::{family, telemetry};
-use praxa_tools::{Inquiry, Server, Tool, ToolCall};
+use praxa_tools::{Extend, Inquiry, Server, Task, Tool, ToolCall};
 use serde_json::{Map, Value, json};
 use tokio::{
     sync::{mpsc, oneshot},
@@ -19,7 +19,7 @@ use tokio::{
 };
 use tracing::Instrument;
 
-use crate::{Shared, model_call::ModelSupply, observe, streaming::Reporter, supplies::Supplies};
+use crate::{Shared, model_call::ModelSupply, observe, streaming::Reporter, supplies::Supplies, task_watch};
 
 /// A write's result is offered to its run once a second, this often, after its worker has gone.
 const MAX_LATE_TRIES: usize = 600;
@@ -78,7 +78,7 @@ impl Effects {
     pub fn start(&mut self, effect: Effect, run: &Run, supplies: &mut Supplies) {
         match effect {
             Effect::CallModel => {
-                self.call_model(run, supplies.model.take().expect("a model call starts from its supply"))
+                self.call_model(run, supplies.take_model().expect("a model call starts from its supply"))
             }
             Effect::CallTool { call_id } => {
                 self.call_tool(run, run.call(&call_id).expect("it has just started"), supplies)
@@ -139,6 +139,12 @@ impl Effects {
                 let outcome = self.shared.emitter.report_friction(run, call);
                 self.tasks.spawn(async { Input::CallEnded { call_id, outcome } });
             }
+            Executor::Toolbox => {
+                let (run, call, shared) = (run.clone(), call.clone(), self.shared.clone());
+                let calling =
+                    async move { Input::CallEnded { call_id, outcome: shared.toolbox.execute(&run, &call).await } };
+                self.tasks.spawn(calling.instrument(span));
+            }
             Executor::Child | Executor::Person | Executor::Caller(_) => {
                 unreachable!("the run parks for these, and has no effect")
             }
@@ -165,17 +171,30 @@ impl Effects {
                 .filter(|(_, value)| !value.is_empty())
                 .map(|(name, value)| (name.to_owned(), json!(value)))
                 .collect(),
-            send_by: (!call.is_read_only())
-                .then(|| UNIX_EPOCH + Duration::from_millis(intent.send_by_ms.unsigned_abs())),
+            output_schema: tool.output_schema.clone(),
+            send_by: (!call.is_read_only()).then(|| time_at(intent.send_by_ms)),
+            extend: (!call.is_read_only()).then(|| self.extender(&run.key, call)),
+            needs_task: tool.needs_task,
+            task: call.task.as_ref().map(|task| Task { id: task.task_id.clone(), deadline: time_at(task.deadline_ms) }),
             timeout: Duration::from_millis(intent.timeout_ms),
             input_responses: call.input_responses(),
             request_state: call.resumption.as_ref().and_then(|resumption| resumption.request.state.clone()),
             inquiries: run.terms.asks_questions.then(|| (call_id.clone(), self.inquiries.0.clone())),
         };
         let observed = self.shared.emitter.start(run, call, tool);
+        let (shared, key, id, attempt) = (self.shared.clone(), run.key.clone(), call_id.clone(), call.attempts);
+        let may_need_connection = server.config.auth.is_some().then(|| run.clone());
         let calling = async move {
             let called = server.call(request).await;
             observed.end(&called);
+            if let Some(task) = called.watch {
+                shared.tasks.spawn(task_watch::watch(shared.clone(), key, id, attempt, task));
+            } else if let (CallOutcome::NotSent { .. }, Some(run)) = (&called.outcome, may_need_connection)
+                && let Ok(Some(question)) =
+                    shared.toolbox.connections.question(&shared.context.config, &run, &id, &server).await
+            {
+                return CallOutcome::NeedsInput { questions: vec![question], state: None };
+            }
             called.outcome
         };
         let calling = observe::tool_call(span, calling);
@@ -184,6 +203,21 @@ impl Effects {
         } else {
             self.write(run.key.clone(), call_id, call.attempts, calling);
         }
+    }
+
+    /// It appends by itself, since a write outlives a worker that loses its run.
+    fn extender(&self, key: &RunKey, call: &Call) -> Extend {
+        let (shared, key, call_id, attempt) = (self.shared.clone(), key.clone(), call.id().to_owned(), call.attempts);
+        Arc::new(move |until| {
+            let (shared, key, call_id) = (shared.clone(), key.clone(), call_id.clone());
+            let until_ms = until.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
+            let extending = async move {
+                let extend = Input::Extend { call_id: call_id.clone(), attempt, until_ms };
+                let run = family::deliver(&shared.log, &key, extend).await.ok()?.run?;
+                run.call(&call_id)?.extensions.get(&attempt).copied()
+            };
+            extending.map(move |granted| granted == Some(until_ms)).boxed()
+        })
     }
 
     fn write(
@@ -211,9 +245,13 @@ impl Effects {
     }
 }
 
+fn time_at(unix_ms: i64) -> SystemTime {
+    UNIX_EPOCH + Duration::from_millis(unix_ms.unsigned_abs())
+}
+
 impl Shared {
     /// Spares a person the question whether a write happened, when this replica knows.
-    async fn report_late(&self, key: &RunKey, result: Input) {
+    pub async fn report_late(&self, key: &RunKey, result: Input) {
         let delivering = (|| family::deliver(&self.log, key, result.clone()))
             .retry(ConstantBuilder::new().with_max_times(MAX_LATE_TRIES));
         if let Err(error) = delivering.when(|_| !self.context.shutdown.is_cancelled()).await {

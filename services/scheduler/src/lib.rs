@@ -2,7 +2,9 @@
 
 mod api;
 mod baton;
+mod built_in;
 mod clearance;
+mod connections;
 mod dispatch;
 mod effects;
 mod fair;
@@ -17,6 +19,7 @@ mod retention;
 mod rules;
 mod streaming;
 mod supplies;
+mod task_watch;
 mod toolbox;
 mod transcript;
 mod vault;
@@ -32,11 +35,13 @@ use praxa_journal::{Files, Log, queue::Queue};
 use praxa_proto::api::scheduler_service_server::SchedulerServiceServer;
 use praxa_providers::Provider;
 use praxa_service::{ByteBudget, Context, Schema, audit, grpc};
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::Semaphore};
 use tokio_util::task::TaskTracker;
 use tonic::service::Routes;
 
-use crate::{fair::FairGate, memory::Memories, rules::RuleBook, toolbox::Toolbox, vault::Vault};
+use crate::{
+    connections::Connections, fair::FairGate, memory::Memories, rules::RuleBook, toolbox::Toolbox, vault::Vault,
+};
 
 pub const SCHEMA: Schema = Schema {
     name: "scheduler",
@@ -45,6 +50,7 @@ pub const SCHEMA: Schema = Schema {
         ("memories", include_str!("../../../migrations/scheduler/0002_memories.sql")),
         ("own resources", include_str!("../../../migrations/scheduler/0003_own_resources.sql")),
         audit::MIGRATION,
+        ("connections", include_str!("../../../migrations/scheduler/0004_connections.sql")),
     ],
 };
 
@@ -64,6 +70,7 @@ struct Shared {
     large_runs: ByteBudget,
     providers: HashMap<String, (Provider, FairGate)>,
     text_turns: FairGate,
+    task_watches: Semaphore,
     emitter: Arc<baton::Emitter>,
     toolbox: Toolbox,
     memories: Memories,
@@ -85,6 +92,8 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
     let vault = Vault::new(&context.environment, database.clone())?;
     let emitter = Arc::new(baton::Emitter::new(&context));
     let log = context.open_log().await?;
+    let tasks = TaskTracker::new();
+    let connections = Connections::new(&context, database.clone(), tasks.clone())?;
     let shared = Arc::new(Shared {
         queue: Queue::new(&log),
         log,
@@ -94,12 +103,13 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
         large_runs: ByteBudget::new(context.config.limits.mebibytes_in_flight.get()),
         providers,
         text_turns: streaming::turns(),
-        toolbox: Toolbox::new(&context, vault.clone(), emitter.clone())?,
+        task_watches: Semaphore::new(task_watch::MAX_AT_ONCE),
+        toolbox: Toolbox::new(&context, vault.clone(), connections, emitter.clone())?,
         emitter,
         memories: Memories(database.clone()),
         rules: RuleBook::new(&context.environment)?,
         vault,
-        tasks: TaskTracker::new(),
+        tasks,
         context: context.clone(),
     });
 
@@ -111,13 +121,15 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
             dispatched = dispatch::run(&shared) => dispatched?,
             () = shared.emitter.outbox.send_forever() => {}
         }
-        _ = tokio::time::timeout(std::time::Duration::from_secs(3), shared.emitter.outbox.flush()).await;
+        let flushing = tokio::time::timeout(std::time::Duration::from_secs(3), shared.emitter.outbox.flush());
+        _ = tokio::join!(flushing, shared.toolbox.close());
         Ok(())
     };
     let tending = async {
         tokio::join!(
             context.shutdown.run_until_cancelled(shared.toolbox.warm()),
             shared.vault.rotate(&context),
+            shared.toolbox.connections.tend(&context),
             retention::run(&shared)
         );
         Ok(())

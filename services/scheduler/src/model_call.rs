@@ -1,15 +1,14 @@
 //! One model call: gathering what it needs, making it, and reading its reply.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use backon::{ConstantBuilder, Retryable};
-use praxa_config::ProviderKind;
 use praxa_contract::{ForeignSchema, stored_json, ui};
-use praxa_providers::{Message, Reply, Request, ToolSpec, UserPart};
+use praxa_providers::{Message, Reply, Request, UserPart};
 use praxa_run::{
     Input, ModelFault, ModelReply, Progress, Reading, Run,
     context::is_said_by_user,
-    events::{OutputMode, TokenCount, prompt_part},
+    events::{Model, OutputMode, Proposer, TokenCount, prompt_part},
     functions, money,
 };
 use praxa_service::Result;
@@ -25,53 +24,75 @@ use crate::{
     vault::Secret,
 };
 
-/// Anthropic adds instructions on tool use to every request that has tools.
-const ANTHROPIC_TOOL_PROMPT_TOKENS: u64 = 600;
-
 /// Everything for one model call.
+#[derive(Default)]
 pub struct ModelSupply {
     toolset: Toolset,
-    specs: Vec<ToolSpec>,
+    /// With its settings and tools, and no transcript yet.
+    request: Request,
     files: Files,
-    own_key: Result<Option<SecretString>>,
+    own_key: Option<SecretString>,
     _place: Option<Place>,
     model: String,
     judges: bool,
     extra_size: TokenCount,
 }
 
+/// Whether the run's model keeps failing, and its lane has another that may work.
+pub fn should_skip(shared: &Shared, run: &Run) -> bool {
+    let outages =
+        |model: &Model| shared.providers.get(&model.provider).filter(|_| !model.own_key).map(|(it, _)| &it.outages);
+    run.fallbacks().any(|other| outages(other).is_none_or(|outages| !outages.is_failing(&other.name)))
+        && outages(run.model()).is_some_and(|outages| outages.should_skip(&run.model().name, Instant::now()))
+}
+
 impl ModelSupply {
     pub async fn fetch(shared: &Shared, run: &Run) -> Self {
-        let (model, tenant, judges) = (run.model(), &run.key.tenant, run.awaits_verdict);
-        let (mut toolset, mut files, mut texts) = (Toolset::default(), Files::new(), Vec::new());
-        if judges {
-            let mut request = Request::new("", None, 0);
-            judge::write(run, &mut request);
-            if let Some(Message::User(parts)) = request.messages.pop()
-                && let Some(UserPart::Text(evidence)) = parts.into_iter().next()
+        let (model, tenant) = (run.model(), &run.key.tenant);
+        let mut supply = Self { model: model.id.clone(), judges: run.awaits_verdict, ..Self::default() };
+        let Some((provider, gate)) = shared.providers.get(&model.provider) else { return supply };
+        supply.request = provider.request(&model.name, shared.context.config.models.get(&model.id));
+        let mut texts = Vec::new();
+        if supply.judges {
+            judge::write(run, &mut supply.request);
+            if let Some(Message::User(parts)) = supply.request.messages.last()
+                && let Some(UserPart::Text(evidence)) = parts.first()
             {
-                texts.extend([evidence, request.instructions, request.output_schema.unwrap_or_default().to_string()]);
+                texts.push(evidence.clone());
             }
+            texts.extend(supply.request.output_schema.iter().map(Value::to_string));
         } else {
-            toolset = shared.toolbox.toolset(run).await;
-            files = fetch_files(shared, run, &mut toolset).await;
+            supply.gather(shared, run).await;
             // A provider may put its own copy of the schema before the model.
             texts.extend(Some(run.prompt().output_schema_json.clone()).filter(|schema| !schema.is_empty()));
         }
-        let specs = transcript::tool_specs(&toolset);
-        texts.extend(specs.iter().map(|spec| format!("{} {} {}", spec.name, spec.description, spec.schema)));
-        let mut extra_size = money::count_tokens(texts.iter().map(String::as_str));
-        let kind = shared.context.config.providers.get(&model.provider).map(|provider| provider.kind);
-        if !specs.is_empty() && kind == Some(ProviderKind::Anthropic) {
-            extra_size.conservative += ANTHROPIC_TOOL_PROMPT_TOKENS;
+        let Request { tools, instructions, quirks, .. } = &supply.request;
+        texts.extend(Some(instructions.clone()).filter(|text| !text.is_empty()));
+        texts.extend(tools.iter().map(|spec| format!("{} {} {}", spec.name, spec.description, spec.schema)));
+        supply.extra_size = money::count_tokens(texts.iter().map(String::as_str));
+        supply.extra_size.conservative += if tools.is_empty() { 0 } else { quirks.tool_prompt_tokens };
+        if model.own_key {
+            let open_key = || shared.vault.open(Secret::ProviderKey, tenant, &model.provider);
+            supply.own_key = while_away(open_key).await.ok().flatten();
         }
-        let open_key = || shared.vault.open(Secret::ProviderKey, tenant, &model.provider);
-        let own_key = if model.own_key { while_away(open_key).await } else { Ok(None) };
-        let place = match shared.providers.get(&model.provider) {
-            Some((_, gate)) => Some(gate.enter(tenant).await),
-            None => None,
-        };
-        Self { toolset, specs, files, own_key, _place: place, model: model.id.clone(), judges, extra_size }
+        Self { _place: Some(gate.enter(tenant).await), ..supply }
+    }
+
+    /// The tools, the files and the caller's settings.
+    async fn gather(&mut self, shared: &Shared, run: &Run) {
+        self.toolset = shared.toolbox.toolset(run).await;
+        self.files = fetch_files(shared, run, &mut self.toolset).await;
+        let request = &mut self.request;
+        // A client's loop has no place for a call of ours, so its model gets all of its functions.
+        let room = request.quirks.max_tools.get();
+        let is_crowded = self.toolset.tools.len() > room && run.terms.proposer() == Proposer::Unspecified;
+        let shortlist = is_crowded.then(|| self.toolset.shortlist(run, room));
+        request.tools = transcript::tool_specs(&self.toolset, shortlist.as_ref());
+        request.instructions = self.toolset.instructions.join("\n\n");
+        request.sampling = stored_json(&run.prompt().sampling_json).as_object().cloned().unwrap_or_default();
+        let ignored = request.sampling.keys().filter(|name| request.quirks.omit.contains(name));
+        let told = |name| ("setting_ignored", format!("{} takes no {name}, so that is left out.", run.model().id));
+        self.toolset.warnings.extend(ignored.map(told));
     }
 
     pub fn is_for(&self, run: &Run) -> bool {
@@ -94,27 +115,23 @@ impl ModelSupply {
             return refuse("Its provider is no longer configured.");
         };
         // The operator's key must never stand in, since such a call is not billed at its price.
-        request.own_key = match self.own_key.clone() {
-            Ok(key) if key.is_some() == model.own_key => key,
-            _ => return refuse("The tenant's own key for its provider has been removed, or cannot be opened."),
-        };
+        request.own_key = self.own_key.take();
+        if request.own_key.is_some() != model.own_key {
+            return refuse("The tenant's own key for its provider has been removed, or cannot be opened.");
+        }
         request.traceparent = praxa_service::telemetry::traceparent(&tracing::Span::current());
-        match provider.call(&request, on_progress).await {
+        match provider.call(request, on_progress).await {
             Ok(reply) => self.read(run, reply).await,
             Err(fault) => Input::ModelFailed(fault),
         }
     }
 
     fn request(&mut self, shared: &Shared, run: &Run) -> Request {
-        let (model, max_output_tokens) =
-            (run.model(), run.model_call.as_ref().map_or(0, |call| call.max_output_tokens));
-        let config = shared.context.config.models.get(&model.id);
-        let mut request = Request::new(&model.name, config, max_output_tokens);
+        let (config, mut request) = (shared.context.config.models.get(&self.model), std::mem::take(&mut self.request));
+        request.max_output_tokens = run.model_call.as_ref().map_or(0, |call| call.max_output_tokens);
         if self.judges {
-            judge::write(run, &mut request);
             return request;
         }
-        request.tools = std::mem::take(&mut self.specs);
         // Only the first reply is held to a choice, or a model whose call was denied could never answer.
         let (choice, is_first) = (run.prompt().tool_choice.clone().unwrap_or_default(), run.steps.is_empty());
         if is_first && !choice.only.is_empty() {
@@ -128,12 +145,6 @@ impl ModelSupply {
         request.one_call_at_a_time = choice.one_at_a_time;
         request.output_schema = Some(stored_json(&run.prompt().output_schema_json))
             .filter(|schema| schema.is_object() && !request.require_tool_call);
-        let kind = shared.context.config.providers.get(&model.provider).map(|provider| provider.kind);
-        for (name, value) in stored_json(&run.prompt().sampling_json).as_object().into_iter().flatten() {
-            let name = if name == "stop" && kind == Some(ProviderKind::Anthropic) { "stop_sequences" } else { name };
-            // The operator's own setting wins.
-            request.extra_body.entry(name).or_insert_with(|| value.clone());
-        }
         request.is_repair = run.repairs > 0;
         transcript::write(run, &self.toolset, &std::mem::take(&mut self.files), &mut request);
         request

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use praxa_run::{CallOutcome, Input, Run};
 use praxa_service::telemetry;
-use praxa_tools::{Operation, Tool};
+use praxa_tools::Tool;
 use tracing::{Instrument, Span, field::Empty};
 
 /// One worker's time with a run. A run that parks has one for each stretch.
@@ -59,13 +59,7 @@ pub async fn model_call(span: Span, model: String, calling: impl Future<Output =
 }
 
 pub fn tool_span(tool: &Tool, call_id: &str, is_built_in: bool) -> Span {
-    let method = (!is_built_in).then_some(match tool.operation {
-        Operation::CallTool => "tools/call",
-        Operation::ListResources => "resources/list",
-        Operation::ReadResource => "resources/read",
-        Operation::ListPrompts => "prompts/list",
-        Operation::GetPrompt => "prompts/get",
-    });
+    let method = (!is_built_in).then_some(tool.operation.method());
     tracing::info_span!(
         "execute_tool",
         otel.name = format!("{} {}", method.unwrap_or("execute_tool"), tool.name),
@@ -85,6 +79,7 @@ pub async fn tool_call(span: Span, calling: impl Future<Output = CallOutcome>) -
     let result = match outcome {
         CallOutcome::Completed { .. } => "completed",
         CallOutcome::NeedsInput { .. } => "input_required",
+        CallOutcome::Tasked { .. } => "task",
         CallOutcome::Failed { .. } => mark_failed(&span, "tool_error"),
         CallOutcome::NotSent { .. } | CallOutcome::TooLate => mark_failed(&span, "not_sent"),
         CallOutcome::TimedOut | CallOutcome::Lost { .. } => mark_failed(&span, "no_response"),

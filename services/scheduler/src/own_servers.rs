@@ -2,10 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use praxa_config::{HttpUrl, ToolServerConfig};
+use praxa_config::{HttpUrl, OauthClient, Seconds, ToolAuth, ToolServerConfig};
 use praxa_contract::{
     Page, Problem,
     catalog::{ToolServer, ToolServerRequest},
+    connection::{OauthSettings, ServerAuth},
 };
 use praxa_egress::Guard;
 use praxa_proto::api::Caller;
@@ -67,7 +68,7 @@ impl OwnServers {
     pub async fn set(&self, by: &Caller, name: String, settings: ToolServerRequest) -> Result<ToolServer> {
         self.egress.vet(&settings.url).await.map_err(|refused| Problem::invalid_field("url", refused.to_string()))?;
         self.connect(&name, &settings)?;
-        let detail = json!({"name": name, "trustAnnotations": settings.trust_annotations});
+        let detail = json!({"name": name, "trustAnnotations": settings.trust_annotations, "auth": settings.auth});
         self.vault.set(Secret::ToolServer, by, &name, &serde_json::to_string(&settings)?, detail).await?;
         self.current.clear();
         Ok(without_secrets(name, settings))
@@ -105,20 +106,35 @@ impl OwnServers {
         if let Some(name) = headers.keys().find(|name| OWN_HEADERS.contains(&name.to_lowercase().as_str())) {
             return Err(Problem::invalid_field("headers", format!("{name} is set by the transport")).into());
         }
+        let (usual, oauth) = (ToolServerConfig::default(), settings.oauth.clone().unwrap_or_default());
         let config = ToolServerConfig {
             url: Some(HttpUrl(url)),
             headers: headers.clone(),
             trust_annotations: settings.trust_annotations,
-            ..ToolServerConfig::default()
+            auth: settings.auth.map(|auth| if auth == ServerAuth::User { ToolAuth::User } else { ToolAuth::Tenant }),
+            oauth: OauthClient {
+                client_id: oauth.client_id,
+                // The one variable that there is for this server.
+                client_secret_env: oauth.client_secret.as_ref().map(|_| "SECRET".to_owned()),
+                scopes: oauth.scopes.into_iter().map(|scope| scope.0).collect(),
+                issuer: oauth.issuer,
+            },
+            timeout_seconds: settings
+                .timeout_seconds
+                .map_or(usual.timeout_seconds, |given| Seconds::whole(given.into())),
+            max_result_bytes: settings.max_result_bytes.map_or(usual.max_result_bytes, |given| given as usize),
+            ..usual
         };
-        Server::with_client(name, &config, &|_| None, client.clone())
+        config.check(name).map_err(|complaint| Problem::invalid_field("auth", complaint))?;
+        Server::with_client(name, &config, &|_| oauth.client_secret.clone(), client.clone())
             .map_err(|error| Problem::invalid_field("headers", error.0).into())
     }
 }
 
-fn without_secrets(
-    name: String,
-    ToolServerRequest { url, headers, trust_annotations }: ToolServerRequest,
-) -> ToolServer {
-    ToolServer { name, url, header_names: headers.into_keys().collect(), trust_annotations }
+fn without_secrets(name: String, settings: ToolServerRequest) -> ToolServer {
+    let ToolServerRequest { url, headers, trust_annotations, auth, oauth, timeout_seconds, max_result_bytes } =
+        settings;
+    let (header_names, oauth) =
+        (headers.into_keys().collect(), oauth.map(|it| OauthSettings { client_secret: None, ..it }));
+    ToolServer { name, url, header_names, trust_annotations, auth, oauth, timeout_seconds, max_result_bytes }
 }

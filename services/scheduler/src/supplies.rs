@@ -10,7 +10,7 @@ use praxa_tools::Toolset;
 use crate::{
     Shared,
     clearance::{Clearance, Placed},
-    model_call::ModelSupply,
+    model_call::{self, ModelSupply},
     proposals,
 };
 
@@ -28,7 +28,9 @@ pub enum Need {
 pub enum Supply {
     Recall(Recall),
     Toolset(Toolset),
-    Model(ModelSupply),
+    Model(Box<ModelSupply>),
+    /// The model with this id keeps failing.
+    Outage(String),
     Clearance(Clearance),
     /// Why no clearance can ever be had.
     Unobtainable(String),
@@ -38,7 +40,9 @@ type Recall = Result<Vec<MemoryRead>, String>;
 
 #[derive(Default)]
 pub struct Supplies {
-    pub model: Option<ModelSupply>,
+    model: Option<ModelSupply>,
+    /// The models that are skipped until the next model call has started. A draft is made anew for each supply.
+    skipped: Vec<String>,
     recall: Option<Recall>,
     toolset: Option<Toolset>,
     clearance: Option<Clearance>,
@@ -50,7 +54,8 @@ impl Supplies {
         match supply {
             Supply::Recall(recall) => self.recall = Some(recall),
             Supply::Toolset(toolset) => self.toolset = Some(toolset),
-            Supply::Model(model) => self.model = Some(model),
+            Supply::Model(model) => self.model = Some(*model),
+            Supply::Outage(model) => self.skipped.push(model),
             Supply::Clearance(clearance) => self.clearance = Some(clearance),
             Supply::Unobtainable(reason) => self.unobtainable = Some(reason),
         }
@@ -72,6 +77,9 @@ impl Supplies {
                     Some(toolset) => vec![Input::Propose(proposals::of_caller(run, named, toolset))],
                     None => return Some(Need::Toolset),
                 },
+                Next::CallModel(model) if self.skipped.contains(&model.id) && run.fallbacks().next().is_some() => {
+                    vec![Input::SkipModel]
+                }
                 Next::CallModel(_) => match self.model.as_ref().filter(|supply| supply.is_for(run)) {
                     Some(supply) => supply.start(),
                     None => return Some(Need::Model),
@@ -90,6 +98,12 @@ impl Supplies {
         }
     }
 
+    /// For the model call that has just started.
+    pub fn take_model(&mut self) -> Option<ModelSupply> {
+        self.skipped.clear();
+        self.model.take()
+    }
+
     /// The tool that a call which has just started was cleared for.
     pub fn tool_of(&self, call: &Call) -> Option<&Placed> {
         self.clearance.as_ref()?.of(call)?.tool()
@@ -102,7 +116,10 @@ impl Need {
         match self {
             Self::Recall => async move { Supply::Recall(shared.memories.recall(&run).await) }.boxed(),
             Self::Toolset => async move { Supply::Toolset(shared.toolbox.toolset(&run).await) }.boxed(),
-            Self::Model => async move { Supply::Model(ModelSupply::fetch(&shared, &run).await) }.boxed(),
+            Self::Model if model_call::should_skip(&shared, &run) => {
+                async move { Supply::Outage(run.model().id.clone()) }.boxed()
+            }
+            Self::Model => async move { Supply::Model(Box::new(ModelSupply::fetch(&shared, &run).await)) }.boxed(),
             Self::Clearance => async move {
                 let (pauses, mut faults) = (ConstantBuilder::new().without_max_times(), 0);
                 let fetching = (|| Clearance::fetch(&shared, &run)).retry(pauses).when(|failure| {

@@ -5,12 +5,16 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Context as _;
 use futures::future::join_all;
-use praxa_config::ToolServerConfig;
-use praxa_contract::catalog::{self, OfferedTool, ServerHealth, ToolList};
+use praxa_config::Config;
+use praxa_contract::{
+    catalog::{self, OfferedTool, ServerHealth, ToolList},
+    stored_json,
+};
 use praxa_egress::Guard;
+use praxa_proto::api::Caller;
 use praxa_run::{
-    ASK, Run, allows_tool,
-    events::{Admitted, Agent, Function, MemoryAccess, Proposer, ToolFilter},
+    ASK, Call, CallOutcome, Run, SEARCH_TOOLS, allows_tool,
+    events::{Admitted, Agent, Function, Proposer, ToolFilter},
     functions, may_allow_server,
 };
 use praxa_service::{Cache, Context, Result};
@@ -19,7 +23,9 @@ use prost::Message as _;
 use serde_json::json;
 
 use crate::{
-    baton::{self, Emitter},
+    baton::Emitter,
+    built_in,
+    connections::{self, Connections, Owner, Unconnected},
     memory,
     own_servers::OwnServers,
     vault::Vault,
@@ -30,6 +36,8 @@ pub const UNDECRYPTABLE: &str = "the server's settings cannot be decrypted, so i
 pub struct Toolbox {
     configured: Vec<Arc<Server>>,
     pub own: OwnServers,
+    pub connections: Connections,
+    config: Arc<Config>,
     emitter: Arc<Emitter>,
     offers_friction_tool: bool,
     /// By a hash of the definition. Clients send the same functions with every request.
@@ -41,21 +49,19 @@ pub struct Servers {
     pub usable: Vec<Arc<Server>>,
     /// The names of those that no master key opens.
     pub undecryptable: Vec<String>,
+    pub unconnected: Vec<Unconnected>,
 }
 
 impl Servers {
-    pub fn for_terms(mut self, terms: &Admitted) -> Self {
-        if terms.asks_questions {
-            self.usable.iter_mut().for_each(|server| *server = server.asking());
-        }
-        self
-    }
-
-    async fn toolset(&self, serverless: Vec<Arc<Tool>>, filter: &ToolFilter) -> Toolset {
+    async fn toolset(&self, serverless: Vec<Arc<Tool>>, filter: &ToolFilter, config: &Config) -> Toolset {
         let mut toolset = Toolset::gather(&self.usable, serverless, filter).await;
         toolset.warnings.extend(
             self.undecryptable.iter().map(|name| ("tool_server_unavailable", format!("{name}: {UNDECRYPTABLE}."))),
         );
+        for lacking in &self.unconnected {
+            toolset.warnings.push(("connection_needed", lacking.advice(config)));
+            toolset.instructions.push(format!("The tool server {}", lacking.advice(config)));
+        }
         toolset
     }
 
@@ -64,19 +70,27 @@ impl Servers {
             let (name, listing) = (server.name().to_owned(), server.listing().await);
             let unusable = listing.iter().flat_map(|listing| &listing.unusable);
             let left_out = unusable.map(|(tool, why)| format!("{tool}: {why}")).collect();
-            ServerHealth { name, left_out, error: listing.err().map(|why| why.to_string()) }
+            ServerHealth { name, left_out, error: listing.err().map(|why| why.to_string()), needs_connection: false }
         });
-        let sealed = self.undecryptable.iter().map(|name| ServerHealth {
-            name: name.clone(),
-            error: Some(UNDECRYPTABLE.to_owned()),
+        let closed = |name: &str, why: &str, needs_connection| ServerHealth {
+            name: name.to_owned(),
+            error: Some(why.to_owned()),
+            needs_connection,
             left_out: Vec::new(),
-        });
-        join_all(Vec::from_iter(asked)).await.into_iter().chain(sealed).collect()
+        };
+        let sealed = self.undecryptable.iter().map(|name| closed(name, UNDECRYPTABLE, false));
+        let unconnected = self.unconnected.iter().map(|it| closed(it.server.name(), "it is not connected", true));
+        join_all(Vec::from_iter(asked)).await.into_iter().chain(sealed).chain(unconnected).collect()
     }
 }
 
 impl Toolbox {
-    pub fn new(context: &Context, vault: Vault, emitter: Arc<Emitter>) -> anyhow::Result<Self> {
+    pub fn new(
+        context: &Context,
+        vault: Vault,
+        connections: Connections,
+        emitter: Arc<Emitter>,
+    ) -> anyhow::Result<Self> {
         let variables = |name: &str| context.environment.get(name);
         let configured = context.config.tools.iter();
         let configured = configured
@@ -84,16 +98,38 @@ impl Toolbox {
         Ok(Self {
             configured: configured.collect::<Result<_, _>>()?,
             own: OwnServers::new(vault, Guard::new(&context.config.egress.allow)?),
+            connections,
+            config: context.config.clone(),
             emitter,
             offers_friction_tool: context.config.telemetry.friction_tool && context.config.telemetry.emit,
             functions: Cache::new(Duration::from_secs(60)),
         })
     }
 
+    /// Those of a run that are wanted, each with the connection that the run may use.
+    pub async fn servers_of(
+        &self,
+        tenant: &str,
+        terms: &Admitted,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Servers> {
+        let own_names = Vec::from_iter(terms.own_tool_servers.iter().filter(|name| is_wanted(name)).cloned());
+        let mut servers = self.servers(tenant, &own_names).await?;
+        // The others stay, since their tools' names bear on what a model calls the rest.
+        servers.usable.retain(|server| server.config.auth.is_none() || is_wanted(server.name()));
+        self.authorize(tenant, servers, Owner::of_run(terms), terms.asks_questions).await
+    }
+
+    /// With no connection yet.
+    pub async fn all_servers(&self, tenant: &str) -> Result<Servers> {
+        self.servers(tenant, &self.own.names(tenant).await?).await
+    }
+
     /// The operator's, and those of the tenant's own that are named and still there. The operator's win a clash.
-    pub async fn servers(&self, tenant: &str, own_names: &[String]) -> Result<Servers> {
-        let mut servers = self.operators_servers();
-        for name in own_names.iter().filter(|name| self.configured.iter().all(|server| server.name() != *name)) {
+    async fn servers(&self, tenant: &str, own_names: &[String]) -> Result<Servers> {
+        let mut servers = Servers { usable: self.operators_servers(tenant).collect(), ..Servers::default() };
+        for name in own_names.iter().filter(|name| self.operators_servers(tenant).all(|server| server.name() != *name))
+        {
             match self.own.get(tenant, name).await {
                 Err(failure) if !failure.0.retryable => servers.undecryptable.push(name.clone()),
                 found => servers.usable.extend(found?),
@@ -102,8 +138,37 @@ impl Toolbox {
         Ok(servers)
     }
 
-    fn operators_servers(&self) -> Servers {
-        Servers { usable: self.configured.clone(), undecryptable: Vec::new() }
+    fn operators_servers(&self, tenant: &str) -> impl Iterator<Item = Arc<Server>> {
+        self.configured.iter().filter(|server| server.config.serves(tenant)).cloned()
+    }
+
+    async fn authorize(
+        &self,
+        tenant: &str,
+        mut servers: Servers,
+        owner: Result<Owner<'_>, &'static str>,
+        may_ask: bool,
+    ) -> Result<Servers> {
+        let (owner, as_asked) = (&owner, |server: Arc<Server>| if may_ask { server.asking() } else { server });
+        let authorizing = std::mem::take(&mut servers.usable).into_iter().map(|server| async move {
+            if server.config.auth.is_none() {
+                return Ok(Ok(as_asked(server)));
+            }
+            let authorize =
+                async || self.connections.authorize(tenant, &server, owner).await.map(|found| found.map(as_asked));
+            // A token that was revoked at its server shows only when it is used.
+            match authorize().await? {
+                Ok(authorized) if authorized.listing().await.is_err() => authorize().await,
+                found => Ok(found),
+            }
+        });
+        for found in join_all(Vec::from_iter(authorizing)).await {
+            match found? {
+                Ok(server) => servers.usable.push(server),
+                Err(lacking) => servers.unconnected.push(lacking),
+            }
+        }
+        Ok(servers)
     }
 
     pub async fn toolset(&self, run: &Run) -> Toolset {
@@ -130,20 +195,29 @@ impl Toolbox {
         let mut filter = terms.tools.clone().unwrap_or_default();
         // Whoever lets a run ask need not also list the tool for it.
         filter.allow.iter_mut().for_each(|list| list.names.push(ASK.to_owned()));
-        let own_names: Vec<_> =
-            terms.own_tool_servers.iter().filter(|name| may_allow_server(&filter, name)).cloned().collect();
         let found = match terms.proposer() {
             Proposer::ModelForClient => Ok(Servers::default()),
-            Proposer::Unspecified | Proposer::Caller => self.servers(tenant, &own_names).await,
+            _ => self.servers_of(tenant, terms, |name| may_allow_server(&filter, name)).await,
         };
-        let (servers, failure) = match found {
+        let (mut servers, failure) = match found {
             Ok(servers) => (servers, None),
-            Err(failure) => (self.operators_servers(), Some(failure)),
+            Err(failure) => {
+                let open = self.operators_servers(tenant).filter(|server| server.config.auth.is_none());
+                let usable = open.map(|server| if terms.asks_questions { server.asking() } else { server }).collect();
+                (Servers { usable, ..Servers::default() }, Some(failure))
+            }
         };
-        let mut servers = servers.for_terms(terms);
-        let mut toolset = servers.toolset(serverless, &filter).await;
-        let complaint =
-            |failure| ("tool_server_unavailable", format!("The tenant's own tool servers are left out: {failure}"));
+        let mut toolset = servers.toolset(serverless, &filter, &self.config).await;
+        let asks = terms.asks_questions && terms.proposer() == Proposer::Unspecified;
+        if asks && servers.unconnected.iter().any(|lacking| lacking.obstacle.is_none()) {
+            toolset.add(connections::TOOL.clone());
+        }
+        let complaint = |failure| {
+            (
+                "tool_server_unavailable",
+                format!("The tenant's own tool servers, and those that need a connection, are left out: {failure}"),
+            )
+        };
         toolset.warnings.extend(failure.map(complaint));
         let declared = terms.prompt.iter().flat_map(|prompt| &prompt.functions).map(functions::tool_name);
         toolset.warnings.extend(
@@ -165,7 +239,7 @@ impl Toolbox {
             Proposer::ModelForClient => Vec::new(),
             proposer => {
                 let asks = terms.asks_questions && proposer == Proposer::Unspecified;
-                built_in(&terms.memory.clone().unwrap_or_default(), delegates, self.offers_friction_tool, asks)
+                built_in::tools(&terms.memory.clone().unwrap_or_default(), delegates, self.offers_friction_tool, asks)
             }
         };
         for function in functions::offered(terms).collect::<Vec<_>>() {
@@ -180,16 +254,44 @@ impl Toolbox {
         self.functions.get_or_load(praxa_json::sha256_hex(function.encode_to_vec()), compile).await.ok()
     }
 
-    pub async fn list(&self, tenant: &str) -> Result<ToolList> {
-        let servers = self.servers(tenant, &self.own.names(tenant).await?).await?;
+    /// Does a call whose executor is the toolbox.
+    pub async fn execute(&self, run: &Run, call: &Call) -> CallOutcome {
+        let arguments = stored_json(&call.proposed.arguments_json);
+        if call.proposed.tool == SEARCH_TOOLS {
+            return self.toolset(run).await.search(arguments["query"].as_str().unwrap_or_default());
+        }
+        let connecting = self.connect(run, call, arguments["server"].as_str().unwrap_or_default()).await;
+        connecting.unwrap_or_else(|failure| CallOutcome::NotSent { message: failure.to_string() })
+    }
+
+    async fn connect(&self, run: &Run, call: &Call, name: &str) -> Result<CallOutcome> {
+        let filter = run.terms.tools.clone().unwrap_or_default();
+        let is_it = |server: &str| server == name && may_allow_server(&filter, name);
+        let servers = self.servers_of(&run.key.tenant, &run.terms, is_it).await?;
+        Ok(match servers.unconnected.first() {
+            Some(lacking) => match self.connections.question(&self.config, run, call.id(), &lacking.server).await? {
+                Some(question) => CallOutcome::NeedsInput { questions: vec![question], state: None },
+                None => CallOutcome::Failed { message: lacking.advice(&self.config) },
+            },
+            None if servers.usable.iter().any(|server| is_it(server.name())) => {
+                CallOutcome::Completed { result_json: json!(format!("{name} is connected.")).to_string() }
+            }
+            None => CallOutcome::Failed { message: "This run has no such tool server.".to_owned() },
+        })
+    }
+
+    /// A server with `auth = "user"` is listed as the caller sees it.
+    pub async fn list(&self, caller: &Caller) -> Result<ToolList> {
+        let (tenant, owner) = (&caller.tenant_id, Owner::exactly(&caller.issuer, &caller.subject));
+        let servers = self.authorize(tenant, self.all_servers(tenant).await?, Ok(owner), false).await?;
         let any_agent = Agent {
             id: "AGENT".to_owned(),
             description: "one that the run's agent lists".to_owned(),
             ..Agent::default()
         };
-        let built_in = built_in(&memory::open_scopes(), &[&any_agent], self.offers_friction_tool, true);
+        let built_in = built_in::tools(&memory::open_scopes(), &[&any_agent], self.offers_friction_tool, true);
         let any = ToolFilter::default();
-        let (toolset, health) = tokio::join!(servers.toolset(built_in, &any), servers.health());
+        let (toolset, health) = tokio::join!(servers.toolset(built_in, &any, &self.config), servers.health());
         Ok(ToolList {
             servers: health,
             data: toolset.tools.iter().map(|(_, tool)| described(tool)).collect(),
@@ -199,7 +301,12 @@ impl Toolbox {
 
     /// So that the first run does not wait for the operator's servers, and their faults show in the log at once.
     pub async fn warm(&self) {
-        join_all(self.configured.iter().map(|server| server.listing())).await;
+        let open = self.configured.iter().filter(|server| server.config.auth.is_none());
+        join_all(Vec::from_iter(open.map(|server| server.listing()))).await;
+    }
+
+    pub async fn close(&self) {
+        join_all(self.configured.iter().map(|server| server.close())).await;
     }
 }
 
@@ -213,40 +320,4 @@ fn described(tool: &Tool) -> catalog::Tool {
         labels: tool.traits.labels.clone(),
         default_tier: praxa_policy::default_tier(&tool.traits).0,
     }
-}
-
-fn built_in(memory: &MemoryAccess, delegates: &[&Agent], friction_tool: bool, asks: bool) -> Vec<Arc<Tool>> {
-    let delegate = (!delegates.is_empty()).then(|| {
-        let roster: String = delegates.iter().map(|agent| format!("\n- {}: {}", agent.id, agent.description)).collect();
-        let ids: Vec<_> = delegates.iter().map(|agent| &agent.id).collect();
-        let task = json!({"type": "string", "minLength": 1, "description": "All that the agent needs to know. It sees nothing else."});
-        json!({
-            "name": "delegate",
-            "description": format!("Hand a piece of work to another agent, and get its answer. The agents are:{roster}"),
-            "inputSchema": {"type": "object", "properties": {"agent": {"type": "string", "enum": ids}, "task": task}, "required": ["agent", "task"]},
-        })
-    });
-    let ask = asks.then(|| {
-        let text = |max: usize| json!({"type": "string", "minLength": 1, "maxLength": max});
-        let properties = json!({"question": text(4000), "choices": {"type": "array", "items": text(200), "maxItems": 20}});
-        json!({
-            "name": "ask",
-            "description": "Ask the person whose task this is, and wait for their answer. Use it when you cannot go on without them.",
-            "inputSchema": {"type": "object", "properties": properties, "required": ["question"]},
-        })
-    });
-    let labelled = memory::definitions(memory)
-        .into_iter()
-        .map(|tool| (tool, "memory"))
-        .chain(delegate.map(|tool| (tool, "agent")))
-        .chain(ask.map(|tool| (tool, "question")))
-        .chain(friction_tool.then(|| (baton::friction_definition(), "telemetry")));
-    let tools = labelled.map(|(definition, label)| {
-        let name = format!("praxa.{}", definition["name"].as_str().unwrap_or_default());
-        let config = ToolServerConfig { trust_annotations: true, ..ToolServerConfig::default() };
-        let mut tool = Tool::new(&name, &config, &definition).expect("the built-in tools are well defined");
-        (tool.traits.contained, tool.traits.labels) = (true, vec![label.to_owned()]);
-        Arc::new(tool)
-    });
-    tools.collect()
 }

@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use praxa_contract::{call::answer_text, stored_json};
-use praxa_providers::{AssistantPart, Message, PastCall, Reply, Request, ToolResult, ToolSpec, UserPart};
+use praxa_providers::{AssistantPart, Image, Message, PastCall, Reply, Request, ToolResult, ToolSpec, UserPart};
 use praxa_run::{
     Call, ModelReply, Run, Step,
     events::{FileForm, Native, PromptFile, PromptMessage, block, prompt_part},
-    functions,
+    functions, images,
 };
 use praxa_tools::{Toolset, excerpt};
 
@@ -16,18 +16,24 @@ use crate::proposals;
 /// By id. A file that has been deleted is missing.
 pub type Files = HashMap<String, Vec<u8>>;
 
-pub fn tool_specs(toolset: &Toolset) -> Vec<ToolSpec> {
+pub fn tool_specs(toolset: &Toolset, shortlist: Option<&HashSet<String>>) -> Vec<ToolSpec> {
     let spec = |(alias, tool): &(String, std::sync::Arc<praxa_tools::Tool>)| ToolSpec {
         name: alias.clone(),
         description: tool.description.clone(),
         schema: tool.portable_schema.clone(),
     };
-    toolset.tools.iter().map(spec).collect()
+    toolset
+        .tools
+        .iter()
+        .filter(|(_, tool)| shortlist.is_none_or(|names| names.contains(&tool.name)))
+        .map(spec)
+        .collect()
 }
 
-/// Fills in the instructions and the messages.
+/// Puts the run's instructions before those about its tools, and fills in the messages.
 pub fn write(run: &Run, toolset: &Toolset, files: &Files, request: &mut Request) {
-    request.instructions = run.system_prompt();
+    let paragraphs = [run.system_prompt(), std::mem::take(&mut request.instructions)];
+    request.instructions = Vec::from_iter(paragraphs.into_iter().filter(|text| !text.is_empty())).join("\n\n");
     request.messages.extend(run.shown_messages().iter().map(|message| prompt_message(run, message, toolset, files)));
     let parts = run.shown_messages().iter().flat_map(|message| &message.parts);
     let mut used_ids = HashSet::from_iter(parts.filter_map(|part| match &part.kind {
@@ -37,7 +43,13 @@ pub fn write(run: &Run, toolset: &Toolset, files: &Files, request: &mut Request)
     let steering = |steps| run.steering_after(steps).map(|text| Message::User(vec![UserPart::Text(text.to_owned())]));
     let dropped = run.steps.len() - run.shown_steps().len();
     request.messages.extend(steering(dropped));
+    if run.steps[..dropped].iter().any(|step| step.forgot_reasoning) {
+        request.forget_reasoning();
+    }
     for (done, step) in (dropped + 1..).zip(run.shown_steps()) {
+        if step.forgot_reasoning {
+            request.forget_reasoning();
+        }
         request.messages.extend(step_messages(run, step, toolset, &mut used_ids));
         request
             .messages
@@ -69,10 +81,11 @@ fn prompt_message(run: &Run, message: &PromptMessage, toolset: &Toolset, files: 
     for part in parts {
         match part {
             Kind::Text(text) => said.push(UserPart::Text(text.clone())),
-            Kind::File(file) => said.push(file_part(file, files.get(&file.id).cloned())),
+            Kind::File(file) => said.push(file_part(file, files.get(&file.id))),
             Kind::Result(result) => results.push(ToolResult {
                 call_id: result.call_id.clone(),
                 text: result.text.clone(),
+                images: Vec::new(),
                 is_error: result.is_error,
             }),
             Kind::Call(_) | Kind::Native(_) => {}
@@ -81,14 +94,14 @@ fn prompt_message(run: &Run, message: &PromptMessage, toolset: &Toolset, files: 
     if results.is_empty() { Message::User(said) } else { Message::Results(results) }
 }
 
-fn file_part(file: &PromptFile, bytes: Option<Vec<u8>>) -> UserPart {
+fn file_part(file: &PromptFile, bytes: Option<&Vec<u8>>) -> UserPart {
     let name = file.name.clone();
     match (bytes, file.form()) {
         (None, _) => UserPart::Text(format!("[The file {name:?} has been deleted.]")),
-        (Some(bytes), FileForm::Image) => UserPart::Image { media_type: file.media_type.clone(), bytes },
-        (Some(bytes), FileForm::Pdf) => UserPart::Pdf { name, bytes },
+        (Some(bytes), FileForm::Image) => UserPart::image(&file.media_type, bytes),
+        (Some(bytes), FileForm::Pdf) => UserPart::pdf(&name, bytes),
         (Some(bytes), _) => {
-            let text = String::from_utf8_lossy(&bytes);
+            let text = String::from_utf8_lossy(bytes);
             UserPart::Text(format!("<file name={name:?}>\n{}\n</file>", text.trim_start_matches('\u{feff}')))
         }
     }
@@ -112,7 +125,10 @@ fn step_messages<'a>(run: &Run, step: &'a Step, toolset: &Toolset, used_ids: &mu
                 parts.push(AssistantPart::Call(PastCall {
                     id,
                     name: toolset.alias_of(&call.proposed.tool, &written.name),
-                    arguments_json: call.proposed.arguments_json.clone(),
+                    arguments_json: match &written.arguments_json {
+                        as_written if as_written.is_empty() => call.proposed.arguments_json.clone(),
+                        as_written => as_written.clone(),
+                    },
                     native: native(&written.native_json),
                 }));
             }
@@ -124,8 +140,15 @@ fn step_messages<'a>(run: &Run, step: &'a Step, toolset: &Toolset, used_ids: &mu
 fn result_of(step: &Step, written: &Call, call_id: String) -> ToolResult {
     let (call, remarks) = step.outcome_of(written);
     let (answer, is_error) = call.answer().unwrap_or(("The call did not finish.", true));
-    let text = if is_error { answer.to_owned() } else { answer_text(call, answer) };
-    ToolResult { call_id, text: excerpt(&text, step.result_bytes) + &remarks, is_error }
+    let (text, images) = match &call.pictured {
+        _ if is_error => (answer.to_owned(), Vec::new()),
+        Some((without, _)) if step.result_bytes == usize::MAX => {
+            (answer_text(call, without), images::take(&mut stored_json(answer)))
+        }
+        _ => (answer_text(call, answer), Vec::new()),
+    };
+    let images = images.into_iter().map(|(media_type, base64)| Image { media_type, base64 }).collect();
+    ToolResult { call_id, text: excerpt(&text, step.result_bytes) + &remarks, images, is_error }
 }
 
 pub fn read_reply(reply: Reply, toolset: &Toolset) -> ModelReply {
@@ -135,6 +158,7 @@ pub fn read_reply(reply: Reply, toolset: &Toolset) -> ModelReply {
         calls,
         finish_reason: reply.finish_reason,
         tokens: reply.tokens,
+        forgot_reasoning: reply.forgot_reasoning,
         ..ModelReply::default()
     }
 }

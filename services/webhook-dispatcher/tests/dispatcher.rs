@@ -28,7 +28,7 @@ struct Rig {
 }
 
 fn caller() -> Option<Caller> {
-    Some(Caller { tenant_id: TENANT.into(), subject: "admin".into(), sees_whole_tenant: true, groups: Vec::new() })
+    Some(Caller { tenant_id: TENANT.into(), subject: "admin".into(), sees_whole_tenant: true, ..Caller::default() })
 }
 
 fn item(of: &Value) -> ItemRequest {

@@ -19,6 +19,9 @@ spec:
     metadata:
       labels:
         {{- include "praxa.selector" (list $ $service) | nindent 8 }}
+        {{- with $settings.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       annotations:
         checksum/config: {{ $.Values.config | sha256sum | quote }}
         prometheus.io/scrape: "true"
@@ -29,6 +32,9 @@ spec:
     spec:
       {{- include "praxa.pod" (list $ 65532) | nindent 6 }}
       {{- include "praxa.volumes" (list $ $name) | nindent 6 }}
+      {{- with $settings.serviceAccountName }}
+      serviceAccountName: {{ . | quote }}
+      {{- end }}
       terminationGracePeriodSeconds: {{ $settings.terminationGracePeriodSeconds }}
       nodeSelector: {{ toJson $settings.nodeSelector }}
       tolerations: {{ toJson $settings.tolerations }}

@@ -1,9 +1,9 @@
-use base64::{Engine, prelude::BASE64_STANDARD};
+use praxa_config::Host;
 use serde::Serialize;
 use serde_json::{Map, Value, json, value::RawValue};
 
 use super::schema::constraining_schema;
-use crate::{AssistantPart, Message, Request, UserPart, request::encode_body};
+use crate::{AssistantPart, Image, Message, Request, ToolResult, UserPart, hosting, request::merge};
 
 const MIN_THINKING_TOKENS: u64 = 1024;
 
@@ -16,11 +16,13 @@ struct Tool<'a> {
     cache_control: Option<Value>,
 }
 
-pub(crate) fn body(request: &Request, extra_body: Map<String, Value>, schema: Option<&Value>) -> Vec<u8> {
+pub(crate) fn body(request: &Request, host: Option<Host>) -> Vec<u8> {
     let mut body = json!({"model": request.model, "max_tokens": request.max_output_tokens, "stream": true});
-    for (name, value) in extra_body {
-        body[name] = value;
+    for (name, value) in &request.sampling {
+        body[if name == "stop" { "stop_sequences" } else { name }] = value.clone();
     }
+    merge(&mut body, &request.extra_body);
+    let schema = request.output_schema.as_ref();
     fit_thinking(&mut body, request.max_output_tokens);
     if let Some(schema) = schema.filter(|_| body["output_config"].is_null() || body["output_config"].is_object()) {
         body["output_config"]["format"] = json!({"type": "json_schema", "schema": constraining_schema(schema)});
@@ -46,14 +48,13 @@ pub(crate) fn body(request: &Request, extra_body: Map<String, Value>, schema: Op
             let kind = if request.require_tool_call { "any" } else { "auto" };
             body["tool_choice"] = json!({"type": kind, "disable_parallel_tool_use": true});
         }
-    } else if let Some(body) = body.as_object_mut() {
-        body.shift_remove("tool_choice");
     }
     let mut turns = turns(&request.messages);
     let last = turns.pop().map(|(role, blocks)| json!({"role": role, "content": cached(blocks)}));
     body["messages"] =
         turns.into_iter().map(|(role, blocks)| json!({"role": role, "content": blocks})).chain(last).collect();
-    encode_body(&body, &tools)
+    hosting::wrap_anthropic(host, &mut body);
+    request.encode(body, &tools)
 }
 
 /// The thinking budget must stay under the output limit, which a run's cap may have lowered.
@@ -74,12 +75,7 @@ fn turns(messages: &[Message]) -> Vec<(&'static str, Vec<Value>)> {
         let (role, blocks): (_, Vec<Value>) = match message {
             Message::User(parts) => ("user", parts.iter().filter_map(user_block).collect()),
             Message::Assistant(parts) => ("assistant", parts.iter().filter_map(assistant_block).collect()),
-            Message::Results(results) => {
-                let blocks = results.iter().map(|result| {
-                    json!({"type": "tool_result", "tool_use_id": result.call_id, "content": result.text, "is_error": result.is_error})
-                });
-                ("user", blocks.collect())
-            }
+            Message::Results(results) => ("user", results.iter().map(result_block).collect()),
         };
         match turns.last_mut() {
             _ if blocks.is_empty() => {}
@@ -90,15 +86,30 @@ fn turns(messages: &[Message]) -> Vec<(&'static str, Vec<Value>)> {
     turns
 }
 
+fn result_block(result: &ToolResult) -> Value {
+    let content = match &result.images[..] {
+        [] => json!(result.text),
+        images => text_block(&result.text).into_iter().chain(images.iter().map(image_block)).collect(),
+    };
+    json!({"type": "tool_result", "tool_use_id": result.call_id, "content": content, "is_error": result.is_error})
+}
+
 fn user_block(part: &UserPart) -> Option<Value> {
-    let source = |media_type: &str, bytes: &[u8]| json!({"type": "base64", "media_type": media_type, "data": BASE64_STANDARD.encode(bytes)});
     match part {
         UserPart::Text(text) => text_block(text),
-        UserPart::Image { media_type, bytes } => Some(json!({"type": "image", "source": source(media_type, bytes)})),
-        UserPart::Pdf { name, bytes } => {
-            Some(json!({"type": "document", "title": name, "source": source("application/pdf", bytes)}))
+        UserPart::Image(image) => Some(image_block(image)),
+        UserPart::Pdf { name, base64 } => {
+            Some(json!({"type": "document", "title": name, "source": source("application/pdf", base64)}))
         }
     }
+}
+
+fn image_block(image: &Image) -> Value {
+    json!({"type": "image", "source": source(&image.media_type, &image.base64)})
+}
+
+fn source(media_type: &str, base64: &str) -> Value {
+    json!({"type": "base64", "media_type": media_type, "data": base64})
 }
 
 fn assistant_block(part: &AssistantPart) -> Option<Value> {
@@ -116,7 +127,7 @@ fn text_block(text: &str) -> Option<Value> {
     (!text.trim().is_empty()).then(|| json!({"type": "text", "text": text}))
 }
 
-fn cached(mut blocks: Vec<Value>) -> Value {
+pub(crate) fn cached(mut blocks: Vec<Value>) -> Value {
     if let Some(last) = blocks.last_mut() {
         last["cache_control"] = cache_mark();
     }

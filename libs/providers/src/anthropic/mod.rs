@@ -4,5 +4,5 @@ mod body;
 mod frames;
 mod schema;
 
-pub(crate) use body::body;
+pub(crate) use body::{body, cached};
 pub(crate) use frames::Frames;

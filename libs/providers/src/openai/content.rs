@@ -6,7 +6,7 @@ const OPENING: &str = "<think>";
 const CLOSING: &str = "</think>";
 
 #[derive(Default)]
-pub(super) struct Content {
+pub(crate) struct Content {
     place: Place,
     /// What may yet turn out to be a tag.
     held: String,

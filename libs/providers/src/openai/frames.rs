@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use super::content::Content;
 use crate::{
     fault,
-    reply::{Decoder, Meter, Part, PartialCall, check_call_count},
+    reply::{Decoder, Meter, Part, PartialCall, check_call_count, split_input},
 };
 
 #[derive(Default)]
@@ -137,9 +137,7 @@ fn read_usage(usage: &Value, tokens: &mut ReportedTokens) {
     };
     let details = &usage["prompt_tokens_details"];
     let cached = details["cached_tokens"].as_u64().or(usage["prompt_cache_hit_tokens"].as_u64());
-    tokens.cache_read = cached.unwrap_or(0).min(prompt);
-    tokens.cache_write = details["cache_write_tokens"].as_u64().unwrap_or(0).min(prompt - tokens.cache_read);
-    tokens.input = Some(prompt - tokens.cache_read - tokens.cache_write);
+    *tokens = split_input(prompt, cached, details["cache_write_tokens"].as_u64());
     let beyond_prompt = usage["total_tokens"].as_u64().map(|total| total.saturating_sub(prompt));
     tokens.output = usage["completion_tokens"].as_u64().max(beyond_prompt);
 }

@@ -4,5 +4,6 @@ mod body;
 mod content;
 mod frames;
 
-pub(crate) use body::body;
+pub(crate) use body::{body, choose_tools, plain_if_text};
+pub(crate) use content::Content;
 pub(crate) use frames::Frames;

@@ -13,7 +13,10 @@ fn finding_of(outcome: &CallOutcome) -> Finding {
     match outcome {
         CallOutcome::Completed { .. } => Finding::Result,
         CallOutcome::Failed { .. } | CallOutcome::NotSent { .. } | CallOutcome::TooLate => Finding::Error,
-        CallOutcome::TimedOut | CallOutcome::Lost { .. } | CallOutcome::NeedsInput { .. } => Finding::Unknown,
+        CallOutcome::Tasked { .. }
+        | CallOutcome::TimedOut
+        | CallOutcome::Lost { .. }
+        | CallOutcome::NeedsInput { .. } => Finding::Unknown,
     }
 }
 

@@ -1,6 +1,6 @@
 //! Tool calls, from proposal to result.
 
-use super::{CallOutcome, Draft, Effect, Proposal, Refusal};
+use super::{CallOutcome, Draft, Effect, Proposal, Refusal, tasks};
 use crate::{
     Call, CallState, Executor, Next, action,
     events::{
@@ -64,7 +64,7 @@ impl Draft {
         let digest = self.run.digest_of(&call.proposed);
         let call_id = call_id.to_owned();
         let denial = explained(&format!("Policy denied this call ({}).", verdict.rule), &verdict);
-        if call.may_have_run {
+        if call.is_unaccounted_for() {
             // The verdict that let it run stays, since it says who may reconcile it.
             self.doubt(&call, &denial);
             return Ok(());
@@ -98,7 +98,9 @@ impl Draft {
     pub(super) fn start_call(&mut self, call_id: &str, timeout_ms: u64) -> Result<(), Refusal> {
         let call = self.call_in(call_id, CallState::Ready)?;
         match call.executor {
-            Executor::Server | Executor::Memory | Executor::Telemetry => self.send(&call, timeout_ms),
+            Executor::Server | Executor::Memory | Executor::Telemetry | Executor::Toolbox => {
+                self.send(&call, timeout_ms)
+            }
             Executor::Child => self.spawn(&call),
             Executor::Person => self.ask_for_model(&call),
             Executor::Caller(claimant) => self.offer(&call, claimant, timeout_ms),
@@ -139,19 +141,23 @@ impl Draft {
 
     pub(super) fn record_outcome(&mut self, call: &Call, outcome: CallOutcome) {
         let (call_id, timed_out) = (call.id(), "The tool did not answer in time.");
+        self.note_end_of_task(call, &outcome);
         match outcome {
+            CallOutcome::Tasked { task_id, deadline_ms, watch_ms } => {
+                self.watch_task(call, task_id, deadline_ms, watch_ms)
+            }
             CallOutcome::Completed { result_json } => {
                 self.complete_call(call_id.to_owned(), result_json);
             }
             CallOutcome::Failed { message } => self.fail_call(call_id, FailureCode::Tool, message, false),
             // It has done nothing, and the message would have withdrawn it a moment earlier.
             CallOutcome::NeedsInput { .. } | CallOutcome::TooLate
-                if self.has_unread_message() && !call.may_have_run =>
+                if self.has_unread_message() && !call.is_unaccounted_for() =>
             {
                 self.withdraw(call_id)
             }
             CallOutcome::NeedsInput { questions, state } => self.request_input(call, questions, state),
-            CallOutcome::NotSent { message } if call.may_have_run => self.doubt(call, &message),
+            CallOutcome::NotSent { message } if call.is_unaccounted_for() => self.doubt(call, &message),
             CallOutcome::NotSent { message } => self.record(Kind::CallFailed(CallFailed {
                 call_id: call_id.to_owned(),
                 code: FailureCode::Tool.into(),
@@ -184,7 +190,23 @@ impl Draft {
         let call = call.cloned().ok_or(Refusal::Stale)?;
         let happened = match (&call.state, &outcome) {
             (CallState::InFlight, _) => return self.end_call(call_id, outcome),
-            (_, CallOutcome::TimedOut | CallOutcome::Lost { .. } | CallOutcome::NeedsInput { .. }) => {
+            (CallState::Tasked { .. }, CallOutcome::NeedsInput { .. } | CallOutcome::TooLate) => {
+                return Err(Refusal::Stale);
+            }
+            (state, _)
+                if call.is_tasked()
+                    || *state == CallState::Ready && call.task.is_some() && tasks::is_answer(&outcome) =>
+            {
+                self.record_outcome(&call, outcome);
+                return Ok(());
+            }
+            (
+                _,
+                CallOutcome::TimedOut
+                | CallOutcome::Lost { .. }
+                | CallOutcome::NeedsInput { .. }
+                | CallOutcome::Tasked { .. },
+            ) => {
                 return Err(Refusal::Stale);
             }
             (CallState::Ready, CallOutcome::Completed { .. }) if !call.is_safe_to_repeat() => {
@@ -209,7 +231,11 @@ impl Draft {
     pub(super) fn recover_calls(&mut self) {
         let orphans: Vec<_> = self.run.open_calls().filter(|call| call.state == CallState::InFlight).cloned().collect();
         for call in orphans {
-            self.repeat_or_doubt(&call, "The worker making the call was lost.");
+            if call.task.is_some() {
+                self.record(Kind::CallInterrupted(CallInterrupted { call_id: call.id().to_owned(), unsent: true }));
+            } else {
+                self.repeat_or_doubt(&call, "The worker making the call was lost.");
+            }
         }
     }
 
@@ -223,7 +249,7 @@ impl Draft {
 
     /// Tells the model that the call failed, unless an earlier attempt may have succeeded.
     pub(super) fn fail_call(&mut self, call_id: &str, code: FailureCode, message: String, retryable: bool) {
-        match self.run.call(call_id).filter(|call| call.may_have_run).cloned() {
+        match self.run.call(call_id).filter(|call| call.is_unaccounted_for()).cloned() {
             Some(call) => self.doubt(&call, &message),
             None => self.record(Kind::CallFailed(CallFailed {
                 call_id: call_id.to_owned(),

@@ -33,6 +33,8 @@ pub enum Input {
         /// What is sent beside the transcript: the tools' definitions, or all of a judge's request.
         extra_size: TokenCount,
     },
+    /// The model has been failing for other runs, so the next of the lane is tried first.
+    SkipModel,
     ModelStreamed(Progress),
     ModelReplied(ModelReply),
     ModelFailed(ModelFault),
@@ -52,6 +54,17 @@ pub enum Input {
     Withhold {
         call_id: String,
         reason: String,
+    },
+    /// A call that was ready can be made only once a person has seen to this.
+    AskFirst {
+        call_id: String,
+        question: Question,
+    },
+    /// An attempt needs longer than its timeout, or needs less than it had asked for.
+    Extend {
+        call_id: String,
+        attempt: u32,
+        until_ms: i64,
     },
     CallEnded {
         call_id: String,
@@ -118,7 +131,7 @@ pub enum Input {
         reconciler: Person,
         result_json: Option<String>,
     },
-    /// Acts on any approval, reconciliation, question, offer or claim whose time is up.
+    /// Acts on any approval, reconciliation, question, offer, claim or task's watch whose time is up.
     Expire,
 }
 
@@ -150,6 +163,7 @@ pub struct ModelReply {
     pub finish_reason: FinishReason,
     pub tokens: ReportedTokens,
     pub reading: Reading,
+    pub forgot_reasoning: bool,
 }
 
 /// What the text of a reply without calls turned out to be.
@@ -183,6 +197,12 @@ pub struct ModelFault {
     pub message: String,
     pub retryable: bool,
     pub retry_after_ms: Option<u64>,
+    /// The provider is failing, whatever it is asked.
+    pub is_outage: bool,
+    /// It is overloaded, or limits the rate.
+    pub is_busy: bool,
+    /// It does not take what the model signed earlier.
+    pub refuses_reasoning: bool,
     /// The stream broke off.
     pub interrupted: bool,
     /// The reply ran into its output limit in the middle of a tool call.
@@ -208,6 +228,12 @@ pub enum CallOutcome {
     NeedsInput {
         questions: Vec<Question>,
         state: Option<String>,
+    },
+    /// The server goes on with it as a task. Whoever says so watches that for `watch_ms`; 0 asks for a worker.
+    Tasked {
+        task_id: String,
+        deadline_ms: i64,
+        watch_ms: u64,
     },
     /// The tool certainly did not run.
     NotSent {

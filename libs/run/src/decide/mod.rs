@@ -10,6 +10,7 @@ mod memory;
 mod model;
 mod people;
 mod questions;
+mod tasks;
 
 pub use answer::MAX_JUDGEMENTS;
 pub use input::{CallOutcome, Input, ModelFault, ModelReply, Progress, Proposal, Reading, Refusal, ReportedTokens};
@@ -94,6 +95,7 @@ impl Draft {
 
             Input::Recalled(recall) => self.take_recall(recall)?,
             Input::StartModel { extra_size } => self.start_model(extra_size)?,
+            Input::SkipModel => self.skip_model()?,
             Input::ModelStreamed(progress) => self.stream(&progress)?,
             Input::ModelReplied(reply) => self.take_reply(reply)?,
             Input::ModelFailed(fault) => self.take_fault(fault)?,
@@ -102,6 +104,8 @@ impl Draft {
             Input::Rule { call_id, verdict } => self.rule(&call_id, verdict)?,
             Input::StartCall { call_id, timeout_ms } => self.start_call(&call_id, timeout_ms)?,
             Input::Withhold { call_id, reason } => self.withhold(&call_id, reason)?,
+            Input::AskFirst { call_id, question } => self.ask_first(&call_id, question)?,
+            Input::Extend { call_id, attempt, until_ms } => self.extend(call_id, attempt, until_ms)?,
             Input::CallEnded { call_id, outcome } => self.end_call(&call_id, outcome)?,
             Input::CallEndedLate { call_id, attempt, outcome } => self.end_call_late(&call_id, attempt, outcome)?,
 

@@ -5,8 +5,8 @@ use crate::{
     Next,
     context::likely,
     events::{
-        Block, FailureCode, FinishReason, Finished, ModelEnded, ModelResult, ModelStarted, ModelStreamed, Outcome,
-        OutputMode, ReasoningBegan, RetryScheduled, TokenCount, Tokens, event::Kind,
+        FailureCode, FinishReason, Finished, Model, ModelEnded, ModelResult, ModelStarted, ModelStreamed, Outcome,
+        OutputMode, Price, ReasoningBegan, RetryScheduled, TokenCount, Tokens, event::Kind,
     },
     money::{self, MIN_USEFUL_OUTPUT_TOKENS},
 };
@@ -15,6 +15,8 @@ use crate::{
 const MAX_DELTA_BYTES: usize = 64_000;
 const FIRST_BACKOFF_MS: u64 = 500;
 const MAX_BACKOFF_MS: u64 = 8_000;
+/// Rate limits are mostly by the minute.
+const MAX_BUSY_BACKOFF_MS: u64 = 40_000;
 /// A provider that asks for a longer wait is given up on.
 const MAX_RETRY_AFTER_MS: u64 = 60_000;
 
@@ -46,6 +48,15 @@ impl Draft {
         Ok(())
     }
 
+    pub(super) fn skip_model(&mut self) -> Result<(), Refusal> {
+        if !matches!(self.next(), Next::CallModel(_)) || self.run.fallbacks().next().is_none() {
+            return Err(Refusal::Stale);
+        }
+        let reason = format!("{}: It keeps failing, so it is skipped for now.", self.run.model().id);
+        self.retry((self.run.lane.position + 1) % self.run.terms.models.len(), 0, reason);
+        Ok(())
+    }
+
     pub(super) fn stream(&mut self, progress: &Progress) -> Result<(), Refusal> {
         let judges = self.run.model_call.as_ref().ok_or(Refusal::Stale)?.judges;
         // Verdicts and components are shown once they are read, and not as the JSON that they are written in.
@@ -71,7 +82,9 @@ impl Draft {
 
     pub(super) fn take_reply(&mut self, reply: ModelReply) -> Result<(), Refusal> {
         let cut_by_budget = self.run.model_call.as_ref().ok_or(Refusal::Stale)?.cut_by_budget;
-        self.end_model_call(ModelResult::Replied, Some(reply.tokens), reply.finish_reason, reply.blocks);
+        let ended =
+            ModelEnded { blocks: reply.blocks, forgot_reasoning: reply.forgot_reasoning, ..ModelEnded::default() };
+        self.end_model_call(ModelResult::Replied, Some(reply.tokens), reply.finish_reason, ended);
         let max_steps = self.run.limits().max_steps;
         if let Reading::Verdicts(judged) = reply.reading {
             self.take_verdicts(judged, reply.finish_reason);
@@ -93,22 +106,27 @@ impl Draft {
         let ModelStarted { cut_by_budget, judges, input_size, .. } =
             self.run.model_call.clone().ok_or(Refusal::Stale)?;
         if fault.out_of_tokens && cut_by_budget {
-            self.end_model_call(ModelResult::Abandoned, fault.tokens, FinishReason::Length, Vec::new());
+            self.end_model_call(ModelResult::Abandoned, fault.tokens, FinishReason::Length, ModelEnded::default());
             self.stop_at_cost_ceiling();
             return Ok(());
         }
-        self.end_model_call(ModelResult::Failed, fault.tokens, FinishReason::Unspecified, Vec::new());
+        self.end_model_call(ModelResult::Failed, fault.tokens, FinishReason::Unspecified, ModelEnded::default());
 
         let (lane, models) = (self.run.lane, self.run.terms.models.len());
         let reason = format!("{}: {}", self.run.model().id, fault.message);
-        let backoff_ms = (FIRST_BACKOFF_MS << (lane.model_failures - 1).min(16)).min(MAX_BACKOFF_MS);
+        let (model, is_last) = (self.run.model(), self.run.fallbacks().next().is_none());
+        let (max_attempts, max_backoff_ms) = match fault.is_busy && is_last {
+            true => (model.max_attempts.max(model.max_attempts_when_busy), MAX_BUSY_BACKOFF_MS),
+            false => (model.max_attempts, MAX_BACKOFF_MS),
+        };
+        let backoff_ms = (FIRST_BACKOFF_MS << (lane.model_failures - 1).min(16)).min(max_backoff_ms);
         let delay_ms = fault.retry_after_ms.unwrap_or(backoff_ms - backoff_ms * u64::from(fault.jitter) / 1024);
-        let has_attempts = lane.model_failures < self.run.model().max_attempts;
+        let has_attempts = lane.model_failures < max_attempts;
         if fault.too_long && has_attempts && !judges && self.shorten(likely(input_size.unwrap_or_default()) / 2) {
             self.retry(lane.position, 0, reason);
         } else if fault.retryable && has_attempts && delay_ms <= MAX_RETRY_AFTER_MS {
             self.retry(lane.position, delay_ms, reason);
-        } else if lane.models_given_up + 1 < models {
+        } else if !is_last {
             self.retry((lane.position + 1) % models, 0, reason);
         } else {
             let code = if fault.interrupted { FailureCode::StreamInterrupted } else { FailureCode::Provider };
@@ -139,7 +157,7 @@ impl Draft {
             ModelResult::Abandoned,
             Some(self.run.reported_so_far()),
             FinishReason::Unspecified,
-            Vec::new(),
+            ModelEnded::default(),
         );
     }
 
@@ -159,11 +177,11 @@ impl Draft {
         result: ModelResult,
         reported: Option<ReportedTokens>,
         finish_reason: FinishReason,
-        blocks: Vec<Block>,
+        reply: ModelEnded,
     ) {
         let Some(started) = &self.run.model_call else { return };
         let tokens = reported.map_or_else(Tokens::default, |reported| self.run.tokens_of(started, reported));
-        let cost = money::cost(self.run.price(), tokens);
+        let cost = self.run.cost(tokens);
         let owed = reported.map_or(0, |_| self.run.owed(tokens));
         let billed_micros = owed.min(self.run.hold_left());
         self.record(Kind::ModelEnded(ModelEnded {
@@ -176,7 +194,7 @@ impl Draft {
             counted_micros: cost,
             excess_micros: owed - billed_micros,
             judges: started.judges,
-            blocks,
+            ..reply
         }));
         self.announce_usage();
     }
@@ -192,6 +210,13 @@ impl Draft {
             && self.shorten(likely(size).max(room).saturating_sub(room * 3 / 4))
         {
             size = money::total([self.run.transcript_size(), extra_size]);
+        }
+        let window = self.run.model().context_tokens;
+        if window > 0 && size.typical > window {
+            let message = format!(
+                "The request does not fit the model's window of {window} tokens. Some servers then drop its start."
+            );
+            self.warn("context_exceeded".to_owned(), message);
         }
         (size, self.calibrated(size))
     }
@@ -221,7 +246,9 @@ impl Draft {
             true => self.run.cap_left(),
             false => self.run.cap_left().min(self.run.hold_left()),
         };
-        money::affordable_output(self.run.price(), input_tokens, micros).unwrap_or(0)
+        // The true count may fall in any tier up to ours.
+        let prices = self.run.prices_up_to(input_tokens);
+        prices.map(|price| money::affordable_output(price, input_tokens, micros).unwrap_or(0)).min().unwrap_or(0)
     }
 }
 
@@ -232,8 +259,28 @@ impl crate::Run {
         Some(self.owed(tokens).min(self.hold_left()))
     }
 
+    fn cost(&self, tokens: Tokens) -> u64 {
+        money::cost(self.prices_up_to(money::all_input(tokens)).last().unwrap_or_default(), tokens)
+    }
+
+    /// The model's base price, and those of the tiers that this much input reaches.
+    fn prices_up_to(&self, input_tokens: u64) -> impl Iterator<Item = Price> {
+        let pricing = self.terms.pricing.as_ref();
+        let base = pricing.and_then(|pricing| pricing.models.get(self.lane.position)).copied().unwrap_or_default();
+        [base]
+            .into_iter()
+            .chain(pricing.into_iter().flat_map(move |pricing| money::tiers(pricing, self.model(), input_tokens)))
+    }
+
+    /// The models of the lane that this step has not tried yet, but for the current one.
+    pub fn fallbacks(&self) -> impl Iterator<Item = &Model> {
+        let models = &self.terms.models;
+        let left = models.len().saturating_sub(self.lane.models_given_up + 1);
+        models.iter().cycle().skip(self.lane.position + 1).take(left)
+    }
+
     fn owed(&self, tokens: Tokens) -> u64 {
-        if self.model().own_key { self.own_key_fee() } else { money::cost(self.price(), tokens) }
+        if self.model().own_key { self.own_key_fee() } else { self.cost(tokens) }
     }
 
     fn reported_so_far(&self) -> ReportedTokens {

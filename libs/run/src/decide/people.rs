@@ -142,6 +142,7 @@ impl Draft {
     pub(super) fn expire(&mut self) {
         self.expire_questions();
         self.expire_offers_and_claims();
+        self.expire_watches();
         if self.run.finished.is_some() || self.run.stopping.as_ref().is_some_and(ending::gives_up_on_doubts) {
             return;
         }

@@ -36,6 +36,15 @@ impl Draft {
         self.ask_next(call.id());
     }
 
+    pub(super) fn ask_first(&mut self, call_id: &str, question: Question) -> Result<(), Refusal> {
+        let call = self.call_in(call_id, CallState::Ready)?;
+        if call.asked.len() >= MAX_QUESTIONS {
+            return self.withhold(call_id, format!("The call was not made. {}", question.text));
+        }
+        self.ask(&call, question, false);
+        Ok(())
+    }
+
     pub(super) fn ask_live(&mut self, call_id: &str, question: Question) -> Result<(), Refusal> {
         let call = self.call_in(call_id, CallState::InFlight)?;
         if self.run.stopping.is_some() || call.open_question().is_some() || call.asked.len() >= MAX_QUESTIONS {
@@ -106,7 +115,7 @@ impl Draft {
         }
         self.close_live_questions(|_| true);
         let is_unstarted = |call: &&Call| {
-            matches!(call.state, CallState::Proposed | CallState::Ready)
+            matches!(call.state, CallState::Proposed | CallState::Ready) && call.task.is_none()
                 || call.is_awaiting_approval()
                 || call.is_offered()
                 || call.is_asking()

@@ -25,7 +25,7 @@ impl Trial {
     fn work(&mut self, input: Input) {
         for effect in self.world.work(input) {
             if let Effect::CallTool { call_id } = &effect
-                && !self.world.run().call(call_id).unwrap().is_safe_to_repeat()
+                && self.world.run().call(call_id).is_some_and(|call| !call.is_safe_to_repeat() && call.task.is_none())
             {
                 let permits = self.permits.entry(call_id.clone()).or_default();
                 *permits -= 1;
@@ -42,6 +42,7 @@ impl Trial {
         self.world.now += 300;
         match (kind, call) {
             (0..=9, _) => self.progress(choice),
+            (31..=33, Some(call)) => self.watch(call, choice / 3),
             (10..=13, Some(call)) => {
                 let is_late = call.expires_at_ms().is_some_and(|expiry| self.world.now >= expiry);
                 if self.world.decide(self.world.approval(call, kind != 13)).is_ok() {
@@ -160,7 +161,10 @@ impl Trial {
                 (Effect::CallModel, _) => reply(&["upsert", "write"], 30),
                 (Effect::CallTool { call_id }, outcome) => {
                     let (message, result_json) = (String::new(), "1".to_owned());
+                    let has_task = self.world.run().call(&call_id).unwrap().task.is_some();
                     let outcome = match outcome {
+                        9 => self.task(),
+                        6 if has_task => self.task(),
                         0 | 1 => CallOutcome::TimedOut,
                         2 | 3 => CallOutcome::Lost { message },
                         4 => CallOutcome::NotSent { message },
@@ -180,6 +184,21 @@ impl Trial {
             },
         };
         self.work(input);
+    }
+
+    fn task(&self) -> CallOutcome {
+        CallOutcome::Tasked { task_id: "t".into(), deadline_ms: self.world.now + 2000, watch_ms: 700 }
+    }
+
+    /// What a task's watcher says, at any time.
+    fn watch(&mut self, call: &Call, choice: usize) {
+        let outcome = match choice % 4 {
+            _ if call.task.is_none() => return,
+            0 => CallOutcome::Completed { result_json: "1".into() },
+            1 => CallOutcome::Lost { message: String::new() },
+            _ => self.task(),
+        };
+        _ = self.world.decide(Input::CallEndedLate { call_id: call.id().into(), attempt: call.attempts, outcome });
     }
 
     /// Lets workers work and deadlines pass, with nobody answering.
@@ -202,6 +221,9 @@ impl Trial {
         );
         let run = self.world.run();
         assert!(run.open_calls().all(Call::is_in_doubt));
+        let is_said_to_have_failed =
+            |call: &Call| matches!(call.state, CallState::Failed(_)) && call.has_outside_effects();
+        assert!(!run.calls().any(|call| is_said_to_have_failed(call) && call.task.is_some()));
         assert!(run.open_calls().count() == 0 || self.world.outcome() == Some(Outcome::Unknown));
         assert_eq!(World::replay(&self.world.commits).run(), run);
     }
@@ -222,14 +244,14 @@ fn seeded(cases: u32) -> Config {
 proptest! {
     #![proptest_config(seeded(1500))]
     #[test]
-    fn no_order_runs_an_unapproved_write_or_ends_twice(cap in 50..900_u64, steps in prop::collection::vec((0..31_u8, 0..100_usize), 0..90)) {
+    fn no_order_runs_an_unapproved_write_or_ends_twice(cap in 50..900_u64, steps in prop::collection::vec((0..34_u8, 0..100_usize), 0..90)) {
         let mut trial = trial(cap);
         steps.into_iter().for_each(|(kind, choice)| trial.step(kind, choice));
         trial.run_out();
     }
 
     #[test]
-    fn a_call_run_completes_exactly_when_its_call_does(tool in 0..6_usize, steps in prop::collection::vec((0..31_u8, 0..33_usize), 0..60)) {
+    fn a_call_run_completes_exactly_when_its_call_does(tool in 0..6_usize, steps in prop::collection::vec((0..34_u8, 0..33_usize), 0..60)) {
         let name = ["write", "read", "upsert", "app.write", "app.read", "app.upsert"][tool].to_owned();
         let prompt = Prompt { call: Some(PromptCall { name, ..PromptCall::default() }), ..Prompt::default() };
         let mut trial = trial_of(Admitted { proposer: Proposer::Caller.into(), models: Vec::new(), prompt: Some(prompt), ..terms(100) });
@@ -246,7 +268,7 @@ proptest! {
 proptest! {
     #![proptest_config(seeded(120))]
     #[test]
-    fn a_log_cut_after_any_commit_reaches_a_valid_end(steps in prop::collection::vec((0..31_u8, 0..100_usize), 20..70)) {
+    fn a_log_cut_after_any_commit_reaches_a_valid_end(steps in prop::collection::vec((0..34_u8, 0..100_usize), 20..70)) {
         let mut trial = trial(10_000);
         for (kind, choice) in steps {
             let commits = trial.world.commits.len();

@@ -75,3 +75,14 @@ async fn the_probe_finds_each_servers_revision() {
     assert_eq!(servers(&mock.config("shop", ""))[0].listing().await.err().unwrap(), "authentication failed (HTTP 401)");
     assert_eq!(mock.state().handshakes, 0);
 }
+
+#[tokio::test]
+async fn an_empty_cursor_ends_a_list_only_in_the_older_revisions() {
+    let modern = json!({"resultType": "complete", "supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}, "ttlMs": 0, "cacheScope": "private"});
+    for (is_modern, empty_cursors, tools) in [(false, 1, 1), (true, 1, 3), (true, 2, 3)] {
+        let mock = Tools::start().await;
+        mock.state().discovery = is_modern.then(|| (200, json!({"result": modern})));
+        mock.state().empty_cursors = empty_cursors;
+        assert_eq!(servers(&mock.config("shop", ""))[0].listing().await.unwrap().tools.len(), tools);
+    }
+}

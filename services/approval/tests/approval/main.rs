@@ -23,7 +23,7 @@ fn caller(subject: &str) -> Option<Caller> {
         tenant_id: TENANT.into(),
         subject: subject.into(),
         sees_whole_tenant: subject == "admin",
-        groups: Vec::new(),
+        ..Caller::default()
     })
 }
 

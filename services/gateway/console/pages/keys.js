@@ -19,6 +19,7 @@ const SCOPES = {
   "audit:read": "Read logs and telemetry",
   "events:write": "Send telemetry",
   "calls:execute": "Run agents' functions",
+  "connections:use": "Use its users' connections",
   admin: "Manage keys, policy and the catalog",
 };
 

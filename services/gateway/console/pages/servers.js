@@ -1,6 +1,6 @@
 import { button, confirmed, dialog, done, form } from "../actions.js";
 import { get, path, persist, remove, send } from "../api.js";
-import { badge, card, checkboxes, code, empty, facts, heading, input, note, table } from "../dom.js";
+import { badge, card, checkboxes, code, empty, facts, heading, input, link, note, select, table } from "../dom.js";
 import { live } from "../live.js";
 import { sectionTabs } from "../sections.js";
 import { h } from "../view.js";
@@ -13,17 +13,30 @@ const TOOLS = [
   ["With no rule", (tool) => badge(tool.defaultTier)],
 ];
 
+const AUTHS = [
+  ["", "None"],
+  ["user", "Each person connects their own account"],
+  ["tenant", "One account for the tenant"],
+];
+
 /** @param {Api["ToolServer"]} [server] Absent for a new one. @param {string[]} [taken] */
 function edit(server, taken = []) {
-  const save = async (/** @type {Record<string, string>} */ { name, url, authorization, trust }) => {
+  const save = async (/** @type {Record<string, string>} */ values) => {
+    const { name, url, authorization, trust, auth, clientId, clientSecret, timeout } = values;
     if (taken.includes(name)) throw new Error(`There is a server named ${name} already.`);
     const body = {
       url,
       headers: authorization ? { Authorization: authorization } : {},
       trustAnnotations: Boolean(trust),
+      auth: auth || undefined,
+      oauth: auth
+        ? { ...server?.oauth, clientId: clientId || undefined, clientSecret: clientSecret || undefined }
+        : undefined,
+      timeoutSeconds: Number(timeout) || undefined,
+      maxResultBytes: server?.maxResultBytes,
     };
     await persist(() => send("PUT", path`/v1/tool-servers/${name}`, body));
-    done(`Saved. New runs are offered the tools of ${name}.`);
+    done(`Saved. New runs are offered the tools of ${name}${auth ? ", once it is connected" : ""}.`);
   };
   const fields = [
     input("Name", "name", { required: true, defaultValue: server?.name ?? "", readOnly: Boolean(server) }),
@@ -36,6 +49,23 @@ function edit(server, taken = []) {
     input("Authorization header", "authorization", { type: "password", placeholder: "Optional" }),
     Boolean(server?.headerNames.length) &&
       note("wait", `Saving drops its stored headers: ${server?.headerNames.join(", ")}.`),
+    select("OAuth", "auth", AUTHS, server?.auth),
+    h(
+      "div",
+      "row",
+      input("OAuth client id", "clientId", { defaultValue: server?.oauth?.clientId ?? "", placeholder: "Optional" }),
+      input("Its secret", "clientSecret", {
+        type: "password",
+        placeholder: server?.oauth?.clientId ? "Enter it again" : "Optional",
+      }),
+    ),
+    input("Timeout in seconds", "timeout", {
+      type: "number",
+      min: "1",
+      max: "600",
+      defaultValue: String(server?.timeoutSeconds ?? ""),
+      placeholder: "60",
+    }),
     checkboxes(
       "Trust",
       "trust",
@@ -54,7 +84,7 @@ export async function serversPage({ signal }) {
   return () => {
     const [{ data, servers = [] }, own] = source.value;
     const toolsOf = (/** @type {string} */ name) => data.filter((tool) => tool.name.startsWith(`${name}.`));
-    const drawn = servers.map(({ name, error, leftOut = [] }) => {
+    const drawn = servers.map(({ name, error, needsConnection, leftOut = [] }) => {
       const settings = own.data.find((server) => server.name === name);
       const erase = () => remove(path`/v1/tool-servers/${name}`);
       return h(
@@ -63,7 +93,7 @@ export async function serversPage({ signal }) {
         h(
           "div",
           "spread",
-          h("h2", "row", name, badge(error ? "unreachable" : "healthy")),
+          h("h2", "row", name, badge(needsConnection ? "not_connected" : error ? "unreachable" : "healthy")),
           settings &&
             h(
               "div",
@@ -76,7 +106,9 @@ export async function serversPage({ signal }) {
           ["Set by", settings ? "This tenant" : "The operator"],
           ["URL", settings?.url],
         ]),
-        error && note("bad", error),
+        needsConnection
+          ? note("wait", link("/settings/connections", "Connect it"), " to see its tools.")
+          : error && note("bad", error),
         leftOut.map((why) => note("wait", why)),
         toolsOf(name).length > 0 && table(TOOLS, toolsOf(name), (tool) => tool.name),
       );

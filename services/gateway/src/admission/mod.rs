@@ -194,7 +194,7 @@ impl Admissions {
         {
             terms.limits.get_or_insert_default().question_ttl_ms = config.limits.question_ttl_seconds.ms();
         }
-        pricing::freeze_lane(config, submission.model.as_ref(), own_providers, terms)?;
+        pricing::freeze_lane(config, tenant, submission.model.as_ref(), own_providers, terms)?;
         for model in &mut terms.models {
             model.max_output_tokens = model.max_output_tokens.min(submission.max_output_tokens.unwrap_or(u64::MAX));
         }

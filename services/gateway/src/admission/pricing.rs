@@ -1,14 +1,15 @@
 //! The lane and the prices that a run is admitted with.
 
-use praxa_config::{Config, Dollars, ModelConfig, NO_MODEL_ADVICE, ProviderKind};
+use praxa_config::{Config, ModelConfig};
 use praxa_contract::{ErrorCode, Problem};
 use praxa_json::canonical_hash;
+use praxa_providers::NO_MODEL_ADVICE;
 use praxa_run::{
     MAX_CALLS_PER_STEP, MAX_JUDGEMENTS, MAX_TAKEOVERS, allows_tool,
-    events::{Admitted, Model, Price, Pricing, Proposer, Tokens},
+    events::{Admitted, Model, Price, PriceTier, PriceTiers, Pricing, Proposer, Tokens},
     money,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// `member` is where the request has the name.
 pub fn lane_named<'a>(
@@ -22,24 +23,32 @@ pub fn lane_named<'a>(
     })
 }
 
+/// Their tiers go into `pricing`.
 pub fn price_lane(
     config: &Config,
     member: &str,
     name: &str,
     own_providers: &[String],
+    pricing: &mut Pricing,
 ) -> Result<Vec<(Model, Price)>, Problem> {
     let priced = lane_named(config, member, name)?.into_iter().map(|(id, model)| {
         let own_key = own_providers.contains(&model.provider);
+        let (max_attempts, max_attempts_when_busy) = config.providers[&model.provider].attempts();
         let frozen = Model {
             id: id.to_owned(),
             provider: model.provider.clone(),
             name: model.name.clone(),
             max_output_tokens: model.max_output_tokens.get(),
             context_tokens: model.context_tokens.map_or(0, Into::into),
-            max_attempts: config.providers[&model.provider].max_attempts.get(),
+            max_attempts,
+            max_attempts_when_busy,
             own_key,
         };
-        (frozen, price(config, model, if own_key { 0 } else { config.billing.margin_percent }))
+        let (price, tiers) = prices(config, model, if own_key { 0 } else { config.billing.margin_percent });
+        if !tiers.is_empty() {
+            pricing.tiers.insert(id.to_owned(), PriceTiers { tiers });
+        }
+        (frozen, price)
     });
     Ok(priced.collect())
 }
@@ -47,6 +56,7 @@ pub fn price_lane(
 /// `asked` is the request's member that names a model or lane, and its value.
 pub fn freeze_lane(
     config: &Config,
+    tenant: &str,
     asked: Option<&(&str, String)>,
     own_providers: &[String],
     terms: &mut Admitted,
@@ -61,10 +71,15 @@ pub fn freeze_lane(
             return Err(Problem::new(ErrorCode::ProviderFailed, NO_MODEL_ADVICE).with_status(503));
         }
         let (member, name) = asked.map_or(("policy.model", "default"), |(member, name)| (member, name));
-        (terms.models, pricing.models) = price_lane(config, member, name, own_providers)?.into_iter().unzip();
+        (terms.models, pricing.models) =
+            price_lane(config, member, name, own_providers, &mut pricing)?.into_iter().unzip();
     }
     let filter = terms.tools.clone().unwrap_or_default();
-    pricing.tool_micros = tool_prices(config).filter(|(tool, _)| allows_tool(&filter, tool)).collect();
+    let is_offered = |tool: &str| {
+        let server = tool.split_once('.').and_then(|(server, _)| config.tools.get(server));
+        server.is_some_and(|server| server.serves(tenant)) && allows_tool(&filter, tool)
+    };
+    pricing.tool_micros = tool_prices(config).filter(|(tool, _)| is_offered(tool)).collect();
     terms.pricing = Some(pricing);
     Ok(())
 }
@@ -76,7 +91,9 @@ pub fn most_it_could_bill(terms: &Admitted) -> u64 {
     let dearest_call = |(model, price): (&Model, &Price)| {
         let input = if model.context_tokens == 0 { u64::MAX } else { model.context_tokens };
         let tokens = Tokens { input, output: model.max_output_tokens, ..Tokens::default() };
-        if model.own_key { pricing.own_key_fee_micros } else { money::cost(money::at_dearest_input(*price), tokens) }
+        let prices = money::tiers(&pricing, model, input).chain([*price]);
+        let dearest = prices.map(|price| money::cost(money::at_dearest_input(price), tokens)).max().unwrap_or(0);
+        if model.own_key { pricing.own_key_fee_micros } else { dearest }
     };
     let model_call = terms.models.iter().zip(&pricing.models).map(dearest_call).max().unwrap_or(0);
     let tool_call = match terms.proposer() {
@@ -94,25 +111,27 @@ pub fn most_it_could_bill(terms: &Admitted) -> u64 {
     }
     let judged = terms.prompt.as_ref().is_some_and(|prompt| !prompt.acceptance.is_empty());
     let steps = u64::from(terms.limits.unwrap_or_default().max_steps) + if judged { MAX_JUDGEMENTS as u64 } else { 0 };
-    let attempts: u64 = terms.models.iter().map(|model| u64::from(model.max_attempts)).sum();
+    let attempts: u64 =
+        terms.models.iter().map(|model| u64::from(model.max_attempts.max(model.max_attempts_when_busy))).sum();
     let models = model_call.saturating_mul(steps * attempts + u64::from(MAX_TAKEOVERS));
     models.saturating_add(tool_call.saturating_mul(steps * MAX_CALLS_PER_STEP as u64))
 }
 
-/// Unstated cache prices err on the side of the operator: a read as plain input, and a write at Anthropic's premium.
-fn price(config: &Config, model: &ModelConfig, margin_percent: u16) -> Price {
+fn prices(config: &Config, model: &ModelConfig, margin_percent: u16) -> (Price, Vec<PriceTier>) {
     let charged = |micros: u64| {
         u64::try_from((u128::from(micros) * (100 + u128::from(margin_percent))).div_ceil(100)).unwrap_or(u64::MAX)
     };
-    let stated = |price: Option<Dollars>| price.map(|price| price.micros);
-    let input = model.input_usd_per_mtok.micros;
-    let write_premium = if config.providers[&model.provider].kind == ProviderKind::Anthropic { input / 4 } else { 0 };
-    Price {
-        input: charged(input),
-        output: charged(model.output_usd_per_mtok.micros),
-        cache_read: charged(stated(model.cache_read_usd_per_mtok).unwrap_or(input)),
-        cache_write: charged(stated(model.cache_write_usd_per_mtok).unwrap_or(input + write_premium)),
-    }
+    let with_margin = |price: Price| Price {
+        input: charged(price.input),
+        output: charged(price.output),
+        cache_read: charged(price.cache_read),
+        cache_write: charged(price.cache_write),
+    };
+    let (price, tiers) = praxa_providers::prices(&config.providers[&model.provider], model);
+    (
+        with_margin(price),
+        tiers.into_iter().map(|tier| PriceTier { price: tier.price.map(with_margin), ..tier }).collect(),
+    )
 }
 
 fn tool_prices(config: &Config) -> impl Iterator<Item = (String, u64)> {
@@ -127,8 +146,10 @@ fn tool_prices(config: &Config) -> impl Iterator<Item = (String, u64)> {
 /// Changes whenever any price that a tenant pays does.
 fn price_version(config: &Config) -> String {
     let models = config.models.iter().map(|(id, model)| {
-        let Price { input, output, cache_read, cache_write } = price(config, model, config.billing.margin_percent);
-        json!([id, input, output, cache_read, cache_write])
+        let (price, tiers) = prices(config, model, config.billing.margin_percent);
+        let rates = |price: Price| [price.input, price.output, price.cache_read, price.cache_write].map(Value::from);
+        let tiers = tiers.iter().map(|tier| json!([tier.above_input_tokens, tier.price.map(rates)]));
+        Value::from_iter([json!(id)].into_iter().chain(rates(price)).chain(tiers))
     });
     let list = json!([
         models.collect::<Vec<_>>(),

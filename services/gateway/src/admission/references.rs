@@ -118,9 +118,9 @@ impl Admissions {
                 let mut agent = frozen(stored);
                 agent.asks_questions &= submission.questions != Some(false);
                 if let Some(lane) = &lane {
-                    let priced = pricing::price_lane(&self.config, path, lane, own_providers)?;
-                    let prices = &mut submission.terms.pricing.get_or_insert_default().team_models;
-                    prices.extend(priced.iter().map(|(model, price)| (model.id.clone(), *price)));
+                    let prices = submission.terms.pricing.get_or_insert_default();
+                    let priced = pricing::price_lane(&self.config, path, lane, own_providers, prices)?;
+                    prices.team_models.extend(priced.iter().map(|(model, price)| (model.id.clone(), *price)));
                     agent.models = priced.into_iter().map(|(model, _)| model).collect();
                 }
                 if team.is_empty() {

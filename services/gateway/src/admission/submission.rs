@@ -2,7 +2,9 @@
 
 use praxa_config::Config;
 use praxa_contract::{
-    BodyReader, Identifier, Problem, members,
+    BodyReader, Identifier, Problem,
+    access::Scope,
+    members,
     request::{
         Delivery, InlineApproval, MemoryPolicy, MessagePart, Metadata, Name, OutputMode, OutputPolicy, Permission,
         Role, RunPolicy, TaskContext, TaskRequest, ToolsFilter, TurnRequest,
@@ -55,6 +57,8 @@ impl Submission {
             terms: Admitted {
                 subject: principal.caller.subject.clone(),
                 api_key_id: principal.key.clone().unwrap_or_default().counted_as,
+                issuer: principal.caller.issuer.clone(),
+                key_uses_connections: principal.key.is_some() && principal.scopes.contains(&Scope::ConnectionsUse),
                 request_hash: canonical_hash(body),
                 confined: !principal.caller.sees_whole_tenant,
                 limits: Some(Limits {

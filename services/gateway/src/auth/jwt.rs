@@ -90,7 +90,8 @@ impl Issuers {
         let sees_whole_tenant = names.contains(WHOLE_TENANT);
         let scopes = names.into_iter().filter_map(Scope::named);
         let scopes = scopes.filter(|scope| sees_whole_tenant || PERSONAL_SCOPES.contains(scope)).collect();
-        let caller = Caller { tenant_id: self.tenant(config, claims).await?, subject, sees_whole_tenant, groups };
+        let (tenant_id, issuer) = (self.tenant(config, claims).await?, config.issuer.clone());
+        let caller = Caller { tenant_id, subject, sees_whole_tenant, groups, issuer };
         Ok(Principal { caller, scopes, key: None })
     }
 

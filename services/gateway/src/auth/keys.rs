@@ -72,7 +72,7 @@ impl Keys {
             let ApiKey { id, subject, mut groups, scopes, limits, .. } = key_of(row);
             // A rule's `group:leads` has always matched a key with that very subject.
             groups.extend(Person::group_named(&subject).map(str::to_owned));
-            let caller = Caller { tenant_id, subject, sees_whole_tenant: true, groups };
+            let caller = Caller { tenant_id, subject, sees_whole_tenant: true, groups, issuer: String::new() };
             Result::<_>::Ok(Arc::new(Principal {
                 caller,
                 scopes,

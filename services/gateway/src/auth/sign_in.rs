@@ -78,9 +78,12 @@ impl Keys {
             (request.daily_cap_micros, request.monthly_cap_micros) = (maker.daily_cap_micros, maker.monthly_cap_micros);
             makers = [maker.makers, vec![maker.id]].concat();
         }
-        let key =
-            keys::create(&mut transaction, &Caller { tenant_id, subject, sees_whole_tenant: true, groups }, request)
-                .await?;
+        let key = keys::create(
+            &mut transaction,
+            &Caller { tenant_id, subject, sees_whole_tenant: true, groups, issuer: String::new() },
+            request,
+        )
+        .await?;
         sqlx::query("insert into key_makers values ($1, $2)")
             .bind(&key.id)
             .bind(makers)

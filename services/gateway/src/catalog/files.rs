@@ -14,8 +14,6 @@ use regex::bytes::Regex;
 use sqlx::PgPool;
 
 pub const SUPPORTED: &str = "a model reads UTF-8 text, PNG, JPEG, GIF, WebP and PDF";
-/// For an image, or a page of a PDF. Providers count these by rules of their own, and say so only afterwards.
-pub const PICTURE_TOKENS: TokenCount = TokenCount { typical: 1600, conservative: 5000 };
 /// Assumed of a PDF whose pages are hidden in compressed objects.
 const BYTES_PER_PAGE: usize = 30_000;
 
@@ -39,14 +37,17 @@ fn measure(media_type: &str, bytes: &[u8]) -> Result<TokenCount, String> {
     static PAGE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?-u)/Type\s*/Page\b").expect("a valid pattern"));
     match form_of(media_type) {
         FileForm::Unspecified => Err(format!("its type is {media_type}, and {SUPPORTED}")),
-        FileForm::Image => Ok(PICTURE_TOKENS),
+        FileForm::Image => Ok(money::PICTURE_TOKENS),
         FileForm::Text => match str::from_utf8(bytes) {
             Ok(text) => Ok(money::count_tokens([text])),
             Err(error) => Err(format!("it is not UTF-8 text ({error}); save it as UTF-8")),
         },
         FileForm::Pdf => {
             let pages = Some(PAGE.find_iter(bytes).count()).filter(|pages| *pages > 0);
-            Ok(money::total(std::iter::repeat_n(PICTURE_TOKENS, pages.unwrap_or(bytes.len().div_ceil(BYTES_PER_PAGE)))))
+            Ok(money::total(std::iter::repeat_n(
+                money::PICTURE_TOKENS,
+                pages.unwrap_or(bytes.len().div_ceil(BYTES_PER_PAGE)),
+            )))
         }
     }
 }

@@ -1,7 +1,6 @@
 //! From an OpenAI-style request, of either API, to the terms of a run.
 
 use axum::http::HeaderMap;
-use praxa_config::ProviderKind;
 use praxa_contract::{
     Identifier, Problem, Subject, call::Function, catalog::Agent, openai::ResponseFormat, request::TaskContext,
 };
@@ -18,8 +17,8 @@ use crate::{
     principal::Principal,
 };
 
-const SAMPLING: [&str; 3] = ["temperature", "top_p", "stop"];
-const OPENAI_SAMPLING: [&str; 5] = ["seed", "presence_penalty", "frequency_penalty", "reasoning_effort", "verbosity"];
+const SAMPLING: [&str; 8] =
+    ["temperature", "top_p", "stop", "seed", "presence_penalty", "frequency_penalty", "reasoning_effort", "verbosity"];
 /// Hints that change no answer. `metadata` is kept as the run's `trace`.
 const HINTS: [&str; 7] = [
     "metadata",
@@ -194,9 +193,9 @@ impl Gateway {
 
     fn sampling(&self, mut members: Map<String, Value>, lane: &str) -> Result<String, Problem> {
         let config = &self.context.config;
-        let mut kinds =
-            config.lane(lane).into_iter().flatten().map(|(_, model)| config.providers[&model.provider].kind);
-        let has_anthropic = kinds.any(|kind| kind == ProviderKind::Anthropic);
+        let kinds = Vec::from_iter(
+            config.lane(lane).into_iter().flatten().map(|(_, model)| config.providers[&model.provider].kind),
+        );
         members.retain(|name, value| !asks_nothing(name, value));
         for (name, value) in &mut members {
             if name == "stop" && value.is_string() {
@@ -204,9 +203,12 @@ impl Gateway {
             }
             let complaint = match name.as_str() {
                 _ if value.to_string().len() > 4096 && SAMPLING.contains(&&**name) => "is larger than 4 KiB",
+                name if !kinds.iter().all(|kind| praxa_providers::takes_sampling(*kind, name))
+                    && SAMPLING.contains(&name) =>
+                {
+                    "is not taken by this model's provider"
+                }
                 name if SAMPLING.contains(&name) => continue,
-                name if OPENAI_SAMPLING.contains(&name) && !has_anthropic => continue,
-                name if OPENAI_SAMPLING.contains(&name) => "is not taken by this model's provider",
                 "functions" | "function_call" => "is not supported; use tools and tool_choice",
                 _ => "is not supported",
             };

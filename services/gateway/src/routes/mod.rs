@@ -5,6 +5,7 @@ mod admin_runs;
 mod approvals;
 mod audit;
 mod calls;
+mod connections;
 mod definitions;
 mod erase;
 mod execute;
@@ -76,6 +77,11 @@ pub fn all() -> OpenApiRouter<Arc<Gateway>> {
         .routes(routes!(tools::list_tools))
         .routes(routes!(tools::list_tool_servers))
         .routes(routes!(tools::put_tool_server, tools::delete_tool_server))
+        .routes(routes!(connections::list_connections, connections::begin_connection))
+        .routes(routes!(connections::finish_connection))
+        .routes(routes!(connections::return_from_authorization))
+        .routes(routes!(connections::get_client_metadata))
+        .routes(routes!(connections::get_connection, connections::revoke_connection))
         .routes(routes!(webhooks::list_webhooks, webhooks::register_webhook))
         .routes(routes!(webhooks::get_webhook, webhooks::change_webhook, webhooks::delete_webhook))
         .routes(routes!(webhooks::rotate_webhook_secret))

@@ -33,7 +33,7 @@ pub async fn put_tool_server(
     Body(request): Body<ToolServerRequest>,
 ) -> Result<Response> {
     ToolServerConfig::check_name(&name).map_err(|complaint| Problem::invalid_field("id", complaint))?;
-    if gateway.context.config.tools.contains_key(&name) {
+    if gateway.context.config.tools.get(&name).is_some_and(|server| server.serves(principal.tenant())) {
         return Err(Problem::new(ErrorCode::Conflict, format!("The operator has a tool server named {name}.")).into());
     }
     let server = gateway.peers.scheduler().set_tool_server(principal.put(name, request)).await;

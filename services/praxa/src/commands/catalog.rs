@@ -1,16 +1,12 @@
-//! Agents, schemas, files, memories and tools.
+//! Agents, schemas, files and memories.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use clap::{Args, Subcommand};
 use praxa_client::{Client, Method};
-use praxa_config::{process_variables, required_variable};
 use praxa_contract::{
-    catalog::{File, Tool, ToolList, ToolServer, ToolServerRequest},
+    catalog::File,
     memory::{Erased, Memory},
     wire_name,
 };
@@ -18,16 +14,15 @@ use praxa_json::text::clip;
 use serde_json::{Value, json};
 
 use super::read_json;
-use crate::words::term;
 use crate::{
     connection::Connection,
-    output::{self, Table, time},
+    output::{self, time},
 };
 
 #[derive(Args)]
 pub struct Verb<T: Subcommand> {
     #[command(subcommand)]
-    command: Option<T>,
+    pub command: Option<T>,
 }
 
 #[derive(Subcommand)]
@@ -75,27 +70,6 @@ pub enum Memories {
     Delete { id: String },
     /// Erase all the memories of one conversation, user or organization
     Erase { scope: String, scope_id: String },
-}
-
-#[derive(Subcommand)]
-pub enum Tools {
-    /// List every tool with its default tier (the default)
-    List,
-    /// List the tenant's own MCP servers
-    Servers,
-    /// Add or replace one of the tenant's own MCP servers
-    Put {
-        name: String,
-        url: String,
-        /// A header, and the variable that holds its value
-        #[arg(long, value_name = "HEADER=VARIABLE")]
-        header_env: Vec<String>,
-        /// Believe its readOnlyHint and idempotentHint
-        #[arg(long)]
-        trust_annotations: bool,
-    },
-    /// Remove one of the tenant's own MCP servers
-    Delete { name: String },
 }
 
 /// `collection` is `agents` or `schemas`, and `member` is where each has its body.
@@ -183,39 +157,5 @@ pub async fn memories(connection: &Connection, verb: Verb<Memories>) -> anyhow::
             connection
                 .show(&client.json(request).await?, |Erased { erased }| output::print(format_args!("Erased {erased}.")))
         }
-    }
-}
-
-pub async fn tools(connection: &Connection, verb: Verb<Tools>) -> anyhow::Result<()> {
-    let client = &connection.client;
-    match verb.command.unwrap_or(Tools::List) {
-        Tools::List => connection.show(&client.get(&["v1", "tools"]).await?, |list: &ToolList| {
-            let row = |tool: &Tool| {
-                [
-                    tool.name.clone(),
-                    term(tool.default_tier),
-                    clip(tool.description.lines().next().unwrap_or_default(), 80),
-                ]
-            };
-            list.warnings.iter().for_each(output::note);
-            Table::new(["TOOL", "DEFAULT", "DESCRIPTION"], list.data.iter().map(row)).print()
-        }),
-        Tools::Servers => connection.show_page(
-            &client.get(&["v1", "tool-servers"]).await?,
-            ["NAME", "URL", "HEADERS"],
-            |server: &ToolServer| [server.name.clone(), server.url.clone(), server.header_names.join(",")],
-        ),
-        Tools::Put { name, url, header_env, trust_annotations } => {
-            let mut headers = BTreeMap::new();
-            for pair in &header_env {
-                let (header, variable) = pair.split_once('=').context("--header-env takes HEADER=VARIABLE")?;
-                headers.insert(header.to_owned(), required_variable(variable, &process_variables)?);
-            }
-            let request = client.request(Method::PUT, &["v1", "tool-servers", &name]);
-            let server: ToolServer =
-                client.json(request.json(&ToolServerRequest { url, headers, trust_annotations })).await?;
-            connection.show(&server, |_| output::print(format_args!("New runs are offered the tools of {name}.")))
-        }
-        Tools::Delete { name } => connection.delete(&["v1", "tool-servers", &name]).await,
     }
 }

@@ -13,6 +13,7 @@ pub mod receipt;
 pub mod run;
 pub mod runs;
 pub mod telemetry;
+pub mod tools;
 pub mod usage;
 mod watch;
 pub mod webhooks;

@@ -13,8 +13,9 @@ use anyhow::{Context as _, bail};
 use backon::{ConstantBuilder, Retryable};
 use clap::{Args, ValueEnum};
 use praxa_client::Client;
-use praxa_config::{Config, NO_MODEL_ADVICE, process_variables};
+use praxa_config::{Config, process_variables};
 use praxa_contract::access::{Tenant, TenantRequest};
+use praxa_providers::NO_MODEL_ADVICE;
 use praxa_servers::{Nats, Postgres, write_private};
 use praxa_service::{Context, Environment, random_id, telemetry};
 use serde::{Deserialize, Serialize};
@@ -74,7 +75,7 @@ pub fn default_data_dir() -> anyhow::Result<PathBuf> {
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let config = arguments.files.load_with_model()?;
+    let mut config = arguments.files.load_with_model()?;
     config.warnings().iter().for_each(|warning| crate::output::note(format_args!("Warning: {warning}")));
     let (_telemetry, shutdown) = (telemetry::init("dev", false)?, on_signal()?);
     arguments.metrics.serve().await?;
@@ -84,6 +85,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let gateway = TcpListener::bind((Ipv4Addr::LOCALHOST, arguments.port)).await;
     let gateway = gateway.with_context(|| format!("listening on port {}; --port chooses another", arguments.port))?;
     let url = format!("http://{}", gateway.local_addr()?);
+    config.console.own_origin.clone_from(&url);
 
     let mut secrets = Secrets::load(&directory)?;
     let starting = async {

@@ -1,5 +1,6 @@
 //! Starting services.
 
+pub mod check;
 pub mod dev;
 pub mod serve;
 
@@ -98,23 +99,10 @@ impl ConfigFiles {
     /// If the file has no model, one is taken from the variables.
     pub fn load_with_model(&self) -> anyhow::Result<Config> {
         let mut config = self.load()?;
-        config.adopt_model(&process_variables)?;
+        praxa_providers::adopt_model(&mut config, &process_variables)?;
+        config.remarks.extend(praxa_providers::warnings(&config));
         Ok(config)
     }
-}
-
-pub fn check(config: &Config, as_json: bool) -> anyhow::Result<()> {
-    praxa_gateway::check_issuers(&config.jwt)?;
-    config.mail.as_ref().map(praxa_webhook_dispatcher::check_mail).transpose()?;
-    let warnings = config.warnings();
-    if !as_json {
-        warnings.iter().for_each(|warning| crate::output::note(format_args!("Warning: {warning}")));
-        return crate::output::print(describe(config));
-    }
-    let (models, tools) = (Vec::from_iter(config.models.keys()), Vec::from_iter(config.tools.keys()));
-    crate::output::print_json(
-        &serde_json::json!({"models": models, "lanes": config.lanes, "tools": tools, "warnings": warnings}),
-    )
 }
 
 fn describe(config: &Config) -> String {

@@ -206,7 +206,7 @@ impl Observed {
                 return self.finish(
                     "end",
                     match (is_tool, captures) {
-                        (true, true) => json!({"result": stored_json(result_json)}),
+                        (true, true) => json!({"result": praxa_run::images::without_large(result_json)}),
                         (true, false) => json!({"result_capture": "off"}),
                         (false, _) if self.kind.ends_with("list") => json!({"count": called.listed}),
                         (false, _) => json!({}),
@@ -217,7 +217,7 @@ impl Observed {
                 let error_type = called.error_code.map_or("tool_error".to_owned(), |code| code.to_string());
                 (error_type, if captures { message.as_str() } else { "" })
             }
-            CallOutcome::NeedsInput { .. } => return self.finish("end", json!({})),
+            CallOutcome::NeedsInput { .. } | CallOutcome::Tasked { .. } => return self.finish("end", json!({})),
             CallOutcome::NotSent { message } => ("not_sent".to_owned(), message.as_str()),
             CallOutcome::TooLate => ("not_sent".to_owned(), "It could not be sent in time."),
             CallOutcome::TimedOut => ("timeout".to_owned(), "The server did not answer in time."),

@@ -2,15 +2,18 @@
 
 mod anthropic;
 mod driving;
+mod formats;
+mod lanes;
 mod openai;
 mod replies;
+mod toolbox;
 
 use praxa_run::{Input, Run, RunKey, events::Admitted};
 use praxa_service::Context;
 use praxa_testkit::{Backing, model::Model, peers, runs, tools::Tools};
 use serde_json::Value;
 
-/// The providers `openai`, `anthropic` and `deepseek` are all the one stand-in.
+/// The providers `openai`, `openai-responses`, `anthropic` and `deepseek` are all the one stand-in.
 struct Rig {
     backing: Backing,
     config: String,
@@ -33,9 +36,10 @@ impl Rig {
                 "api_key_env = 'MODEL_KEY'\nheaders = { x-team = 'a' }\nextra_body = { temperature = 0 }",
             ),
             model.config("anthropic", "anthropic", "api_key_env = 'MODEL_KEY'"),
+            model.config("openai-responses", "openai-responses", "api_key_env = 'MODEL_KEY'"),
             model.config("deepseek", "openai", "always_send_reasoning = true\nconcurrent_calls = 1"),
             tools.config("shop", ""),
-            more_config.to_owned(),
+            more_config.replace("MODEL_URL", &model.url),
         ]
         .concat();
         let (context, _) = backing.run(praxa_scheduler::SCHEMA, praxa_scheduler::run, &config).await;
