@@ -104,6 +104,7 @@ async fn a_call_carries_the_token_of_its_own_person_and_nobody_elses() {
         (&anns["status"], &anns["issuer"], &anns["scopes"], &again),
         (&json!("connected"), &json!("idp"), &json!(["notes"]), &anns)
     );
+    notes.connect(&bob, "notes", "replaced@notes").await;
     notes.connect(&bob, "notes", "bob@notes").await;
 
     for (api, user, expected) in [
@@ -119,8 +120,7 @@ async fn a_call_carries_the_token_of_its_own_person_and_nobody_elses() {
         assert!(answer.contains(expected), "{answer}");
     }
     notes.connect(&namesake, "notes", "namesake@notes").await;
-    assert!(whoami(admin, "notes", Some("ann")).await.contains("several identity providers"));
-    assert_eq!(whoami(&ann, "notes", None).await, "ann@notes");
+    assert_eq!([whoami(admin, "notes", Some("ann")).await, whoami(&ann, "notes", None).await], ["ann@notes"; 2]);
 
     let count = async |api: &Api| api.get("/v1/connections").await.ok()["data"].as_array().unwrap().len();
     assert_eq!([count(&ann).await, count(&eve).await, count(admin).await, count(&stranger).await], [1, 0, 3, 0]);

@@ -57,13 +57,10 @@ impl Slow {
         fs::write(self.folder.path().join(mark), "").unwrap();
         self.api.until(run, "completed").await["result"]["text"].as_str().unwrap().to_owned()
     }
+}
 
-    async fn deny(&self, run: &str) -> u16 {
-        self.api
-            .post(&format!("{run}/reconcile"), json!({"toolCallId": "call00001", "outcome": "not_happened"}))
-            .await
-            .status
-    }
+async fn deny(api: &Api, run: &str) -> u16 {
+    api.post(&format!("{run}/reconcile"), json!({"toolCallId": "call00001", "outcome": "not_happened"})).await.status
 }
 
 async fn serve(
@@ -104,7 +101,7 @@ async fn a_write_that_was_extended_cannot_be_denied_when_its_first_timeout_is_ov
     slow.finish(&ends, "ends").await;
     slow.fabric.restart("scheduler").await;
     slow.api.until(&lost, "reconcile_required").await;
-    assert_eq!((slow.deny(&lost).await, slow.starts("lost")), (409, 1));
+    assert_eq!((deny(&slow.api, &lost).await, slow.starts("lost")), (409, 1));
 }
 
 #[tokio::test]
@@ -114,10 +111,10 @@ async fn a_command_is_drained_and_then_ended_and_only_then_is_its_write_quiet() 
     slow.api.until(&stuck, "reconcile_required").await;
     let newer = slow.finish(&slow.call("patient", "newer").await, "newer").await;
     sleep(SEND_WINDOW + Duration::from_secs(1)).await;
-    assert_eq!(slow.deny(&stuck).await, 409);
+    assert_eq!(deny(&slow.api, &stuck).await, 409);
     let process = |answer: &str| answer.rsplit(' ').next().unwrap().to_owned();
     assert_ne!(process(&slow.finish(&other, "other").await), process(&newer));
-    eventually("the write to be quiet", async || (slow.deny(&stuck).await == 200).then_some(())).await;
+    eventually("the write to be quiet", async || (deny(&slow.api, &stuck).await == 200).then_some(())).await;
     assert!(slow.folder.path().join("terminated").exists());
 }
 
@@ -134,15 +131,19 @@ async fn a_task_parks_its_run_and_outlasts_the_replica_that_watched_it() {
 
 #[tokio::test]
 async fn a_task_that_is_lost_or_overdue_is_in_doubt_and_is_not_made_again() {
-    let mut slow = Slow::start(false, "task_timeout_seconds = 600").await;
-    let lost = slow.call("background", "lost").await;
-    until_logged(&slow.api, &lost, "parked").await;
-    slow.fabric.restart("scheduler").await;
-    slow.api.until(&lost, "reconcile_required").await;
-    assert_eq!((slow.deny(&lost).await, slow.starts("lost")), (409, 1));
+    let command = format!("command = ['{}']", installed("node_modules/.bin/mcp-server-everything"));
+    let mut fabric =
+        Fabric::start(&format!("[tools.kept]\n{command}\n[tools.hasty]\n{command}\ntask_timeout_seconds = 1")).await;
+    let api = fabric.api.clone();
+    fabric.put_policy(json!([{"name": "all", "decision": "auto"}])).await;
+    api.until(&call(&api, "hasty.simulate-research-query", json!({"topic": "t"})).await, "reconcile_required").await;
 
-    let slow = Slow::start(false, "task_timeout_seconds = 2").await;
-    slow.api.until(&slow.call("background", "overdue").await, "reconcile_required").await;
+    let lost = call(&api, "kept.simulate-research-query", json!({"topic": "python", "ambiguous": true})).await;
+    api.until(&lost, "waiting_input").await;
+    fabric.restart("scheduler").await;
+    api.post(&format!("{lost}/messages"), json!({"text": "snake"})).await.ok();
+    assert_eq!(api.until(&lost, "reconcile_required").await["usage"]["toolCalls"], 1);
+    assert_eq!(deny(&api, &lost).await, 409);
 }
 
 #[tokio::test]

@@ -21,9 +21,11 @@ clients, begun, codes, access, refresh, spent = {}, {}, {}, {}, {}, {}
 seen = {"refreshes": 0, "reuses": 0, "lifetime": 3600, "written": [], "tokens": [], "clients": []}
 
 
-def forget(subject):
+def forget(subject, client_id=None):
     for tokens in (access, refresh):
-        for token in [token for token, each in tokens.items() if each.subject == subject]:
+        for token in [
+            token for token, each in tokens.items() if each.subject == subject and client_id in (None, each.client_id)
+        ]:
             del tokens[token]
 
 
@@ -73,7 +75,7 @@ class Provider:
         return access.get(token)
 
     async def revoke_token(self, token):
-        forget(token.subject)
+        forget(token.subject, token.client_id)
 
 
 settings = AuthSettings(

@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 from fastmcp import Context, FastMCP
@@ -49,4 +50,4 @@ if len(sys.argv) > 2:
 else:
     server.run(show_banner=False, log_level="ERROR")
     # It does not end when its input does.
-    signal.pause()
+    time.sleep(120)

@@ -94,7 +94,11 @@ impl Config {
             issuers.flat_map(|(position, issuer)| issuer.warnings().map(move |text| format!("jwt.{position} {text}.")));
         let unpinned = self.mail.is_some() && self.console.url.is_none();
         let links = "mail is set and console.url is not, so a tenant decides where the links in your mail lead.";
-        open.chain(unpinned.then(|| links.to_owned())).chain(self.remarks.clone()).collect()
+        let servers = self
+            .tools
+            .iter()
+            .flat_map(|(name, server)| server.warnings().map(move |text| format!("tools.{name} {text}.")));
+        open.chain(unpinned.then(|| links.to_owned())).chain(servers).chain(self.remarks.clone()).collect()
     }
 
     fn check(&self) -> Result<(), ConfigError> {

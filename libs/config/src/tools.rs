@@ -136,6 +136,15 @@ impl ToolServerConfig {
         self.max_timeout(timeouts.fold(self.timeout_seconds.0, |longest, timeout| longest.max(timeout.0)))
     }
 
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = &'static str> {
+        let is_unpinned = self.oauth.client_secret_env.is_some() && self.oauth.issuer.is_none();
+        let unpinned =
+            is_unpinned.then_some("has no oauth.issuer, so its secret goes to whichever issuer the server names");
+        unpinned
+            .into_iter()
+            .chain(self.tenants.as_ref().filter(|ids| ids.is_empty()).map(|_| "lists no tenants, so nobody has it"))
+    }
+
     pub(crate) fn is_name_character(character: char) -> bool {
         character.is_ascii_alphanumeric() || "_-".contains(character)
     }
@@ -163,6 +172,8 @@ impl ToolServerConfig {
             "a client's secret goes with its id"
         } else if !self.tenants.iter().flatten().all(is_tenant) {
             "tenants lists ids, which are ten_ and 32 hex digits"
+        } else if self.max_timeout_seconds.is_some_and(|most| most.0 < self.timeout_seconds.0) {
+            "max_timeout_seconds is below timeout_seconds"
         } else if !(1024..=4 << 20).contains(&self.max_result_bytes) {
             "max_result_bytes must be from 1024 to 4194304"
         } else {

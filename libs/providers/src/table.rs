@@ -155,8 +155,8 @@ pub fn warnings(config: &Config) -> Vec<String> {
         if may_be_paid && model.input_usd_per_mtok.micros == 0 && model.output_usd_per_mtok.micros == 0 {
             warn("it is priced at zero, but looks like a paid model. No cap holds it until it has a price");
         }
-        if model.known_as.is_some() && listed(name).is_none() && rows(provider, name).all(|row| row.names.is_none()) {
-            warn(&format!("the table of {} knows no {name}, so known_as does nothing", TABLE.date));
+        if model.known_as.is_some() && listed(name).is_none() && model.price_tiers.is_none() {
+            warn(&format!("the table of {} has no prices for {name}. Mend known_as, or state price_tiers", TABLE.date));
         }
     }
     warnings

@@ -178,7 +178,8 @@ impl Call {
 
     /// Whether the run must hear how it went before it can end.
     pub(crate) fn is_under_way(&self) -> bool {
-        let is_elsewhere = self.is_claimed() || self.is_tasked();
+        let is_elsewhere =
+            self.is_claimed() || self.is_tasked() || self.state == CallState::Ready && self.task.is_some();
         self.is_write_in_flight() || self.state == CallState::Delegated || is_elsewhere && !self.is_read_only()
     }
 

@@ -221,8 +221,9 @@ impl Run {
                 self.call_in(&extended.call_id, |_| true)?.extensions.insert(extended.attempt, extended.until_ms);
             }
             Kind::TaskWatched(task) => {
-                let call = self
-                    .call_in(&task.call_id, |state| matches!(state, CallState::InFlight | CallState::Tasked { .. }))?;
+                let call = self.call_in(&task.call_id, |state| {
+                    matches!(state, CallState::Ready | CallState::InFlight | CallState::Tasked { .. })
+                })?;
                 call.state = CallState::Tasked { expires_at_ms: task.watched_until_ms };
                 call.extensions.insert(call.attempts, task.deadline_ms);
                 call.task = Some(Arc::new(task.clone()));
@@ -390,7 +391,7 @@ impl Run {
         require(position < self.terms.models.len(), "a retry names a model outside the lane")?;
         if position != self.lane.position {
             (self.lane.position, self.lane.model_failures) = (position, 0);
-            self.lane.models_given_up += 1;
+            self.lane.models_given_up += usize::from(!retry.postpones);
         }
         self.lane.retries = retry.attempt;
         self.lane.not_before_ms = at_ms.saturating_add_unsigned(retry.delay_ms);

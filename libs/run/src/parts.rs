@@ -96,7 +96,7 @@ events! {
             content: blocks;
             internal: counted_micros excess_micros;
         }
-        RetryScheduled { facts: attempt position delay_ms judges; content: reason; }
+        RetryScheduled { facts: attempt position delay_ms judges postpones; content: reason; }
 
         CallProposed { facts: call_id tool traits amends; content: arguments_json summary; }
         CallRuled { facts: call_id digest; nested: verdict; }

@@ -143,7 +143,8 @@ impl Run {
         }
         let first_in = |state: CallState| self.open_calls().find(|call| call.state == state);
         if self.stopping.is_some() {
-            Next::Wait
+            // Only a write's task can be ready now, and starting that only asks about it.
+            first_in(CallState::Ready).filter(|call| call.task.is_some()).map_or(Next::Wait, Next::Start)
         } else if let Some(call) = first_in(CallState::Proposed) {
             Next::Rule(call)
         } else if let Some(call) = first_in(CallState::Ready) {

@@ -94,6 +94,10 @@ impl Server {
             if let Some(task) = call.task.clone() {
                 return TaskWatch::new(self, connection, call, task, &Value::Null).resume().await;
             }
+            // Its answer may be lost, and its task run all the same.
+            if call.needs_task && !call.extend_by(self.config.task_timeout_seconds.0).await {
+                return CallOutcome::TooLate.into();
+            }
             if call.send_by.is_some_and(|send_by| SystemTime::now() > send_by) {
                 return CallOutcome::TooLate.into();
             }

@@ -23,6 +23,7 @@ pub(crate) fn outcome(mut result: Value, schema: Option<&ForeignSchema>, max_byt
     }
     // The tool has run, so this is no failure, which would invite the call again.
     if let Some(faults) = schema.and_then(|schema| schema.check(&result["structuredContent"]).err())
+        && !has_quoted_number(&result["structuredContent"])
         && let Some(content) = result.get_mut("content").and_then(Value::as_array_mut)
     {
         let text = format!("[The call was made, but its result does not fit the tool's output schema. {faults}]");
@@ -31,6 +32,16 @@ pub(crate) fn outcome(mut result: Value, schema: Option<&ForeignSchema>, max_byt
     let result_json = result.to_string();
     CallOutcome::Completed {
         result_json: if result_json.len() > max_bytes { shortened(result, max_bytes).to_string() } else { result_json },
+    }
+}
+
+/// We may have quoted it ourselves, to keep its digits.
+fn has_quoted_number(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.parse::<f64>().is_ok() && praxa_json::refuse_inexact(text.as_bytes()).is_err(),
+        Value::Array(items) => items.iter().any(has_quoted_number),
+        Value::Object(members) => members.values().any(has_quoted_number),
+        _ => false,
     }
 }
 

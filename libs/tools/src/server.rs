@@ -185,6 +185,14 @@ impl Server {
             _ = self.connection.try_lock().map(|mut current| current.take());
             Err(format!("it did not answer in {limit:?}"))
         });
+        let wants_auth = |cause: &str| {
+            self.config.auth.is_none()
+                && self.config.headers.len() + self.config.headers_env.len() == 0
+                && cause.contains("HTTP 401")
+        };
+        let surface = surface.map_err(|cause| {
+            if wants_auth(&cause) { format!("{cause}. If it takes OAuth, set its auth") } else { cause }
+        });
         let listed =
             surface.map(|found| Arc::new(Listing::read(&self.name, &self.config, found, &self.last_listing())));
         let mut state = self.state.lock();

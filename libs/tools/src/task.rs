@@ -24,6 +24,8 @@ use crate::{
 };
 
 const MAX_ID_BYTES: usize = 4096;
+/// In place of a state. A worker finds the connection that has replaced ours, or asks for one.
+const NO_TOKEN: &str = "no token";
 const POLL_TIMEOUT: Duration = Duration::from_secs(5);
 /// A watch is promised for as long as it has lasted, within these. Each promise is a commit, and a lapsed one a delay.
 const PROMISES: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(120)];
@@ -81,7 +83,7 @@ impl TaskWatch {
             let until_deadline = self.task.deadline.duration_since(SystemTime::now()).unwrap_or_default();
             sleep(self.pause.max(self.began.elapsed() / 50).min(left).min(until_deadline)).await;
             match self.look().await {
-                Ok(state) if state["status"] == "input_required" => return self.needs_worker(),
+                Ok(state) if state == NO_TOKEN || self.has_new_question(&state) => return self.needs_worker(),
                 Ok(_) => {}
                 Err(outcome) => return outcome,
             }
@@ -111,15 +113,24 @@ impl TaskWatch {
             // The questions come while the result is waited for.
             return self.fetch_result().await.map_or_else(|| self.into(), Called::from);
         }
-        let mut asked = state["inputRequests"].as_object().into_iter().flatten();
-        if asked.any(|(key, _)| !self.call.input_responses.contains_key(key)) {
+        if self.has_new_question(&state) {
             return match input::required(&state) {
                 CallOutcome::Failed { message } => self.give_up(message.trim_end_matches('.')).await.into(),
                 questions => questions.into(),
             };
         }
-        _ = self.ask("tasks/update", json!({"inputResponses": self.call.input_responses})).await;
+        if !matches!(self.ask("tasks/update", json!({"inputResponses": self.call.input_responses})).await, Some(Ok(_)))
+        {
+            // The watch then takes the questions for new ones, and a worker sends the answers again.
+            self.call.input_responses.clear();
+        }
         self.into()
+    }
+
+    fn has_new_question(&self, state: &Value) -> bool {
+        let mut asked = state["inputRequests"].as_object().into_iter().flatten();
+        state["status"] == "input_required"
+            && (!self.connection.is_modern() || asked.any(|(key, _)| !self.call.input_responses.contains_key(key)))
     }
 
     /// The state of a task that goes on, which is null if the server cannot be asked now. Else what came of it.
@@ -137,6 +148,11 @@ impl TaskWatch {
             {
                 self.reconnect().await;
                 Value::Null
+            }
+            Some(Err(ServiceError::TransportSend(error)))
+                if matches!(http_fault(&error), Some(HttpFault::NoToken(_))) =>
+            {
+                json!(NO_TOKEN)
             }
             Some(Err(_)) | None => Value::Null,
         };

@@ -94,12 +94,14 @@ impl Cleared {
     /// The call's ruling, or else its start.
     pub fn next_for(&self, call: &Call) -> Input {
         let call_id = call.id().to_owned();
-        if call.state == CallState::Proposed || self.verdict.tier() == Tier::Deny {
+        // A call that has a task has been made, and is only asked about.
+        let is_made = call.task.is_some();
+        if call.state == CallState::Proposed || self.verdict.tier() == Tier::Deny && !is_made {
             return Input::Rule { call_id, verdict: self.verdict.clone() };
         }
         let proposed_hash = call.proposed.traits.as_ref().map(|traits| &traits.definition_hash);
         let cause = match &self.tool {
-            Ok((_, tool)) if Some(&tool.traits.definition_hash) == proposed_hash => {
+            Ok((_, tool)) if is_made || Some(&tool.traits.definition_hash) == proposed_hash => {
                 return Input::StartCall { call_id, timeout_ms: tool.timeout_ms };
             }
             Ok(_) => "the tool's definition has changed since it was proposed",

@@ -193,7 +193,7 @@ impl Effects {
                 && let Ok(Some(question)) =
                     shared.toolbox.connections.question(&shared.context.config, &run, &id, &server).await
             {
-                return CallOutcome::NeedsInput { questions: vec![question], state: None };
+                return CallOutcome::NeedsConnection { question };
             }
             called.outcome
         };

@@ -81,7 +81,9 @@ pub async fn tool_call(span: Span, calling: impl Future<Output = CallOutcome>) -
         CallOutcome::NeedsInput { .. } => "input_required",
         CallOutcome::Tasked { .. } => "task",
         CallOutcome::Failed { .. } => mark_failed(&span, "tool_error"),
-        CallOutcome::NotSent { .. } | CallOutcome::TooLate => mark_failed(&span, "not_sent"),
+        CallOutcome::NotSent { .. } | CallOutcome::NeedsConnection { .. } | CallOutcome::TooLate => {
+            mark_failed(&span, "not_sent")
+        }
         CallOutcome::TimedOut | CallOutcome::Lost { .. } => mark_failed(&span, "no_response"),
     };
     metrics::histogram!("praxa_tool_call_seconds", "result" => result).record(started.elapsed());

@@ -21,7 +21,7 @@ const MAX_FAULTS: u32 = 10;
 pub enum Need {
     Recall,
     Toolset,
-    Model,
+    Model { may_skip: bool },
     Clearance,
 }
 
@@ -77,13 +77,21 @@ impl Supplies {
                     Some(toolset) => vec![Input::Propose(proposals::of_caller(run, named, toolset))],
                     None => return Some(Need::Toolset),
                 },
-                Next::CallModel(model) if self.skipped.contains(&model.id) && run.fallbacks().next().is_some() => {
+                Next::CallModel(model)
+                    if self.skipped.contains(&model.id)
+                        && run.fallbacks().any(|other| !self.skipped.contains(&other.id)) =>
+                {
                     vec![Input::SkipModel]
                 }
                 Next::CallModel(_) => match self.model.as_ref().filter(|supply| supply.is_for(run)) {
                     Some(supply) => supply.start(),
-                    None => return Some(Need::Model),
+                    None => return Some(Need::Model { may_skip: !self.skipped.contains(&run.model().id) }),
                 },
+                Next::Start(call)
+                    if let Some(reason) = self.unobtainable.as_ref().filter(|_| run.stopping.is_some()) =>
+                {
+                    vec![Input::Withhold { call_id: call.id().to_owned(), reason: reason.clone() }]
+                }
                 Next::Rule(_) | Next::Start(_) if let Some(reason) = &self.unobtainable => {
                     vec![Input::Abort { reason: reason.clone() }]
                 }
@@ -116,10 +124,12 @@ impl Need {
         match self {
             Self::Recall => async move { Supply::Recall(shared.memories.recall(&run).await) }.boxed(),
             Self::Toolset => async move { Supply::Toolset(shared.toolbox.toolset(&run).await) }.boxed(),
-            Self::Model if model_call::should_skip(&shared, &run) => {
+            Self::Model { may_skip: true } if model_call::should_skip(&shared, &run) => {
                 async move { Supply::Outage(run.model().id.clone()) }.boxed()
             }
-            Self::Model => async move { Supply::Model(Box::new(ModelSupply::fetch(&shared, &run).await)) }.boxed(),
+            Self::Model { .. } => {
+                async move { Supply::Model(Box::new(ModelSupply::fetch(&shared, &run).await)) }.boxed()
+            }
             Self::Clearance => async move {
                 let (pauses, mut faults) = (ConstantBuilder::new().without_max_times(), 0);
                 let fetching = (|| Clearance::fetch(&shared, &run)).retry(pauses).when(|failure| {

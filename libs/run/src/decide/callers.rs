@@ -12,7 +12,10 @@ use crate::{
 fn finding_of(outcome: &CallOutcome) -> Finding {
     match outcome {
         CallOutcome::Completed { .. } => Finding::Result,
-        CallOutcome::Failed { .. } | CallOutcome::NotSent { .. } | CallOutcome::TooLate => Finding::Error,
+        CallOutcome::Failed { .. }
+        | CallOutcome::NotSent { .. }
+        | CallOutcome::NeedsConnection { .. }
+        | CallOutcome::TooLate => Finding::Error,
         CallOutcome::Tasked { .. }
         | CallOutcome::TimedOut
         | CallOutcome::Lost { .. }

@@ -4,8 +4,8 @@ use super::{CallOutcome, Draft, Effect, Proposal, Refusal, tasks};
 use crate::{
     Call, CallState, Executor, Next, action,
     events::{
-        ApprovalRequested, CallCompleted, CallDoubted, CallFailed, CallInterrupted, CallProposed, CallReconciled,
-        CallRuled, CallStarted, FailureCode, Notice, Tier, Verdict, event::Kind,
+        ApprovalRequested, CallCompleted, CallDoubted, CallExtended, CallFailed, CallInterrupted, CallProposed,
+        CallReconciled, CallRuled, CallStarted, FailureCode, Notice, Tier, Verdict, event::Kind,
     },
 };
 
@@ -128,8 +128,10 @@ impl Draft {
     }
 
     pub(super) fn withhold(&mut self, call_id: &str, reason: String) -> Result<(), Refusal> {
-        self.call_in(call_id, CallState::Ready)?;
-        self.fail_call(call_id, FailureCode::Tool, reason, true);
+        let call = self.call_in(call_id, CallState::Ready)?;
+        if !self.look_again_later(&call) {
+            self.fail_call(call_id, FailureCode::Tool, reason, true);
+        }
         Ok(())
     }
 
@@ -151,12 +153,23 @@ impl Draft {
             }
             CallOutcome::Failed { message } => self.fail_call(call_id, FailureCode::Tool, message, false),
             // It has done nothing, and the message would have withdrawn it a moment earlier.
-            CallOutcome::NeedsInput { .. } | CallOutcome::TooLate
+            CallOutcome::NeedsInput { .. } | CallOutcome::NeedsConnection { .. } | CallOutcome::TooLate
                 if self.has_unread_message() && !call.is_unaccounted_for() =>
             {
                 self.withdraw(call_id)
             }
+            CallOutcome::NeedsInput { .. } if call.task.is_some() && self.run.stopping.is_some() => self.fail_call(
+                call_id,
+                FailureCode::Tool,
+                "Its task asked for input while the run was ending.".to_owned(),
+                false,
+            ),
             CallOutcome::NeedsInput { questions, state } => self.request_input(call, questions, state),
+            CallOutcome::NeedsConnection { question } => {
+                self.record(Kind::CallInterrupted(CallInterrupted { call_id: call_id.to_owned(), unsent: true }));
+                _ = self.ask_first(call_id, question);
+            }
+            CallOutcome::NotSent { .. } if self.look_again_later(call) => {}
             CallOutcome::NotSent { message } if call.is_unaccounted_for() => self.doubt(call, &message),
             CallOutcome::NotSent { message } => self.record(Kind::CallFailed(CallFailed {
                 call_id: call_id.to_owned(),
@@ -190,6 +203,16 @@ impl Draft {
         let call = call.cloned().ok_or(Refusal::Stale)?;
         let happened = match (&call.state, &outcome) {
             (CallState::InFlight, _) => return self.end_call(call_id, outcome),
+            (CallState::InDoubt { .. } | CallState::Ready, CallOutcome::Tasked { deadline_ms, .. })
+                if call.task.is_none() =>
+            {
+                self.record(Kind::CallExtended(CallExtended {
+                    call_id: call_id.to_owned(),
+                    attempt,
+                    until_ms: *deadline_ms,
+                }));
+                return Ok(());
+            }
             (CallState::Tasked { .. }, CallOutcome::NeedsInput { .. } | CallOutcome::TooLate) => {
                 return Err(Refusal::Stale);
             }

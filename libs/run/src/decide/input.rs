@@ -229,6 +229,10 @@ pub enum CallOutcome {
         questions: Vec<Question>,
         state: Option<String>,
     },
+    /// It was not sent, and can be once a person has seen to this.
+    NeedsConnection {
+        question: Question,
+    },
     /// The server goes on with it as a task. Whoever says so watches that for `watch_ms`; 0 asks for a worker.
     Tasked {
         task_id: String,

@@ -53,7 +53,16 @@ impl Draft {
             return Err(Refusal::Stale);
         }
         let reason = format!("{}: It keeps failing, so it is skipped for now.", self.run.model().id);
-        self.retry((self.run.lane.position + 1) % self.run.terms.models.len(), 0, reason);
+        let (lane, judges) = (self.run.lane, self.run.awaits_verdict);
+        self.record(Kind::RetryScheduled(RetryScheduled {
+            attempt: lane.retries + 1,
+            position: ((lane.position + 1) % self.run.terms.models.len()) as u32,
+            delay_ms: 0,
+            reason,
+            judges,
+            // Once a model has failed, going round would come to that one first.
+            postpones: lane.models_given_up == 0 && lane.model_failures == 0,
+        }));
         Ok(())
     }
 
@@ -169,6 +178,7 @@ impl Draft {
             delay_ms,
             reason,
             judges,
+            postpones: false,
         }));
     }
 

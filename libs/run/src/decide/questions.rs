@@ -38,7 +38,7 @@ impl Draft {
 
     pub(super) fn ask_first(&mut self, call_id: &str, question: Question) -> Result<(), Refusal> {
         let call = self.call_in(call_id, CallState::Ready)?;
-        if call.asked.len() >= MAX_QUESTIONS {
+        if call.asked.len() >= MAX_QUESTIONS || self.run.stopping.is_some() {
             return self.withhold(call_id, format!("The call was not made. {}", question.text));
         }
         self.ask(&call, question, false);

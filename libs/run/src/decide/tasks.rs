@@ -6,6 +6,11 @@ use crate::{
     events::{CallExtended, CallInterrupted, TaskEnded, TaskWatched, event::Kind},
 };
 
+/// Until a worker looks at a task that nobody watches.
+const UNWATCHED_MS: u64 = 15_000;
+/// A task that keeps asking for a worker gets one at once only this often.
+const MAX_QUICK_LOOKS: u32 = 30;
+
 impl Draft {
     /// Only the attempt in flight gets more time. Any other may have been declared quiet already.
     pub(super) fn extend(&mut self, call_id: String, attempt: u32, until_ms: i64) -> Result<(), Refusal> {
@@ -23,9 +28,17 @@ impl Draft {
     }
 
     pub(super) fn watch_task(&mut self, call: &Call, task_id: String, deadline_ms: i64, watch_ms: u64) {
+        let watch_ms = if call.attempts > MAX_QUICK_LOOKS { watch_ms.max(UNWATCHED_MS) } else { watch_ms };
         let (call_id, watched_until_ms) = (call.id().to_owned(), self.now_ms.saturating_add_unsigned(watch_ms));
         self.record(Kind::TaskWatched(TaskWatched { call_id, task_id, watched_until_ms, deadline_ms }));
         self.expire_watches();
+    }
+
+    /// For a task whose server cannot be asked now. False if the call has none, or its time is up.
+    pub(super) fn look_again_later(&mut self, call: &Call) -> bool {
+        let Some(task) = call.task.as_ref().filter(|task| self.now_ms < task.deadline_ms) else { return false };
+        self.watch_task(call, task.task_id.clone(), task.deadline_ms, UNWATCHED_MS);
+        true
     }
 
     /// The call is ready again, and its next start asks about its task.

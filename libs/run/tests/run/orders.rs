@@ -355,3 +355,38 @@ fn a_write_that_turns_out_unsent_after_a_message_is_withdrawn() {
         ));
     }
 }
+
+#[test]
+fn a_task_outlasts_its_servers_absence_and_a_cancel_and_a_late_one_delays_not_happened() {
+    let begin = || {
+        let mut world = World::admit(terms(10_000));
+        world.work(Input::Claim { token: 1 });
+        world.work(reply(&["write"], 1));
+        world.decide(world.approval(world.run().call("call00001").unwrap(), true)).unwrap();
+        world.work(Input::Claim { token: 2 });
+        world
+    };
+    let ended = |outcome| Input::CallEnded { call_id: "call00001".into(), outcome };
+    let mut world = begin();
+    let deadline_ms = world.now + 3_600_000;
+    let task = CallOutcome::Tasked { task_id: "t".into(), deadline_ms, watch_ms: 1 };
+    world.work(ended(task.clone()));
+    world.decide(Input::Cancel { by: "alice".into(), reason: String::new() }).unwrap();
+    for (token, outcome) in
+        [(3, CallOutcome::NotSent { message: String::new() }), (4, CallOutcome::Completed { result_json: "1".into() })]
+    {
+        world.now += 20_000;
+        world.decide(Input::Expire).unwrap();
+        assert_eq!(world.work(Input::Claim { token }).len(), 1);
+        world.work(ended(outcome));
+    }
+    assert_eq!(
+        (world.outcome(), world.run().call("call00001").unwrap().answer()),
+        (Some(Outcome::Cancelled), Some(("1", false)))
+    );
+
+    let mut world = begin();
+    world.work(Input::Claim { token: 3 });
+    world.decide(Input::CallEndedLate { call_id: "call00001".into(), attempt: 1, outcome: task }).unwrap();
+    assert_eq!(world.run().call("call00001").unwrap().quiet_at_ms(), deadline_ms);
+}

@@ -134,6 +134,6 @@ fn covers(resource: &Url, server: &Url) -> bool {
     resource.origin() == server.origin() && folder(server).starts_with(&folder(resource))
 }
 
-fn is_same(issuer: &str, other: &str) -> bool {
+pub(super) fn is_same(issuer: &str, other: &str) -> bool {
     issuer.trim_end_matches('/') == other.trim_end_matches('/')
 }

@@ -9,7 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::{Url, form_urlencoded};
 
-use super::{discovery::Authority, exchange, guarded};
+use super::{
+    discovery::{Authority, is_same},
+    exchange, guarded,
+};
 use crate::Server;
 
 /// It is stored encrypted, as JSON.
@@ -28,6 +31,9 @@ pub struct Grant {
     client_id: String,
     client_secret: Option<String>,
     posts_secret: bool,
+    /// A wrong one is then mended in the settings, and ends no grant.
+    #[serde(skip)]
+    has_replaceable_secret: bool,
     redirect_uri: String,
     verifier: String,
 }
@@ -126,13 +132,23 @@ impl Grant {
         self.obtain(egress, &form).await
     }
 
-    /// A given client's secret may have been replaced since the grant was made, so the server's own is used.
+    /// A given client's secret may have been replaced since, but the new one goes only to the issuer that it is for.
     pub async fn refresh(&mut self, egress: &Guard, server: &Server) -> Result<Option<u64>, GrantFault> {
-        if server.config.oauth.client_id.as_ref() == Some(&self.client_id) {
-            self.client_secret.clone_from(&server.client_secret);
+        let given = &server.config.oauth;
+        match given.issuer.as_deref().map(|pinned| is_same(pinned, &self.issuer)) {
+            Some(false) => return Err(GrantFault::Refused("it was made at another authorization server".to_owned())),
+            Some(true) if given.client_id.as_ref() == Some(&self.client_id) => {
+                (self.client_secret, self.has_replaceable_secret) = (server.client_secret.clone(), true)
+            }
+            _ => {}
         }
         let token = self.refresh_token.clone().ok_or(GrantFault::Refused("it gave no refresh token".to_owned()))?;
         self.obtain(egress, &[("grant_type", "refresh_token"), ("refresh_token", &token)]).await
+    }
+
+    /// Many servers revoke all that a person has granted to a client, so this says whether revoking one could end the other.
+    pub fn shares_client_with(&self, other: &Self) -> bool {
+        self.client_id == other.client_id
     }
 
     /// Tells the authorization server, if that can be told.
@@ -180,6 +196,7 @@ impl Grant {
         let Some(token) = text("access_token").filter(|_| status.is_success()) else {
             let cause = format!("its authorization server gave no token ({})", error_in(status, &answer));
             let is_final = matches!(status.as_u16(), 200 | 400 | 401)
+                && !(self.has_replaceable_secret && answer["error"] == "invalid_client")
                 && text("error").is_some_and(|error| !matches!(&*error, "server_error" | "temporarily_unavailable"));
             return Err(if is_final { GrantFault::Refused(cause) } else { GrantFault::Passing(cause) });
         };

@@ -72,7 +72,10 @@ async fn the_probe_finds_each_servers_revision() {
 
     let mock = Tools::start().await;
     mock.state().discovery = Some((401, Value::Null));
-    assert_eq!(servers(&mock.config("shop", ""))[0].listing().await.err().unwrap(), "authentication failed (HTTP 401)");
+    assert_eq!(
+        servers(&mock.config("shop", ""))[0].listing().await.err().unwrap(),
+        "authentication failed (HTTP 401). If it takes OAuth, set its auth"
+    );
     assert_eq!(mock.state().handshakes, 0);
 }
 

@@ -106,7 +106,7 @@ pub async fn run(connection: &Connection, verb: Verb<Tools>) -> anyhow::Result<(
                 &client.json(request.json(&settings.body()?)).await?,
                 |ToolServer { name, auth, .. }| {
                     let once = if auth.is_some() {
-                        format!(", once it is connected: praxa tools connect {name}")
+                        format!(", with the connection that its URL has. To make one: praxa tools connect {name}")
                     } else {
                         ".".to_owned()
                     };
@@ -120,10 +120,17 @@ pub async fn run(connection: &Connection, verb: Verb<Tools>) -> anyhow::Result<(
         }
         Tools::Connections { subject } => connection.show_page(
             &client.list(&["v1", "connections"], &[("subject", subject)], usize::MAX).await?,
-            ["ID", "SERVER", "FOR", "STATUS", "CREATED"],
+            ["ID", "SERVER", "FOR", "SIGNED_IN_BY", "STATUS", "CREATED"],
             |made: &connection::Connection| {
                 let owner = if made.auth == connection::ServerAuth::User { &made.subject } else { "the tenant" };
-                [made.id.clone(), made.server.clone(), owner.to_owned(), term(made.status), time(made.created_at)]
+                [
+                    made.id.clone(),
+                    made.server.clone(),
+                    owner.to_owned(),
+                    made.issuer.clone().unwrap_or("an API key".to_owned()),
+                    term(made.status),
+                    time(made.created_at),
+                ]
             },
         ),
         Tools::Disconnect { id } => connection.delete(&["v1", "connections", &id]).await,

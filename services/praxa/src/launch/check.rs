@@ -97,8 +97,11 @@ async fn try_model(config: &Config, id: &str, model: &ModelConfig) -> Finding {
         Err(error) => return Finding::new(id, Err(format!("providers.{}: {error}", model.provider))),
     };
     let Ok(trial) = trial else { return Finding::new(id, Err(format!("It did not finish in {PATIENCE:?}."))) };
-    let (price, _) = praxa_providers::prices(settings, model);
-    let cost_micros = trial.tokens.iter().map(|tokens| money::cost(price, *tokens)).sum();
+    let (base, tiers) = praxa_providers::prices(settings, model);
+    let price = |tokens| {
+        tiers.iter().rfind(|tier| money::all_input(tokens) > tier.above_input_tokens).and_then(|tier| tier.price)
+    };
+    let cost_micros = trial.tokens.iter().map(|tokens| money::cost(price(*tokens).unwrap_or(base), *tokens)).sum();
     let worked = format!("It called the tool and answered, for {}.", dollars(cost_micros));
     Finding { warnings: trial.remarks, cost_micros, ..Finding::new(id, trial.fault.map_or(Ok(worked), Err)) }
 }
@@ -115,10 +118,9 @@ async fn try_server(config: &Config, name: &str, settings: &ToolServerConfig) ->
         }
         let listing = server.fresh_listing().await;
         server.close().await;
-        let advice = |cause: &str| if cause.contains("HTTP 401") { ". If it takes OAuth, set auth" } else { "" };
-        let listing = listing.map_err(|cause| format!("{cause}{}", advice(&cause)))?;
+        let listing = listing?;
         warnings.extend(listing.unusable.iter().map(|(tool, why)| format!("{tool} is left out: {why}.")));
-        Ok(format!("it lists {} tools", listing.tools.len()))
+        Ok::<_, String>(format!("it lists {} tools", listing.tools.len()))
     };
     let outcome = trying.await;
     Finding { warnings, ..Finding::new(name, outcome) }

@@ -219,6 +219,7 @@ impl Observed {
             }
             CallOutcome::NeedsInput { .. } | CallOutcome::Tasked { .. } => return self.finish("end", json!({})),
             CallOutcome::NotSent { message } => ("not_sent".to_owned(), message.as_str()),
+            CallOutcome::NeedsConnection { question } => ("not_sent".to_owned(), question.text.as_str()),
             CallOutcome::TooLate => ("not_sent".to_owned(), "It could not be sent in time."),
             CallOutcome::TimedOut => ("timeout".to_owned(), "The server did not answer in time."),
             CallOutcome::Lost { message } => ("no_response".to_owned(), message.as_str()),

@@ -150,7 +150,7 @@ impl Connections {
             renew_at: None,
             created_at: Utc::now(),
         };
-        let mut transaction = self.make_room(&row, true).await?;
+        let (mut transaction, _) = self.make_room(&row, true).await?;
         sqlx::query(
             "insert into connections (id, tenant_id, url, is_shared, issuer, subject, server, status, state_hash, sealed)
              values ($1, $2, $3, $4, $5, $6, $7, 'pending', $8, $9)",
@@ -199,8 +199,7 @@ impl Connections {
 
     async fn redeem_once(&self, caller: &Caller, standing: &Standing<ConnectionReturn>) -> Result<Row> {
         let ConnectionReturn { state, code, iss } = &standing.asked;
-        let unknown =
-            "You have begun no such connection, or it has lapsed. Only the person who began one can finish it.";
+        let unknown = "That connection has lapsed, has been begun again, or is not yours. Only the person who began one can finish it.";
         for _ in 0..PATIENCE.as_millis() / PAUSE.as_millis() {
             let find = sqlx::query_as(
                 "select * from connections where state_hash = $1 and (status <> 'pending' or created_at > now() - interval '15 minutes')",
@@ -231,8 +230,7 @@ impl Connections {
                 });
             }
         };
-        // The earlier grant is not revoked at its server, where that can end this one too.
-        let mut transaction = self.make_room(&row, false).await?;
+        let (mut transaction, earlier) = self.make_room(&row, false).await?;
         let connect = sqlx::query_as(
             "update connections set status = 'connected', sealed = $2, scopes = $3, renew_at = $4, busy_until = null
              where id = $1 returning *",
@@ -243,21 +241,26 @@ impl Connections {
         let row: Row = connect.fetch_optional(&mut *transaction).await?.ok_or_else(replaced)?;
         audit::record(&mut transaction, caller, "connection.made", row.audit_detail()).await?;
         transaction.commit().await?;
+        if let Some(earlier) = earlier.and_then(|row| self.open(&row).ok()).filter(|it| !it.shares_client_with(&grant))
+        {
+            earlier.revoke(&self.egress).await;
+        }
         Ok(row)
     }
 
     /// Begins a transaction without the owner's earlier connection to that URL, the pending one or the finished one.
-    async fn make_room(&self, row: &Row, is_pending: bool) -> Result<sqlx::PgTransaction<'static>> {
+    async fn make_room(&self, row: &Row, is_pending: bool) -> Result<(sqlx::PgTransaction<'static>, Option<Row>)> {
         let mut transaction = self.database.begin().await?;
         let lock = sqlx::query("select pg_advisory_xact_lock(hashtext('connections'), hashtext($1))");
         lock.bind(&row.tenant_id).execute(&mut *transaction).await?;
-        let delete = sqlx::query(
+        let delete = sqlx::query_as(
             "delete from connections where tenant_id = $1 and url = $2 and (status = 'pending') = $3
-                 and ($4 and is_shared or not $4 and not is_shared and issuer = $5 and subject = $6)",
+                 and ($4 and is_shared or not $4 and not is_shared and issuer = $5 and subject = $6) returning *",
         );
         let delete = delete.bind(&row.tenant_id).bind(&row.url).bind(is_pending).bind(row.is_shared);
-        delete.bind(&row.issuer).bind(&row.subject).persistent(false).execute(&mut *transaction).await?;
-        Ok(transaction)
+        let earlier =
+            delete.bind(&row.issuer).bind(&row.subject).persistent(false).fetch_optional(&mut *transaction).await?;
+        Ok((transaction, earlier))
     }
 
     /// The caller's own, or the tenant's, whichever the server takes.

@@ -133,6 +133,10 @@ impl Connections {
             Err(obstacle) => return lacking(Some(*obstacle)),
         };
         let mut rows = self.finished(tenant, server.url(), owner).await?;
+        // One that a person made while signed in comes before one that a key made in their name.
+        if rows.iter().any(|row| !row.issuer.is_empty()) {
+            rows.retain(|row| !row.issuer.is_empty());
+        }
         if rows.len() > 1 {
             return lacking(Some("people of several identity providers have connected it under this userId"));
         }
@@ -149,7 +153,7 @@ impl Connections {
             .bind(url),
             Some(owner) => sqlx::query_as(
                 "select * from connections where tenant_id = $1 and url = $2 and not is_shared and status <> 'pending'
-                     and subject = $3 and issuer = coalesce($4, issuer) limit 2",
+                     and subject = $3 and issuer = coalesce($4, issuer) limit 3",
             )
             .bind(tenant)
             .bind(url)

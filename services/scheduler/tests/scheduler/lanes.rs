@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::Rig;
 
 #[tokio::test]
-async fn a_model_that_keeps_failing_is_skipped_unless_it_is_the_last() {
+async fn a_model_that_keeps_failing_is_tried_last_until_it_works() {
     let rig = Rig::start("").await;
     let failure = || vec![Piece::Refuse(503, "0")];
     for failures in [2, 2, 1, 0] {
@@ -24,7 +24,9 @@ async fn a_model_that_keeps_failing_is_skipped_unless_it_is_the_last() {
         );
         assert_eq!(json!(events).to_string().contains("skipped"), failures < 2);
     }
-    assert_eq!(rig.run("go", &["openai"]).await.0.status(), Status::Completed);
+    rig.model.queue([vec![Piece::Refuse(400, "")]]);
+    let (run, _) = rig.run("go", &["openai", "deepseek"]).await;
+    assert_eq!((run.status(), &rig.model.last().1["model"]), (Status::Completed, &json!("openai")));
     assert!(of_type(&rig.run("go", &["openai", "deepseek"]).await.1, "retry").is_empty());
 }
 
