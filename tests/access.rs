@@ -67,6 +67,10 @@ fn routes(digest: &Value) -> Vec<(&'static str, &'static str, Value)> {
         ("GET /v1/memories", "runs:read", none.clone()),
         ("DELETE /v1/memories", "runs:write", none.clone()),
         ("DELETE /v1/memories/{id}", "runs:write", none.clone()),
+        ("GET /v1/budgets", "usage:read admin", none.clone()),
+        ("GET /v1/budgets/{id}", "usage:read admin", none.clone()),
+        ("DELETE /v1/budgets/{id}", "admin", none.clone()),
+        ("PUT /v1/budgets/{id}", "admin", json!({"capMicros": 1})),
         ("GET /v1/connections", "execute:write admin", none.clone()),
         ("POST /v1/connections", "execute:write admin", json!({"server": "notes"})),
         ("POST /v1/connections/finish", "execute:write admin", json!({"state": "s", "code": "c"})),
@@ -148,7 +152,9 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
     let notes = crate::connections::Notes::start().await;
     fabric.put("/v1/tool-servers/notes", json!({"url": notes.url(), "auth": "tenant"})).await;
     let connection = notes.connect(api, "notes", "us").await;
+    fabric.put("/v1/budgets/ours-only", json!({"capMicros": 1})).await;
     let ids = [
+        ("budgets", &own_name),
         ("connections", &connection["id"]),
         ("limits", &own_name),
         ("sign-in", &own_name),

@@ -38,5 +38,6 @@ mod secrets;
 mod sign_in;
 mod telemetry;
 mod tenants;
+mod totals;
 mod upgrade;
 mod webhooks;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Subject, Timestamp};
+use crate::{Identifier, Subject, Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 pub enum Scope {
@@ -78,6 +78,9 @@ pub struct KeyRequest {
     /// For runs admitted in one UTC month.
     #[schema(minimum = 0, maximum = 1000000000000000u64)]
     pub monthly_cap_micros: Option<i64>,
+    /// It binds every run of the key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget_id: Option<Identifier>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -108,6 +111,8 @@ pub struct ApiKey {
     pub scopes: Vec<Scope>,
     #[serde(flatten)]
     pub limits: KeyLimits,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget_id: Option<String>,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
     /// In a list: how many keys from its console links still work.

@@ -42,7 +42,7 @@ pub struct UsageQuery {
     pub api_key_id: Option<String>,
 }
 
-/// In UTC.
+/// The period of `series`, in UTC. With `budget`, `agent` or `user` that is a day, and the report has that breakdown too.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Period {
@@ -50,6 +50,9 @@ pub enum Period {
     #[default]
     Day,
     Month,
+    Budget,
+    Agent,
+    User,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -59,8 +62,18 @@ pub struct UsageReport {
     pub totals: UsageTotals,
     pub series: Vec<PeriodUsage>,
     pub by_api_key: Vec<KeyUsage>,
-    /// Model calls only, so it leaves out what tools cost.
+    /// Model calls only. With `toolChargesMicros` it adds up to the total.
     pub by_model: Vec<ModelUsage>,
+    #[serde(default)]
+    pub tool_charges_micros: u64,
+    /// A run that several budgets bound is in one row, whose `id` has theirs with commas between.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by_budget: Option<Vec<NamedUsage>>,
+    /// A child run is in its root's row.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by_agent: Option<Vec<NamedUsage>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by_user: Option<Vec<NamedUsage>>,
     pub balance: Balance,
 }
 
@@ -92,6 +105,14 @@ pub struct KeyUsage {
     pub subject: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revoked: Option<bool>,
+    #[serde(flatten)]
+    pub totals: UsageTotals,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct NamedUsage {
+    /// Empty for the runs that had none.
+    pub id: String,
     #[serde(flatten)]
     pub totals: UsageTotals,
 }

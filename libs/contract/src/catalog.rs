@@ -74,6 +74,9 @@ pub struct AgentDefinition {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct AgentCeilings {
+    /// It binds every run of the agent, and every run that could hand work to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget_id: Option<Identifier>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(maximum = 1000000000000000u64)]
     pub max_cost_micros: Option<u64>,

@@ -5,6 +5,7 @@
 pub mod access;
 pub mod approval;
 pub mod billing;
+pub mod budget;
 pub mod call;
 pub mod call_record;
 pub mod catalog;

@@ -254,6 +254,8 @@ pub struct RunPolicy {
     /// In millionths of a dollar.
     #[schema(maximum = 1000000000000000u64)]
     pub max_cost_micros: Option<u64>,
+    /// It binds beside any that the key or the agent has.
+    pub budget_id: Option<Identifier>,
     /// The most model replies.
     #[schema(minimum = 1, maximum = 1000000)]
     pub max_steps: Option<u32>,

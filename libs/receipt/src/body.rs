@@ -31,6 +31,11 @@ pub struct Receipt {
     pub mode: Mode,
     pub subject: String,
     pub api_key_id: String,
+    /// Whom the run acted for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub budget_ids: Vec<String>,
     pub policy_version: u32,
     pub price_version: String,
     pub created_at: Timestamp,
@@ -213,6 +218,8 @@ impl Receipt {
             mode: resource.summary.mode,
             subject: terms.subject.clone(),
             api_key_id: terms.api_key_id.clone(),
+            user_id: present(&terms.user_id),
+            budget_ids: terms.budget_ids.clone(),
             policy_version: terms.policy_version,
             price_version: terms.pricing.as_ref().map(|pricing| pricing.version.clone()).unwrap_or_default(),
             created_at: resource.summary.created_at,

@@ -77,6 +77,7 @@ pub fn origin_of_cap(source: CapSource) -> &'static str {
         CapSource::Credit => "which is all that was left of the tenant's credit",
         CapSource::DailyCap => "which is all that was left of its key's daily cap",
         CapSource::MonthlyCap => "which is all that was left of its key's monthly cap",
+        CapSource::Budget => "which is all that was left of a budget that binds it",
         CapSource::Unspecified => "which is all that it was allowed",
     }
 }

@@ -22,10 +22,10 @@ pub use nats::Nats;
 pub use postgres::Postgres;
 
 /// A free port below the range that the system gives to outgoing connections, so that it stays free across a restart.
-/// They are given in turn, since one that was given a moment ago may not be bound yet.
+/// They are given in turn, since one that was given a moment ago may not be bound yet. Browsers refuse 10080.
 pub fn free_port() -> io::Result<u16> {
     static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| AtomicU32::new(rand::random::<u16>().into()));
-    let mut candidates = (0..1000).map(|_| (10_000 + NEXT.fetch_add(1, Ordering::Relaxed) % 22_000) as u16);
+    let mut candidates = (0..1000).map(|_| (10_100 + NEXT.fetch_add(1, Ordering::Relaxed) % 22_000) as u16);
     candidates
         .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
         .ok_or_else(|| io::Error::other("no port is free"))

@@ -15,6 +15,8 @@ from .transport import Transport, route
 from .types import (
     AskingRun,
     CallRecord,
+    Budget,
+    BudgetRequest,
     ClaimedCall,
     Connection,
     ConnectionList,
@@ -182,6 +184,16 @@ class AsyncPraxa:
         """How much of one of the pack's limits is used. `key` is a value of its `per`."""
         use: LimitUse = await self.request("GET", f"{route('limits', name)}?{urlencode({'key': key})}")
         return use
+
+    async def budget(self, budget_id: str, user_id: str | None = None) -> Budget:
+        """What a budget has spent, holds and has left, in all or for one user."""
+        query = urlencode({"user_id": user_id} if user_id else {})
+        budget: Budget = await self.request("GET", f"{route('budgets', budget_id)}?{query}")
+        return budget
+
+    async def put_budget(self, budget_id: str, budget: BudgetRequest) -> Budget:
+        stored: Budget = await self.request("PUT", route("budgets", budget_id), budget)
+        return stored
 
     async def connections(self, subject: str | None = None) -> ConnectionList:
         """The servers that need a connection, and the newest 200 connections that the caller may see, or that person's."""

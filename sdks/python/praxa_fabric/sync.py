@@ -47,6 +47,8 @@ class Praxa:
     calls = blocking(AsyncPraxa.calls)
     decision = blocking(AsyncPraxa.decision)
     limit = blocking(AsyncPraxa.limit)
+    budget = blocking(AsyncPraxa.budget)
+    put_budget = blocking(AsyncPraxa.put_budget)
     connections = blocking(AsyncPraxa.connections)
     connect = blocking(AsyncPraxa.connect)
     finish_connection = blocking(AsyncPraxa.finish_connection)

@@ -36,6 +36,12 @@ class Balance(TypedDict):
     spentMicros: int
 
 
+BudgetPeriod: TypeAlias = Literal['day', 'month']
+
+
+BudgetShare: TypeAlias = Literal['userId']
+
+
 class CallReport(TypedDict):
     claim: str
     result: NotRequired[Any]
@@ -606,6 +612,17 @@ class NamedSchema(TypedDict):
     schema: NotRequired[Any]
 
 
+class NamedUsage(TypedDict):
+    inputTokens: int
+    outputTokens: int
+    modelCalls: int
+    toolCalls: int
+    billableAmountMicros: int
+    requests: int
+    runs: int
+    id: str
+
+
 Outcome: TypeAlias = Literal[
     'completed', 'partial', 'failed', 'cancelled', 'expired', 'outcome_unknown'
 ]
@@ -619,12 +636,28 @@ class OutputPolicy(TypedDict):
     schemaId: NotRequired[Identifier | None]
 
 
+class Datum2(TypedDict):
+    id: str
+    capMicros: int
+    period: NotRequired[BudgetPeriod | None]
+    per: NotRequired[BudgetShare | None]
+    spentMicros: int
+    heldMicros: int
+    leftMicros: NotRequired[int | None]
+    resetsAt: NotRequired[str | None]
+
+
+class PageBudget(TypedDict):
+    data: list[Datum2]
+    nextCursor: NotRequired[str | None]
+
+
 class PageEnvelope(TypedDict):
     data: list[dict[str, Any]]
     nextCursor: NotRequired[str | None]
 
 
-class Datum3(TypedDict):
+class Datum4(TypedDict):
     id: str
     name: str
     mediaType: str
@@ -634,11 +667,11 @@ class Datum3(TypedDict):
 
 
 class PageFile(TypedDict):
-    data: list[Datum3]
+    data: list[Datum4]
     nextCursor: NotRequired[str | None]
 
 
-class Datum4(TypedDict):
+class Datum5(TypedDict):
     id: str
     tool: str
     when: NotRequired[str | None]
@@ -647,11 +680,11 @@ class Datum4(TypedDict):
 
 
 class PageGrant(TypedDict):
-    data: list[Datum4]
+    data: list[Datum5]
     nextCursor: NotRequired[str | None]
 
 
-class Datum5(TypedDict):
+class Datum6(TypedDict):
     id: str
     scope: MemoryScope
     scopeId: str
@@ -661,32 +694,32 @@ class Datum5(TypedDict):
 
 
 class PageMemory(TypedDict):
-    data: list[Datum5]
-    nextCursor: NotRequired[str | None]
-
-
-class Datum6(TypedDict):
-    provider: str
-    createdAt: str
-
-
-class PageProviderKey(TypedDict):
     data: list[Datum6]
     nextCursor: NotRequired[str | None]
 
 
 class Datum7(TypedDict):
+    provider: str
+    createdAt: str
+
+
+class PageProviderKey(TypedDict):
+    data: list[Datum7]
+    nextCursor: NotRequired[str | None]
+
+
+class Datum8(TypedDict):
     version: int
     createdBy: str
     createdAt: str
 
 
 class PagePublishedVersion(TypedDict):
-    data: list[Datum7]
+    data: list[Datum8]
     nextCursor: NotRequired[str | None]
 
 
-class Datum8(TypedDict):
+class Datum9(TypedDict):
     id: str
     version: int
     schema: Any
@@ -694,11 +727,11 @@ class Datum8(TypedDict):
 
 
 class PageRegisteredSchema(TypedDict):
-    data: list[Datum8]
+    data: list[Datum9]
     nextCursor: NotRequired[str | None]
 
 
-class Datum10(TypedDict):
+class Datum11(TypedDict):
     vendorId: str
     sessionId: str
     client: NotRequired[str | None]
@@ -710,22 +743,22 @@ class Datum10(TypedDict):
 
 
 class PageSession(TypedDict):
-    data: list[Datum10]
+    data: list[Datum11]
     nextCursor: NotRequired[str | None]
 
 
-class Datum11(TypedDict):
+class Datum12(TypedDict):
     id: str
     name: str
     issuer: str
 
 
 class PageSignInProvider(TypedDict):
-    data: list[Datum11]
+    data: list[Datum12]
     nextCursor: NotRequired[str | None]
 
 
-class Datum14(TypedDict):
+class Datum15(TypedDict):
     id: str
     name: str
     key: NotRequired[str | None]
@@ -734,7 +767,7 @@ class Datum14(TypedDict):
 
 
 class PageTenant(TypedDict):
-    data: list[Datum14]
+    data: list[Datum15]
     nextCursor: NotRequired[str | None]
 
 
@@ -1085,6 +1118,7 @@ class WebhookRegistration(TypedDict):
 
 
 class AgentCeilings(TypedDict):
+    budgetId: NotRequired[Identifier | None]
     maxCostMicros: NotRequired[int | None]
     maxSteps: NotRequired[int | None]
     maxDurationMs: NotRequired[int | None]
@@ -1103,6 +1137,7 @@ class ApiKey(TypedDict):
     subject: str
     groups: NotRequired[list[str]]
     scopes: list[Scope]
+    budgetId: NotRequired[str | None]
     createdAt: str
     signIns: NotRequired[int | None]
 
@@ -1118,6 +1153,23 @@ class AskingRun(TypedDict):
     input: str
     context: NotRequired[Any]
     steps: list[StepRecord]
+
+
+class Budget(TypedDict):
+    id: str
+    capMicros: int
+    period: NotRequired[BudgetPeriod | None]
+    per: NotRequired[BudgetShare | None]
+    spentMicros: int
+    heldMicros: int
+    leftMicros: NotRequired[int | None]
+    resetsAt: NotRequired[str | None]
+
+
+class BudgetRequest(TypedDict):
+    capMicros: int
+    period: NotRequired[BudgetPeriod | None]
+    per: NotRequired[BudgetShare | None]
 
 
 class ChatRequest(TypedDict):
@@ -1402,6 +1454,7 @@ class KeyRequest(TypedDict):
     requestsPerMinute: NotRequired[int | None]
     dailyCapMicros: NotRequired[int | None]
     monthlyCapMicros: NotRequired[int | None]
+    budgetId: NotRequired[Identifier | None]
 
 
 class Limit(TypedDict):
@@ -1479,6 +1532,7 @@ class Datum1(TypedDict):
     subject: str
     groups: NotRequired[list[str]]
     scopes: list[Scope]
+    budgetId: NotRequired[str | None]
     createdAt: str
     signIns: NotRequired[int | None]
 
@@ -1545,7 +1599,7 @@ class PageInboxItem(TypedDict):
     nextCursor: NotRequired[str | None]
 
 
-class Datum9(TypedDict):
+class Datum10(TypedDict):
     id: str
     run_id: str
     requestId: str
@@ -1566,11 +1620,11 @@ class Datum9(TypedDict):
 
 
 class PageRunSummary(TypedDict):
-    data: list[Datum9]
+    data: list[Datum10]
     nextCursor: NotRequired[str | None]
 
 
-class Datum12(TypedDict):
+class Datum13(TypedDict):
     kind: SignalKind
     vendorId: str
     sessionId: NotRequired[str | None]
@@ -1585,11 +1639,11 @@ class Datum12(TypedDict):
 
 
 class PageSignal(TypedDict):
-    data: list[Datum12]
+    data: list[Datum13]
     nextCursor: NotRequired[str | None]
 
 
-class Datum13(TypedDict):
+class Datum14(TypedDict):
     vendorId: str
     surfaceHash: str
     firstSeenAt: str
@@ -1602,11 +1656,11 @@ class Datum13(TypedDict):
 
 
 class PageSurface(TypedDict):
-    data: list[Datum13]
+    data: list[Datum14]
     nextCursor: NotRequired[str | None]
 
 
-class Datum15(TypedDict):
+class Datum16(TypedDict):
     calls: int
     errors: int
     errorRate: float
@@ -1620,11 +1674,11 @@ class Datum15(TypedDict):
 
 
 class PageToolFigures(TypedDict):
-    data: list[Datum15]
+    data: list[Datum16]
     nextCursor: NotRequired[str | None]
 
 
-class Datum16(TypedDict):
+class Datum17(TypedDict):
     name: str
     url: str
     headerNames: list[str]
@@ -1636,11 +1690,11 @@ class Datum16(TypedDict):
 
 
 class PageToolServer(TypedDict):
-    data: list[Datum16]
+    data: list[Datum17]
     nextCursor: NotRequired[str | None]
 
 
-class Datum18(TypedDict):
+class Datum19(TypedDict):
     id: str
     url: str
     events: list[str]
@@ -1659,7 +1713,7 @@ class Datum18(TypedDict):
 
 
 class PageWebhookEndpoint(TypedDict):
-    data: list[Datum18]
+    data: list[Datum19]
     nextCursor: NotRequired[str | None]
 
 
@@ -1790,6 +1844,7 @@ class Ruling(TypedDict):
 
 class RunPolicy(TypedDict):
     maxCostMicros: NotRequired[int | None]
+    budgetId: NotRequired[Identifier | None]
     maxSteps: NotRequired[int | None]
     maxDurationMs: NotRequired[int | None]
     model: NotRequired[Name | None]
@@ -1978,6 +2033,10 @@ class UsageReport(TypedDict):
     series: list[PeriodUsage]
     byApiKey: list[KeyUsage]
     byModel: list[ModelUsage]
+    toolChargesMicros: NotRequired[int]
+    byBudget: NotRequired[list[NamedUsage] | None]
+    byAgent: NotRequired[list[NamedUsage] | None]
+    byUser: NotRequired[list[NamedUsage] | None]
     balance: Balance
 
 
@@ -2096,7 +2155,7 @@ class PageAgent(TypedDict):
     nextCursor: NotRequired[str | None]
 
 
-class Datum2(TypedDict):
+class Datum3(TypedDict):
     toolCallId: str
     tool: str
     summary: str
@@ -2117,11 +2176,11 @@ class Datum2(TypedDict):
 
 
 class PageCallRecord(TypedDict):
-    data: list[Datum2]
+    data: list[Datum3]
     nextCursor: NotRequired[str | None]
 
 
-class Datum17(TypedDict):
+class Datum18(TypedDict):
     id: str
     webhookId: str
     runId: str
@@ -2135,7 +2194,7 @@ class Datum17(TypedDict):
 
 
 class PageWebhookDelivery(TypedDict):
-    data: list[Datum17]
+    data: list[Datum18]
     nextCursor: NotRequired[str | None]
 
 

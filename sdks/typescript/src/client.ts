@@ -140,6 +140,18 @@ export class Praxa {
     return this.request("GET", `${route("limits", name)}?key=${encodeURIComponent(key)}`);
   }
 
+  /** What a budget has spent, holds and has left, in all or for one user. */
+  budget(budgetId: string, userId?: string): Promise<Api["Budget"]> {
+    return this.request(
+      "GET",
+      `${route("budgets", budgetId)}?${new URLSearchParams(userId ? { user_id: userId } : {})}`,
+    );
+  }
+
+  putBudget(budgetId: string, budget: Api["BudgetRequest"]): Promise<Api["Budget"]> {
+    return this.request("PUT", route("budgets", budgetId), budget);
+  }
+
   /** The servers that need a connection, and the newest 200 connections that the caller may see, or that person's. */
   connections(subject?: string): Promise<Api["ConnectionList"]> {
     return this.request("GET", `/v1/connections?${new URLSearchParams({ limit: "200", ...(subject && { subject }) })}`);

@@ -17,6 +17,7 @@ export interface components {
         };
         /** @description As in a task's `policy`. Of the two, the tighter holds. */
         AgentCeilings: {
+            budgetId?: components["schemas"]["Identifier"] | null;
             /** Format: int64 */
             maxCostMicros?: number | null;
             /** Format: int32 */
@@ -57,6 +58,7 @@ export interface components {
             subject: string;
             groups?: string[];
             scopes: components["schemas"]["Scope"][];
+            budgetId?: string | null;
             /** Format: date-time */
             createdAt: string;
             /**
@@ -123,6 +125,43 @@ export interface components {
             /** Format: int64 */
             spentMicros: number;
         };
+        Budget: {
+            id: string;
+            /** Format: int64 */
+            capMicros: number;
+            period?: components["schemas"]["BudgetPeriod"] | null;
+            per?: components["schemas"]["BudgetShare"] | null;
+            /**
+             * Format: int64
+             * @description By the runs that were admitted in this period, and have ended.
+             */
+            spentMicros: number;
+            /**
+             * Format: int64
+             * @description For those that have not.
+             */
+            heldMicros: number;
+            /**
+             * Format: int64
+             * @description Absent when the budget is per user and the figures are everyone's, or the other way round.
+             */
+            leftMicros?: number | null;
+            /** Format: date-time */
+            resetsAt?: string | null;
+        };
+        /**
+         * @description In UTC.
+         * @enum {string}
+         */
+        BudgetPeriod: "day" | "month";
+        BudgetRequest: {
+            /** Format: int64 */
+            capMicros: number;
+            period?: components["schemas"]["BudgetPeriod"] | null;
+            per?: components["schemas"]["BudgetShare"] | null;
+        };
+        /** @enum {string} */
+        BudgetShare: "userId";
         CallRecord: {
             /** @description A descendant's follows that of the call that made its run, and a dot. */
             toolCallId: string;
@@ -1082,6 +1121,7 @@ export interface components {
              * @description For runs admitted in one UTC month.
              */
             monthlyCapMicros?: number | null;
+            budgetId?: components["schemas"]["Identifier"] | null;
         };
         KeyUsage: {
             /**
@@ -1264,6 +1304,33 @@ export interface components {
             name?: string | null;
             schema?: unknown;
         };
+        NamedUsage: {
+            /**
+             * Format: int64
+             * @description Cached tokens included.
+             */
+            inputTokens: number;
+            /** Format: int64 */
+            outputTokens: number;
+            /** Format: int64 */
+            modelCalls: number;
+            /** Format: int64 */
+            toolCalls: number;
+            /**
+             * Format: int64
+             * @description In millionths of a dollar.
+             */
+            billableAmountMicros: number;
+            /**
+             * Format: int64
+             * @description Runs that a request started.
+             */
+            requests: number;
+            /** Format: int64 */
+            runs: number;
+            /** @description Empty for the runs that had none. */
+            id: string;
+        };
         /** @description For an authorization server that wants a client to be registered beforehand. */
         OauthSettings: {
             clientId?: string | null;
@@ -1354,6 +1421,7 @@ export interface components {
                 subject: string;
                 groups?: string[];
                 scopes: components["schemas"]["Scope"][];
+                budgetId?: string | null;
                 /** Format: date-time */
                 createdAt: string;
                 /**
@@ -1361,6 +1429,34 @@ export interface components {
                  * @description In a list: how many keys from its console links still work.
                  */
                 signIns?: number | null;
+            }[];
+            /** @description Pass it as `cursor` for the next page. Absent on the last. */
+            nextCursor?: string | null;
+        };
+        Page_Budget: {
+            data: {
+                id: string;
+                /** Format: int64 */
+                capMicros: number;
+                period?: components["schemas"]["BudgetPeriod"] | null;
+                per?: components["schemas"]["BudgetShare"] | null;
+                /**
+                 * Format: int64
+                 * @description By the runs that were admitted in this period, and have ended.
+                 */
+                spentMicros: number;
+                /**
+                 * Format: int64
+                 * @description For those that have not.
+                 */
+                heldMicros: number;
+                /**
+                 * Format: int64
+                 * @description Absent when the budget is per user and the figures are everyone's, or the other way round.
+                 */
+                leftMicros?: number | null;
+                /** Format: date-time */
+                resetsAt?: string | null;
             }[];
             /** @description Pass it as `cursor` for the next page. Absent on the last. */
             nextCursor?: string | null;
@@ -2211,6 +2307,7 @@ export interface components {
              * @description In millionths of a dollar.
              */
             maxCostMicros?: number | null;
+            budgetId?: components["schemas"]["Identifier"] | null;
             /**
              * Format: int32
              * @description The most model replies.
@@ -2741,8 +2838,15 @@ export interface components {
             totals: components["schemas"]["UsageTotals"];
             series: components["schemas"]["PeriodUsage"][];
             byApiKey: components["schemas"]["KeyUsage"][];
-            /** @description Model calls only, so it leaves out what tools cost. */
+            /** @description Model calls only. With `toolChargesMicros` it adds up to the total. */
             byModel: components["schemas"]["ModelUsage"][];
+            /** Format: int64 */
+            toolChargesMicros?: number;
+            /** @description A run that several budgets bound is in one row, whose `id` has theirs with commas between. */
+            byBudget?: components["schemas"]["NamedUsage"][] | null;
+            /** @description A child run is in its root's row. */
+            byAgent?: components["schemas"]["NamedUsage"][] | null;
+            byUser?: components["schemas"]["NamedUsage"][] | null;
             balance: components["schemas"]["Balance"];
         };
         UsageTotals: {

@@ -1,10 +1,10 @@
 //! The gRPC interface.
 
 use praxa_proto::api::{
-    CreditRequest, Document, Empty, ItemRequest, PutRequest, ReserveRequest, ReserveResponse,
+    CreditRequest, Document, Empty, ItemRequest, ListRequest, PutRequest, ReserveRequest, ReserveResponse,
     billing_service_server::BillingService,
 };
-use praxa_service::grpc::{Answer, answer, caller, unpack};
+use praxa_service::grpc::{Answer, answer, caller, done, unpack};
 use tonic::{Request, Response};
 
 use crate::Billing;
@@ -22,6 +22,26 @@ impl BillingService for Billing {
     async fn get_usage(&self, request: Request<PutRequest>) -> Answer<Document> {
         let (caller, _, query) = unpack(request)?;
         answer(self.usage(&caller.tenant_id, query).await)
+    }
+
+    async fn put_budget(&self, request: Request<PutRequest>) -> Answer<Document> {
+        let (caller, id, budget) = unpack(request)?;
+        answer(self.store_budget(&caller, &id, budget).await)
+    }
+
+    async fn get_budget(&self, request: Request<PutRequest>) -> Answer<Document> {
+        let (caller, id, query) = unpack(request)?;
+        answer(self.budget(&caller.tenant_id, &id, query).await)
+    }
+
+    async fn list_budgets(&self, request: Request<ListRequest>) -> Answer<Document> {
+        let mut page = request.into_inner();
+        answer(self.budgets(&caller(page.caller.take())?.tenant_id, &page).await)
+    }
+
+    async fn delete_budget(&self, request: Request<ItemRequest>) -> Answer<Empty> {
+        let request = request.into_inner();
+        done(self.remove_budget(&caller(request.caller)?, &request.id).await)
     }
 
     async fn get_receipt(&self, request: Request<ItemRequest>) -> Answer<Document> {

@@ -8,6 +8,8 @@ use praxa_service::column;
 use sqlx::PgConnection;
 use uuid::Uuid;
 
+use crate::tallies::Sums;
+
 #[derive(Clone, Copy)]
 enum Book {
     Funding,
@@ -33,6 +35,7 @@ pub struct Hold {
     pub run_id: Uuid,
     pub request_hash: String,
     pub api_key_id: String,
+    pub budget_tallies: Vec<String>,
     pub day: NaiveDate,
     pub amount: i64,
     pub admit_by: Timestamp,
@@ -40,18 +43,17 @@ pub struct Hold {
     pub parked: bool,
 }
 
+impl Hold {
+    pub fn tallies(&self) -> impl Iterator<Item = &String> {
+        [&self.api_key_id].into_iter().chain(&self.budget_tallies)
+    }
+}
+
 struct Transfer {
     debit: Book,
     credit: Book,
     amount: i64,
     reference: String,
-}
-
-/// What a key has held and spent, or a change to that.
-#[derive(Clone, Copy, Default, sqlx::FromRow)]
-pub struct KeySums {
-    pub held: i64,
-    pub spent: i64,
 }
 
 #[derive(Clone, Copy, Default, sqlx::FromRow)]
@@ -82,7 +84,7 @@ pub struct Account {
     #[sqlx(skip)]
     opened: Vec<Hold>,
     #[sqlx(skip)]
-    key_days: BTreeMap<(String, NaiveDate), KeySums>,
+    key_days: BTreeMap<(String, NaiveDate), Sums>,
 }
 
 impl Account {
@@ -99,7 +101,7 @@ impl Account {
 
     pub fn open(&mut self, hold: Hold) {
         self.transfer(Book::Available, Book::Held, hold.amount, &hold.id);
-        self.key_day(&hold).held += hold.amount;
+        self.count(&hold, Sums { held: hold.amount, spent: 0 });
         self.waiting_runs += 1;
         self.opened.push(hold);
     }
@@ -109,8 +111,7 @@ impl Account {
         let spent = cost.clamp(0, hold.amount);
         self.transfer(Book::Held, Book::Spent, spent, &hold.id);
         self.transfer(Book::Held, Book::Available, hold.amount - spent, &hold.id);
-        let sums = self.key_day(hold);
-        *sums = KeySums { held: sums.held - hold.amount, spent: sums.spent + spent };
+        self.count(hold, Sums { held: -hold.amount, spent });
         self.waiting_runs -= i64::from(!hold.parked);
     }
 
@@ -124,8 +125,9 @@ impl Account {
                  on conflict (tenant_id, api_key_id, day)
                  do update set held = key_days.held + excluded.held, spent = key_days.spent + excluded.spent
              ), opened as (
-                 insert into holds (tenant_id, id, run_id, request_hash, api_key_id, day, amount, admit_by)
-                 select $1, * from unnest($16, $17, $18, $19, $20, $21, $22)
+                 insert into holds (tenant_id, id, run_id, request_hash, api_key_id, day, amount, admit_by, budget_tallies)
+                 select $1, id, run, hash, key, day, amount, admit_by, array(select json_array_elements_text(tallies::json))
+                 from unnest($16, $17, $18, $19, $20, $21, $22, $23) as held (id, run, hash, key, day, amount, admit_by, tallies)
              )
              update accounts set available = $2, held = $3, spent = $4, waiting_runs = $5, receipts = $6, last_receipt_hash = $7
              where tenant_id = $1",
@@ -152,13 +154,17 @@ impl Account {
         .bind(column(&opened, |hold| hold.day))
         .bind(column(&opened, |hold| hold.amount))
         .bind(column(&opened, |hold| hold.admit_by))
+        .bind(column(&opened, |hold| serde_json::json!(hold.budget_tallies).to_string()))
         .execute(transaction)
         .await
         .map(drop)
     }
 
-    fn key_day(&mut self, hold: &Hold) -> &mut KeySums {
-        self.key_days.entry((hold.api_key_id.clone(), hold.day)).or_default()
+    fn count(&mut self, hold: &Hold, change: Sums) {
+        for name in hold.tallies() {
+            let sums = self.key_days.entry((name.clone(), hold.day)).or_default();
+            *sums = Sums { held: sums.held + change.held, spent: sums.spent + change.spent };
+        }
     }
 
     fn transfer(&mut self, debit: Book, credit: Book, amount: i64, reference: &str) {

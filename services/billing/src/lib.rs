@@ -1,6 +1,7 @@
 //! The ledger, usage, and sealing receipts.
 
 mod api;
+mod budgets;
 mod credit;
 mod ledger;
 mod receipts;
@@ -8,6 +9,7 @@ mod recent;
 mod reserve;
 mod settle;
 mod sweep;
+mod tallies;
 mod usage;
 mod usage_rows;
 
@@ -24,7 +26,11 @@ pub use usage_rows::rebuild as rebuild_usage;
 
 pub const SCHEMA: Schema = Schema {
     name: "billing",
-    migrations: &[audit::MIGRATION, ("ledger", include_str!("../../../migrations/billing/0001_ledger.sql"))],
+    migrations: &[
+        audit::MIGRATION,
+        ("ledger", include_str!("../../../migrations/billing/0001_ledger.sql")),
+        ("budgets", include_str!("../../../migrations/billing/0002_budgets.sql")),
+    ],
 };
 
 #[derive(Clone)]

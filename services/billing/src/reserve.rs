@@ -5,9 +5,8 @@ use std::{
     time::Duration,
 };
 
-use chrono::{Datelike, NaiveDate};
 use futures::{StreamExt, stream::FuturesUnordered};
-use praxa_contract::{ErrorCode, Problem, timestamp};
+use praxa_contract::{ErrorCode, Problem, budget::BudgetPeriod, timestamp};
 use praxa_journal::now_ms;
 use praxa_json::text::dollars;
 use praxa_proto::{
@@ -20,9 +19,10 @@ use tokio::sync::{mpsc, oneshot};
 use uuid::Uuid;
 
 use crate::{
-    Billing,
-    ledger::{Account, Hold, KeySums, signed},
+    Billing, budgets,
+    ledger::{Account, Books, Hold, signed},
     settle::Settlement,
+    tallies::{self, Sums, Tallies},
 };
 
 /// Of all tenants on their way in, and of one tenant behind its own transaction.
@@ -36,28 +36,19 @@ struct Earlier {
     settled: HashSet<Uuid>,
 }
 
-#[derive(sqlx::FromRow)]
-struct KeyDay {
-    api_key_id: String,
-    day: NaiveDate,
-    #[sqlx(flatten)]
-    sums: KeySums,
-}
-
-/// One limit on a reservation: the tenant's credit, or a key's cap.
+/// One limit on a reservation: the tenant's credit, a key's cap or a budget.
 struct Allowance {
-    name: &'static str,
+    name: String,
     source: CapSource,
     /// What is left once what is held is taken off.
     free: i64,
     held: i64,
 }
 
-/// What a key has held and spent today, and this month.
-#[derive(Clone, Copy, Default)]
-struct KeyUse {
-    day: KeySums,
-    month: KeySums,
+/// The caps that some requests are under, and what is used of them.
+struct Caps {
+    budgets: HashMap<String, budgets::Row>,
+    used: Tallies,
 }
 
 impl Billing {
@@ -121,7 +112,7 @@ impl Billing {
         let now = timestamp(now_ms());
         let admit_by = now + self.context.config.billing.admit_within_seconds.0;
         let Earlier { mut holds, settled } = earlier(&mut transaction, &runs).await?;
-        let mut key_use = key_use(&mut transaction, tenant, requests, now.date_naive()).await?;
+        let mut caps = Caps::read(&mut transaction, tenant, requests, now.date_naive()).await?;
 
         let mut answers = Vec::new();
         for (request, run_id) in requests.iter().zip(runs) {
@@ -136,20 +127,20 @@ impl Billing {
                 answers.push(Ok(response(hold)));
                 continue;
             }
-            let used = key_use.entry(request.api_key_id.clone()).or_default();
-            answers.push(self.grant(&account, request, *used).map_err(Failure::from).map(|(amount, source)| {
+            answers.push(self.grant(&account, request, &caps).map_err(Failure::from).map(|(amount, source)| {
                 let hold = Hold {
                     id: random_id::<16>("hold_"),
                     run_id,
                     request_hash: request.request_hash.clone(),
                     api_key_id: request.api_key_id.clone(),
+                    budget_tallies: budget_tallies(request),
                     day: now.date_naive(),
                     amount,
                     admit_by,
                     admitted: false,
                     parked: false,
                 };
-                (used.day.held, used.month.held) = (used.day.held + amount, used.month.held + amount);
+                hold.tallies().for_each(|name| caps.used.hold(name, amount));
                 account.open(hold.clone());
                 ReserveResponse { limited_by: source.into(), ..response(holds.push_mut(hold)) }
             }));
@@ -160,35 +151,24 @@ impl Billing {
     }
 
     /// How much to hold and what limited that, or why nothing can be.
-    fn grant(&self, account: &Account, request: &ReserveRequest, used: KeyUse) -> Result<(i64, CapSource), Problem> {
+    fn grant(&self, account: &Account, request: &ReserveRequest, caps: &Caps) -> Result<(i64, CapSource), Problem> {
         let max_waiting = self.context.config.limits.waiting_runs_per_tenant.get();
         if account.waiting_runs >= max_waiting.into() {
             let detail = format!("The tenant has {max_waiting} runs queued or running, which is its limit.");
             return Err(Problem::new(ErrorCode::RateLimited, detail).retry_after(1000));
         }
-        let cap = |name, source, cap: Option<u64>, KeySums { held, spent }| {
-            cap.map(|cap| Allowance { name, source, free: signed(cap) - held - spent, held })
-        };
-        let allowances = [
-            Some(Allowance {
-                name: "The tenant's credit",
-                source: CapSource::Credit,
-                free: account.books.available,
-                held: account.books.held,
-            }),
-            cap("The key's daily cap", CapSource::DailyCap, request.daily_cap_micros, used.day),
-            cap("The key's monthly cap", CapSource::MonthlyCap, request.monthly_cap_micros, used.month),
-        ];
+        let (name, Books { available: free, held, .. }) = ("The tenant's credit".to_owned(), account.books);
+        let credit = Allowance { name, source: CapSource::Credit, free, held };
         let wanted = signed(request.amount_micros);
         let mut granted = (wanted, CapSource::Unspecified);
         for Allowance { name, source, free, held } in
-            allowances.into_iter().flatten().filter(|allowance| allowance.free < wanted)
+            [credit].into_iter().chain(caps.of(request)?).filter(|allowance| allowance.free < wanted)
         {
             if request.may_shrink && held == 0 && free > 0 {
                 granted = granted.min((free, source));
                 continue;
             }
-            let [left, others, needed] = [free, held, wanted].map(dollars);
+            let [left, others, needed] = [free.max(0), held, wanted].map(dollars);
             let detail =
                 format!("{name} has {left} left, with {others} more held by other runs, and this run needs {needed}.");
             let problem = Problem::new(ErrorCode::EntitlementFailed, detail);
@@ -204,6 +184,7 @@ fn response(hold: &Hold) -> ReserveResponse {
         hold_id: hold.id.clone(),
         granted_micros: hold.amount.unsigned_abs(),
         admit_by_ms: hold.admit_by.timestamp_millis(),
+        knows_budgets: true,
         ..ReserveResponse::default()
     }
 }
@@ -219,31 +200,59 @@ async fn earlier(transaction: &mut PgConnection, runs: &[Uuid]) -> sqlx::Result<
     Ok(Earlier { holds, settled: settled.fetch_all(transaction).await?.into_iter().collect() })
 }
 
-async fn key_use(
-    transaction: &mut PgConnection,
-    tenant: &str,
-    requests: &[ReserveRequest],
-    today: NaiveDate,
-) -> sqlx::Result<HashMap<String, KeyUse>> {
-    let capped = requests.iter().filter(|request| request.daily_cap_micros.or(request.monthly_cap_micros).is_some());
-    let keys: Vec<_> = capped.map(|request| request.api_key_id.as_str()).collect();
-    let mut key_use = HashMap::<String, KeyUse>::new();
-    if keys.is_empty() {
-        return Ok(key_use);
+/// A user's part is counted in every budget, so that one can be changed to or from `per`.
+fn budget_tallies(request: &ReserveRequest) -> Vec<String> {
+    let users = [""].into_iter().chain(Some(&*request.user_id).filter(|user| !user.is_empty()));
+    users.flat_map(|user| request.budget_ids.iter().map(|id| tallies::of_budget(id, user))).collect()
+}
+
+impl Caps {
+    async fn read(
+        transaction: &mut PgConnection,
+        tenant: &str,
+        requests: &[ReserveRequest],
+        today: chrono::NaiveDate,
+    ) -> sqlx::Result<Self> {
+        let capped =
+            requests.iter().filter(|request| request.daily_cap_micros.or(request.monthly_cap_micros).is_some());
+        let names = Vec::from_iter(
+            capped.map(|request| request.api_key_id.clone()).chain(requests.iter().flat_map(budget_tallies)),
+        );
+        let ids = Vec::from_iter(requests.iter().flat_map(|request| &request.budget_ids).map(String::as_str));
+        Ok(Self {
+            budgets: budgets::named(transaction, tenant, &ids).await?,
+            used: Tallies::read(transaction, tenant, &names, today).await?,
+        })
     }
-    let days =
-        sqlx::query_as("select api_key_id, day, held, spent from key_days where tenant_id = $1 and api_key_id = any ($2) and day >= $3")
-            .bind(tenant)
-            .bind(keys)
-            .bind(today.with_day(1))
-            .fetch_all(transaction)
-            .await?;
-    for KeyDay { api_key_id, day, sums } in days {
-        let used = key_use.entry(api_key_id).or_default();
-        used.month = KeySums { held: used.month.held + sums.held, spent: used.month.spent + sums.spent };
-        if day == today {
-            used.day = sums;
-        }
+
+    fn of(&self, request: &ReserveRequest) -> Result<Vec<Allowance>, Problem> {
+        let allowance = |name: String, source, cap: i64, tally: &str, period| {
+            let Sums { held, spent } = self.used.within(tally, period);
+            Allowance { name, source, free: cap - held - spent, held }
+        };
+        let of_key = [
+            ("The key's daily cap", CapSource::DailyCap, request.daily_cap_micros, BudgetPeriod::Day),
+            ("The key's monthly cap", CapSource::MonthlyCap, request.monthly_cap_micros, BudgetPeriod::Month),
+        ];
+        let of_key = of_key.into_iter().filter_map(|(name, source, cap, period)| {
+            Some(Ok(allowance(name.to_owned(), source, signed(cap?), &request.api_key_id, Some(period))))
+        });
+        let of_budgets = request.budget_ids.iter().map(|id| {
+            let missing =
+                || Problem::invalid(format!("There is no budget {id}, which the request, its key or an agent names."));
+            let budget = self.budgets.get(id).ok_or_else(missing)?;
+            let (name, user) = match (budget.is_per_user, &*request.user_id) {
+                (false, _) => (format!("The budget {id}"), ""),
+                (true, "") => {
+                    return Err(Problem::invalid_field(
+                        "context.userId",
+                        format!("is needed, since the budget {id} is per user"),
+                    ));
+                }
+                (true, user) => (format!("This user's part of the budget {id}"), user),
+            };
+            Ok(allowance(name, CapSource::Budget, budget.cap, &tallies::of_budget(id, user), budget.period()))
+        });
+        of_key.chain(of_budgets).collect()
     }
-    Ok(key_use)
 }

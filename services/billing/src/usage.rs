@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use praxa_contract::{
     Problem, Timestamp,
-    billing::{KeyUsage, ModelUsage, PeriodUsage, UsageQuery, UsageReport, UsageTotals},
+    billing::{KeyUsage, ModelUsage, NamedUsage, Period, PeriodUsage, UsageQuery, UsageReport, UsageTotals},
     run::Usage,
     time_range, wire_name,
 };
@@ -20,6 +20,8 @@ struct Sums {
     model: String,
     api_key_id: Option<String>,
     start: Option<Timestamp>,
+    /// Of a budget, an agent or a user.
+    id: Option<String>,
     runs: i64,
     input_tokens: i64,
     output_tokens: i64,
@@ -31,24 +33,27 @@ struct Sums {
 impl Billing {
     pub async fn usage(&self, tenant: &str, query: UsageQuery) -> Result<UsageReport> {
         let (from, to) = time_range(query.from.as_deref(), query.to.as_deref())?;
+        let grouping = query.group_by.unwrap_or_default();
         // So that a run which the caller has seen end is counted, unless settlement is far behind.
         _ = projection::catch_up::<Settlement>(&self.context, &self.database, Duration::from_secs(2)).await;
         let mut snapshot = self.database.begin_with("begin isolation level repeatable read read only").await?;
         let rows: Vec<Sums> = sqlx::query_as(
-            "select model, api_key_id, start, count(*) as runs,
+            "select model, api_key_id, start, id, count(*) as runs,
                     least(sum(input_tokens), 9e18)::bigint as input_tokens, least(sum(output_tokens), 9e18)::bigint as output_tokens,
                     sum(model_calls)::bigint as model_calls, sum(tool_calls)::bigint as tool_calls, sum(billed_micros)::bigint as billed
-             from (select *, date_trunc($5, ended_at) as start from usage
+             from (select *, date_trunc(case when $5 in ('hour', 'month') then $5 else 'day' end, ended_at) as start,
+                          case $5 when 'budget' then budget_ids when 'agent' then agent_id when 'user' then user_id else '' end as id
+                   from usage
                    where tenant_id = $1 and ended_at >= $2 and ended_at < $3 and api_key_id = coalesce($4, api_key_id)) as counted
-             group by grouping sets ((model), (model, api_key_id), (model, start))
-             having model = '' or grouping(api_key_id, start) = 3
-             order by model, api_key_id, start limit $6",
+             group by grouping sets ((model), (model, api_key_id), (model, start), (model, id))
+             having model = '' or grouping(api_key_id, start, id) = 7
+             order by model, api_key_id, start, id limit $6",
         )
         .bind(tenant)
         .bind(from)
         .bind(to)
         .bind(query.api_key_id)
-        .bind(wire_name(query.group_by.unwrap_or_default()))
+        .bind(wire_name(grouping))
         .bind(MAX_ROWS as i64 + 1)
         .fetch_all(&mut *snapshot)
         .await?;
@@ -70,17 +75,33 @@ impl Billing {
             series: Vec::new(),
             by_api_key: Vec::new(),
             by_model: Vec::new(),
+            tool_charges_micros: 0,
+            by_budget: None,
+            by_agent: None,
+            by_user: None,
             balance: books.unwrap_or_default().into(),
         };
+        let mut named = Vec::new();
         for row in rows {
-            let (totals, Sums { model, api_key_id, start, .. }) = (totals_of(&row), row);
-            match (api_key_id, start) {
+            let (totals, Sums { model, api_key_id, start, id, .. }) = (totals_of(&row), row);
+            match (api_key_id, start, id) {
                 _ if !model.is_empty() => report.by_model.push(ModelUsage { model, totals }),
-                (Some(api_key_id), _) => report.by_api_key.push(KeyUsage { api_key_id, totals, ..KeyUsage::default() }),
-                (_, Some(start)) => report.series.push(PeriodUsage { start, totals }),
-                (None, None) => report.totals = totals,
+                (Some(api_key_id), ..) => {
+                    report.by_api_key.push(KeyUsage { api_key_id, totals, ..KeyUsage::default() })
+                }
+                (_, Some(start), _) => report.series.push(PeriodUsage { start, totals }),
+                (.., Some(id)) => named.push(NamedUsage { id, totals }),
+                (None, None, None) => report.totals = totals,
             }
         }
+        match grouping {
+            Period::Budget => report.by_budget = Some(named),
+            Period::Agent => report.by_agent = Some(named),
+            Period::User => report.by_user = Some(named),
+            Period::Hour | Period::Day | Period::Month => {}
+        }
+        let of_models = report.by_model.iter().map(|row| row.totals.usage.billable_amount_micros).sum();
+        report.tool_charges_micros = report.totals.usage.billable_amount_micros.saturating_sub(of_models);
         Ok(report)
     }
 }

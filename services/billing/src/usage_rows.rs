@@ -34,7 +34,7 @@ fn rows_of(receipt: &Receipt) -> impl Iterator<Item = Row<'_>> {
 pub async fn add(transaction: &mut PgConnection, receipts: &[&Receipt]) -> sqlx::Result<()> {
     let rows = Vec::from_iter(receipts.iter().copied().flat_map(rows_of));
     sqlx::query(
-        "insert into usage select * from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) on conflict do nothing",
+        "insert into usage select * from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) on conflict do nothing",
     )
     .bind(column(&rows, |row| row.receipt.run_id))
     .bind(column(&rows, |row| row.model))
@@ -46,6 +46,9 @@ pub async fn add(transaction: &mut PgConnection, receipts: &[&Receipt]) -> sqlx:
     .bind(column(&rows, |row| signed(row.usage.model_calls)))
     .bind(column(&rows, |row| signed(row.usage.tool_calls)))
     .bind(column(&rows, |row| signed(row.usage.billable_amount_micros)))
+    .bind(column(&rows, |row| row.receipt.budget_ids.join(",")))
+    .bind(column(&rows, |row| row.receipt.agent.as_ref().map_or("", |agent| &agent.id)))
+    .bind(column(&rows, |row| row.receipt.user_id.as_deref().unwrap_or_default()))
     .execute(transaction)
     .await
     .map(drop)

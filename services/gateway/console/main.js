@@ -5,6 +5,7 @@ import { endKey, get, isLost } from "./api.js";
 import { empty, heading, link, note } from "./dom.js";
 import { time } from "./format.js";
 import { Source, remember, stalest } from "./live.js";
+import { budgetsPage } from "./pages/budgets.js";
 import { connectionsPage } from "./pages/connections.js";
 import { definitionPage, definitionsPage } from "./pages/definitions.js";
 import { filesPage } from "./pages/files.js";
@@ -32,6 +33,7 @@ const ROUTES = [
   [/^\/inbox$/, inboxPage],
   [/^\/inbox\/([^/]+)$/, approvalPage],
   [/^\/usage$/, usagePage],
+  [/^\/usage\/budgets$/, budgetsPage],
   [/^\/policy$/, policyPage],
   [/^\/catalog\/(agents|schemas)$/, definitionsPage],
   [/^\/catalog\/agents\/([^/]+)$/, (visit) => definitionPage("agents", visit)],

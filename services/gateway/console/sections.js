@@ -10,7 +10,10 @@ import { may } from "./session.js";
 export const SECTIONS = {
   Runs: [["/runs", "Runs", "runs:read"]],
   Inbox: [["/inbox", "Inbox", "approvals:write"]],
-  Usage: [["/usage", "Usage", "usage:read"]],
+  Usage: [
+    ["/usage", "Usage", "usage:read"],
+    ["/usage/budgets", "Budgets", "usage:read"],
+  ],
   Policy: [["/policy", "Policy", "admin"]],
   Catalog: [
     ["/catalog/agents", "Agents", "admin"],

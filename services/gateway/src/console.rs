@@ -34,6 +34,7 @@ const FILES: &[(&str, &str)] = &embedded![
     "main.js",
     "members.js",
     "messages.js",
+    "pages/budgets.js",
     "pages/connections.js",
     "pages/definitions.js",
     "pages/files.js",

@@ -50,6 +50,7 @@ pub const SCHEMA: Schema = Schema {
         ("labels", include_str!("../../../migrations/gateway/0006_labels.sql")),
         ("people", include_str!("../../../migrations/gateway/0007_people.sql")),
         ("connections", include_str!("../../../migrations/gateway/0008_connections.sql")),
+        ("budgets", include_str!("../../../migrations/gateway/0009_budgets.sql")),
     ],
 };
 

@@ -15,6 +15,7 @@ pub struct KeyInUse {
     pub counted_as: String,
     pub is_from_link: bool,
     pub limits: KeyLimits,
+    pub budget_id: Option<String>,
 }
 
 pub struct Principal {

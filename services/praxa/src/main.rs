@@ -101,6 +101,11 @@ enum Command {
     /// Show what was used, and the balance
     #[command(after_help = "Example:\n  praxa usage --by model --from 2026-01-01 --csv")]
     Usage(usage::Arguments),
+    /// Manage budgets: totals that several runs spend from
+    #[command(
+        after_help = "Examples:\n  praxa budgets put support 20 --period day\n  praxa run --budget support 'Look up order 7'"
+    )]
+    Budgets(Verb<commands::budgets::Budgets>),
     /// Fetch receipts, and verify them offline
     #[command(
         after_help = "Examples:\n  praxa receipt RUN > receipt.json\n  praxa receipt verify receipt.json --jwks jwks.json"
@@ -180,6 +185,7 @@ async fn dispatch(Arguments { json, command }: Arguments) -> anyhow::Result<Exit
         Command::Files(verb) => catalog::files(&connect()?, verb).await,
         Command::Memories(verb) => catalog::memories(&connect()?, verb).await,
         Command::Tools(verb) => commands::tools::run(&connect()?, verb).await,
+        Command::Budgets(verb) => commands::budgets::run(&connect()?, verb).await,
         Command::Usage(arguments) => usage::run(&connect()?, arguments).await,
         Command::Receipt(arguments) => receipt::run(arguments, json).await,
         Command::Keys(arguments) => keys::run(&connect()?, arguments).await,

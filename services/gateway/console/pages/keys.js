@@ -24,8 +24,9 @@ const SCOPES = {
 };
 
 /** @param {Api["ApiKey"]} key */
-function limits({ expiresAt, requestsPerMinute, dailyCapMicros, monthlyCapMicros }) {
+function limits({ expiresAt, requestsPerMinute, dailyCapMicros, monthlyCapMicros, budgetId }) {
   const stated = [
+    budgetId && `the budget ${budgetId}`,
     expiresAt && `until ${time(expiresAt)}`,
     requestsPerMinute && `${requestsPerMinute} requests a minute`,
     dailyCapMicros != null && `${dollars(dailyCapMicros)} a day`,
@@ -73,7 +74,7 @@ const COLUMNS = [
 /** @param {Api["ApiKey"][]} known */
 function newKey(known) {
   const create = async (
-    /** @type {Record<string, string>} */ { name, subject, groups, daily, monthly, expires },
+    /** @type {Record<string, string>} */ { name, subject, groups, daily, monthly, expires, budget },
     /** @type {FormData} */ all,
   ) => {
     const scopes = all.getAll("scope");
@@ -81,6 +82,7 @@ function newKey(known) {
     const limits = {
       dailyCapMicros: microsOf(daily),
       monthlyCapMicros: microsOf(monthly),
+      budgetId: budget || undefined,
       expiresAt: expires ? `${expires}T00:00:00Z` : undefined,
     };
     const findOut = async () => {
@@ -108,6 +110,7 @@ function newKey(known) {
       input("Subject: who it stands for", "subject", { required: true }),
     ),
     input("Groups that it belongs to", "groups", { placeholder: "Optional, with commas between" }),
+    input("Budget that it spends from", "budget", { placeholder: "Optional" }),
     checkboxes(
       "It can",
       "scope",

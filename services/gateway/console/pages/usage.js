@@ -1,10 +1,11 @@
 import { button } from "../actions.js";
 import { get } from "../api.js";
 import { chart, ranking } from "../charts.js";
-import { card, dateInput, empty, facts, heading, note } from "../dom.js";
+import { card, dateInput, empty, facts, heading, note, select } from "../dom.js";
 import { addDays, counted, datesBetween, daysAgo, dollars, dollarsLike, number } from "../format.js";
 import { filters, narrow } from "../lists.js";
 import { live } from "../live.js";
+import { sectionTabs } from "../sections.js";
 import { h } from "../view.js";
 
 /** @type {[string, number][]} */
@@ -15,6 +16,12 @@ const PERIODS = [
   ["90 days", 90],
 ];
 
+const BREAKDOWNS = [
+  ["agent", "Agent"],
+  ["budget", "Budget"],
+  ["user", "User"],
+];
+
 /** @param {[label: string, micros: number, remark: string][]} shares */
 function amounts(shares) {
   const show = dollarsLike(shares.map(([, micros]) => micros));
@@ -22,8 +29,7 @@ function amounts(shares) {
 }
 
 /** @param {Api["UsageReport"]} report */
-function byModel({ byModel, totals }) {
-  const tools = byModel.reduce((rest, model) => rest - model.billableAmountMicros, totals.billableAmountMicros);
+function byModel({ byModel, totals, toolChargesMicros: tools = 0 }) {
   /** @type {[string, number, string][]} */
   const shares = byModel.map((each) => [each.model, each.billableAmountMicros, counted(each.modelCalls, "call")]);
   if (tools > 0) shares.push(["Tool charges", tools, counted(totals.toolCalls, "call")]);
@@ -48,6 +54,17 @@ function byKey({ byApiKey }) {
   );
 }
 
+/** @param {Api["UsageReport"]} report */
+function byName({ byAgent, byBudget, byUser }) {
+  const most = (byAgent ?? byBudget ?? byUser ?? []).toSorted(
+    (a, b) => b.billableAmountMicros - a.billableAmountMicros,
+  );
+  return [
+    amounts(most.slice(0, 50).map((each) => [each.id || "None", each.billableAmountMicros, counted(each.runs, "run")])),
+    most.length > 50 && h("p", "muted", `These are the 50 of ${number(most.length)} that spent the most.`),
+  ];
+}
+
 /** @param {Api["UsageReport"]} report @param {string} from @param {string} last */
 function overTime({ series }, from, last) {
   const hours = Array.from({ length: 24 }, (_, hour) => `${from}T${`${hour}`.padStart(2, "0")}`);
@@ -70,9 +87,11 @@ export async function usagePage(visit) {
   });
   const load = async () => {
     const { from, last } = range();
-    /** @type {Api["UsageReport"]} */
-    const report = await get("/v1/usage", { from, to: addDays(last, 1), group_by: from === last ? "hour" : "day" });
-    return { report, from, last };
+    const by = BREAKDOWNS.map(([name]) => name).find((name) => name === visit.query.get("by")) ?? "agent";
+    /** @param {string} group_by @returns {Promise<Api["UsageReport"]>} */
+    const read = (group_by) => get("/v1/usage", { from, to: addDays(last, 1), group_by });
+    const [report, hourly] = await Promise.all([read(by), from === last && read("hour")]);
+    return { report: hourly ? { ...report, series: hourly.series } : report, from, last, by };
   };
   const source = await live(visit.signal, load, 10_000);
   const dates = () => [dateInput("From (UTC)", "from", range().from), dateInput("Through (UTC)", "last", range().last)];
@@ -84,14 +103,16 @@ export async function usagePage(visit) {
   };
 
   return () => {
-    const { report, from, last } = source.value;
+    const { report, from, last, by } = source.value;
     const { totals, balance } = report;
     return [
       heading("Usage"),
+      sectionTabs("Usage", "/usage"),
       filters(
         visit,
         shown,
         PERIODS.map(([label, days]) => button(label, () => choose(days))),
+        select("Also by", "by", BREAKDOWNS, visit.query.get("by")),
       ),
       h(
         "div",
@@ -111,6 +132,7 @@ export async function usagePage(visit) {
           ? [
               overTime(report, from, last),
               h("div", "halves", card("By model", byModel(report)), card("By key", byKey(report))),
+              card(`By ${by}`, byName(report)),
             ]
           : empty("No run ended in this period.", "A run is counted once it has ended."),
       ),

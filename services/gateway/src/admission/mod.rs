@@ -186,6 +186,8 @@ impl Admissions {
         self.resolve_references(principal, submission, own_providers).await?;
         let (config, terms) = (&self.config, &mut submission.terms);
         (terms.policy_version, terms.own_tool_servers) = (version, own_tool_servers.clone());
+        terms.budget_ids.sort();
+        terms.budget_ids.dedup();
         if praxa_run::functions::has_any(terms) {
             terms.limits.get_or_insert_default().claim_ttl_ms = config.limits.claim_ttl_seconds.ms();
         }
@@ -224,8 +226,12 @@ impl Admissions {
             api_key_id,
             daily_cap_micros: limits.daily_cap_micros.map(i64::unsigned_abs),
             monthly_cap_micros: limits.monthly_cap_micros.map(i64::unsigned_abs),
+            budget_ids: submission.terms.budget_ids.clone(),
+            user_id: submission.terms.user_id.clone(),
         };
-        Ok(self.peers.billing().reserve(request).await?.into_inner())
+        let hold = self.peers.billing().reserve(request).await?.into_inner();
+        let is_unchecked = !hold.knows_budgets && !hold.is_known && !submission.terms.budget_ids.is_empty();
+        if is_unchecked { Err(Problem::unavailable("A billing service that knows budgets").into()) } else { Ok(hold) }
     }
 }
 

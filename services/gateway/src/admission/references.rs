@@ -115,6 +115,8 @@ impl Admissions {
                 let stored = self.catalog.definitions.get::<catalog::Agent>(tenant, &id, None).await?;
                 let stored = stored.ok_or_else(|| refuse(format!("there is no agent {id}")))?;
                 let lane = stored.definition.model.clone().map(|name| name.0).filter(|_| needs_models);
+                // A child spends from its root's hold, so that is what an agent's budget must bind.
+                submission.terms.budget_ids.extend(stored.definition.policy.budget_id.iter().map(|id| id.0.clone()));
                 let mut agent = frozen(stored);
                 agent.asks_questions &= submission.questions != Some(false);
                 if let Some(lane) = &lane {

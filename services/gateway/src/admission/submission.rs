@@ -59,6 +59,7 @@ impl Submission {
                 api_key_id: principal.key.clone().unwrap_or_default().counted_as,
                 issuer: principal.caller.issuer.clone(),
                 key_uses_connections: principal.key.is_some() && principal.scopes.contains(&Scope::ConnectionsUse),
+                budget_ids: principal.key.iter().filter_map(|key| key.budget_id.clone()).collect(),
                 request_hash: canonical_hash(body),
                 confined: !principal.caller.sees_whole_tenant,
                 limits: Some(Limits {
@@ -241,6 +242,7 @@ impl Submission {
         self.tighten(policy.max_steps, policy.max_duration_ms);
         self.model = policy.model.map(|name| ("policy.model", name.0));
         self.stated_cap = policy.max_cost_micros;
+        self.terms.budget_ids.extend(policy.budget_id.iter().map(|id| id.0.clone()));
     }
 
     /// A person acts for themselves, unless they may act for the whole tenant and name someone else.

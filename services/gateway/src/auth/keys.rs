@@ -38,6 +38,7 @@ pub(super) struct Row {
     pub requests_per_minute: Option<i32>,
     pub daily_cap_micros: Option<i64>,
     pub monthly_cap_micros: Option<i64>,
+    pub budget_id: Option<String>,
     created_at: Timestamp,
     /// For a key that came from a sign-in code: the key that made the code, after that key's own makers.
     #[sqlx(default)]
@@ -69,14 +70,14 @@ impl Keys {
             let row = find_live(&self.database, "secret_hash", &hash).await?.ok_or_else(refused)?;
             let (tenant_id, counted_as) = (row.tenant_id.clone(), row.makers.first().unwrap_or(&row.id).clone());
             let is_from_link = row.is_from_link;
-            let ApiKey { id, subject, mut groups, scopes, limits, .. } = key_of(row);
+            let ApiKey { id, subject, mut groups, scopes, limits, budget_id, .. } = key_of(row);
             // A rule's `group:leads` has always matched a key with that very subject.
             groups.extend(Person::group_named(&subject).map(str::to_owned));
             let caller = Caller { tenant_id, subject, sees_whole_tenant: true, groups, issuer: String::new() };
             Result::<_>::Ok(Arc::new(Principal {
                 caller,
                 scopes,
-                key: Some(KeyInUse { id, counted_as, is_from_link, limits }),
+                key: Some(KeyInUse { id, counted_as, is_from_link, limits, budget_id }),
             }))
         };
         let principal = self.known.get_or_load(hash.clone(), look_up).await?;
@@ -185,8 +186,8 @@ pub async fn create(transaction: &mut PgConnection, by: &Caller, mut request: Ke
     let secret = random_id::<32>(PREFIX);
     let row = sqlx::query_as(
         "insert into api_keys
-             (id, tenant_id, secret_hash, name, subject, scopes, expires_at, requests_per_minute, daily_cap_micros, monthly_cap_micros, groups)
-         values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) returning *",
+             (id, tenant_id, secret_hash, name, subject, scopes, expires_at, requests_per_minute, daily_cap_micros, monthly_cap_micros, groups, budget_id)
+         values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) returning *",
     )
     .bind(random_id::<12>("key_"))
     .bind(&by.tenant_id)
@@ -199,6 +200,7 @@ pub async fn create(transaction: &mut PgConnection, by: &Caller, mut request: Ke
     .bind(request.daily_cap_micros)
     .bind(request.monthly_cap_micros)
     .bind(column(&request.groups, |group| &group.0))
+    .bind(request.budget_id.map(|id| id.0))
     .fetch_one(&mut *transaction)
     .await?;
     let key = key_of(row);
@@ -220,6 +222,7 @@ fn key_of(row: Row) -> ApiKey {
             daily_cap_micros: row.daily_cap_micros,
             monthly_cap_micros: row.monthly_cap_micros,
         },
+        budget_id: row.budget_id,
         created_at: row.created_at,
         sign_ins: row.sign_ins,
     }

@@ -76,6 +76,7 @@ impl Keys {
             request.expires_at = Some(maker.expires_at.map_or(expires_at, |end| end.min(expires_at)));
             request.requests_per_minute = maker.requests_per_minute;
             (request.daily_cap_micros, request.monthly_cap_micros) = (maker.daily_cap_micros, maker.monthly_cap_micros);
+            request.budget_id = maker.budget_id.map(praxa_contract::Identifier);
             makers = [maker.makers, vec![maker.id]].concat();
         }
         let key = keys::create(

@@ -94,6 +94,7 @@ pub async fn put_agent(
             );
         }
     }
+    super::budgets::check_exists(&gateway, &principal, "policy.budgetId", agent.policy.budget_id.as_ref()).await?;
     gateway.catalog.definitions.put(&principal.caller, &id, agent).await.map(Json)
 }
 

@@ -45,6 +45,7 @@ pub async fn create_key(
     principal: Who,
     Body(request): Body<KeyRequest>,
 ) -> Result<(StatusCode, Json<ApiKey>)> {
+    super::budgets::check_exists(&gateway, &principal, "budgetId", request.budget_id.as_ref()).await?;
     let mut transaction = gateway.database.begin().await?;
     let key = keys::create(&mut transaction, &principal.caller, request).await?;
     transaction.commit().await?;

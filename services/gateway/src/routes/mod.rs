@@ -4,6 +4,7 @@ mod admin;
 mod admin_runs;
 mod approvals;
 mod audit;
+mod budgets;
 mod calls;
 mod connections;
 mod definitions;
@@ -65,6 +66,8 @@ pub fn all() -> OpenApiRouter<Arc<Gateway>> {
         .routes(routes!(policy::list_grants, policy::create_grant))
         .routes(routes!(policy::revoke_grant))
         .routes(routes!(usage::get_usage))
+        .routes(routes!(budgets::list_budgets))
+        .routes(routes!(budgets::get_budget, budgets::put_budget, budgets::delete_budget))
         .routes(routes!(files::list_files, files::upload_file))
         .routes(routes!(files::get_file, files::delete_file))
         .routes(routes!(files::download_file))

@@ -42,6 +42,9 @@ enum Command {
         daily_cap: Option<u64>,
         #[arg(long, value_name = "DOLLARS", value_parser = parse_dollars)]
         monthly_cap: Option<u64>,
+        /// A budget that binds all of its runs
+        #[arg(long, value_name = "ID")]
+        budget: Option<String>,
     },
     /// Revoke an API key by its id
     #[command(alias = "revoke")]
@@ -73,7 +76,17 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
                 ]
             })
         }
-        Command::Create { subject, scopes, groups, name, expires_at, requests_per_minute, daily_cap, monthly_cap } => {
+        Command::Create {
+            subject,
+            scopes,
+            groups,
+            name,
+            expires_at,
+            requests_per_minute,
+            daily_cap,
+            monthly_cap,
+            budget,
+        } => {
             let mut request = json!({
                 "name": name.as_ref().unwrap_or(&subject),
                 "subject": subject,
@@ -83,6 +96,9 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
                 "dailyCapMicros": daily_cap,
                 "monthlyCapMicros": monthly_cap,
             });
+            if let Some(id) = budget {
+                request["budgetId"] = id.into();
+            }
             if !groups.is_empty() {
                 request["groups"] = groups.into();
             }

@@ -2,6 +2,7 @@
 
 pub mod admin;
 pub mod approvals;
+pub mod budgets;
 pub mod calls;
 pub mod catalog;
 pub mod console;

@@ -59,6 +59,9 @@ pub struct Arguments {
     /// The most that the run may cost
     #[arg(long, value_name = "DOLLARS", value_parser = parse_dollars)]
     max_cost: Option<u64>,
+    /// A budget that it spends from
+    #[arg(long, value_name = "ID")]
+    budget: Option<String>,
     /// The most model replies
     #[arg(long, value_name = "COUNT")]
     max_steps: Option<u32>,
@@ -83,7 +86,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         file_ids.push(catalog::upload(&connection.client, path).await?.id);
     }
     let mode = if arguments.ui { "ui" } else { arguments.schema.as_ref().map_or("text", |_| "structured") };
-    let request = json!({
+    let mut request = json!({
         "mode": "task",
         "idempotencyKey": arguments.idempotency_key,
         "task": {
@@ -103,6 +106,9 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         "tools": {"allow": Some(arguments.allow).filter(|allow| !allow.is_empty()), "deny": arguments.deny},
         "policy": {"model": arguments.model, "maxCostMicros": arguments.max_cost, "maxSteps": arguments.max_steps},
     });
+    if let Some(id) = arguments.budget {
+        request["policy"]["budgetId"] = id.into();
+    }
     start(connection, "execute", &request, arguments.detach).await
 }
 

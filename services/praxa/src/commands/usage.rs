@@ -36,6 +36,9 @@ enum Grouping {
     Month,
     Key,
     Model,
+    Budget,
+    Agent,
+    User,
 }
 
 pub async fn run(connection: &Connection, Arguments { by, from, to, key, csv }: Arguments) -> anyhow::Result<()> {
@@ -45,6 +48,9 @@ pub async fn run(connection: &Connection, Arguments { by, from, to, key, csv }: 
         Grouping::Month => ("MONTH", "month", "%Y-%m"),
         Grouping::Key => ("KEY", "month", ""),
         Grouping::Model => ("MODEL", "month", ""),
+        Grouping::Budget => ("BUDGET", "budget", ""),
+        Grouping::Agent => ("AGENT", "agent", ""),
+        Grouping::User => ("USER", "user", ""),
     };
     let query = [("from", from), ("to", to), ("api_key_id", key), ("group_by", Some(period.to_owned()))];
     let report: UsageReport =
@@ -55,10 +61,15 @@ pub async fn run(connection: &Connection, Arguments { by, from, to, key, csv }: 
             Grouping::Key if !csv => report.by_api_key.iter().map(|row| (key_label(row), row.totals)).collect(),
             Grouping::Key => report.by_api_key.iter().map(|row| (row.api_key_id.clone(), row.totals)).collect(),
             Grouping::Model => report.by_model.iter().map(|row| (row.model.clone(), row.totals)).collect(),
+            Grouping::Budget | Grouping::Agent | Grouping::User => {
+                let named = [&report.by_budget, &report.by_agent, &report.by_user].into_iter().flatten().flatten();
+                named
+                    .map(|row| (if row.id.is_empty() && !csv { "(none)" } else { &row.id }.to_owned(), row.totals))
+                    .collect()
+            }
             _ => report.series.iter().map(|row| (row.start.format(format).to_string(), row.totals)).collect(),
         };
-        let of_models: u64 = report.by_model.iter().map(|row| row.totals.usage.billable_amount_micros).sum();
-        let of_tools = report.totals.usage.billable_amount_micros.saturating_sub(of_models);
+        let of_tools = report.tool_charges_micros;
         if matches!(by, Grouping::Model) && of_tools > 0 {
             let usage = Usage {
                 billable_amount_micros: of_tools,

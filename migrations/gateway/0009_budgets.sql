@@ -1,0 +1,1 @@
+alter table api_keys add column budget_id text;
