@@ -6,6 +6,10 @@ use serde_json::{Value, json};
 
 use crate::fabric::{Fabric, calls, id_of, start};
 
+fn yearly() -> Value {
+    json!({"everySeconds": 31536000, "request": {"task": {"input": "go"}}})
+}
+
 /// Every route, with its scope and a body that it would accept.
 fn routes(digest: &Value) -> Vec<(&'static str, &'static str, Value)> {
     let none = Value::Null;
@@ -67,6 +71,20 @@ fn routes(digest: &Value) -> Vec<(&'static str, &'static str, Value)> {
         ("GET /v1/memories", "runs:read", none.clone()),
         ("DELETE /v1/memories", "runs:write", none.clone()),
         ("DELETE /v1/memories/{id}", "runs:write", none.clone()),
+        ("POST /v1/batches", "execute:write", none.clone()),
+        ("GET /v1/batches", "runs:read", none.clone()),
+        ("GET /v1/batches/{id}", "runs:read", none.clone()),
+        ("GET /v1/batches/{id}/results", "runs:read", none.clone()),
+        ("POST /v1/batches/{id}/cancel", "runs:write", none.clone()),
+        ("POST /v1/batches/{id}/retry", "execute:write", none.clone()),
+        ("DELETE /v1/batches/{id}", "admin", none.clone()),
+        ("GET /v1/schedules", "runs:read", none.clone()),
+        ("GET /v1/schedules/{id}", "runs:read", none.clone()),
+        ("PATCH /v1/schedules/{id}", "execute:write admin", json!({"paused": true})),
+        ("POST /v1/schedules/{id}/trigger", "execute:write admin", none.clone()),
+        ("DELETE /v1/schedules/{id}", "execute:write admin", none.clone()),
+        ("PUT /v1/schedules/{id}", "execute:write", yearly()),
+        ("POST /v1/drafts/check", "admin", json!({"kind": "agent", "id": "a", "body": {}})),
         ("GET /v1/budgets", "usage:read admin", none.clone()),
         ("GET /v1/budgets/{id}", "usage:read admin", none.clone()),
         ("DELETE /v1/budgets/{id}", "admin", none.clone()),
@@ -153,7 +171,12 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
     fabric.put("/v1/tool-servers/notes", json!({"url": notes.url(), "auth": "tenant"})).await;
     let connection = notes.connect(api, "notes", "us").await;
     fabric.put("/v1/budgets/ours-only", json!({"capMicros": 1})).await;
+    fabric.put("/v1/schedules/ours-only", yearly()).await;
+    let batch =
+        api.post("/v1/batches", json!({"request": {}, "items": [{"input": "go"}], "maxCostMicros": 0})).await.ok();
     let ids = [
+        ("batches", &batch["id"]),
+        ("schedules", &own_name),
         ("budgets", &own_name),
         ("connections", &connection["id"]),
         ("limits", &own_name),

@@ -8,7 +8,7 @@ create table budgets (
     primary key (tenant_id, id)
 );
 
--- `key_days` counts for budgets too. Its `api_key_id` is then BUDGET/ for all of a budget's runs, or BUDGET/USER.
+-- `key_days` counts for budgets too. Its `api_key_id` is then BUDGET/ for all of a budget's runs, BUDGET/USER, or /BATCH.
 alter table holds add column budget_tallies text[] not null default '{}';
 
 alter table usage add column budget_ids text not null default '', add column agent_id text not null default '',

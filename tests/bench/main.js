@@ -214,6 +214,61 @@ const MEASURES = {
     return { results };
   },
 
+  // Each item is an agent-3 run. One client's own runs are timed without the batch and beside it, in turn.
+  async batch(fabric, tenant) {
+    const calm = () => closedLoop(() => tenant.agent3(), { clients: 1, seconds: 10 });
+    const start = async (count) => {
+      const lines = Array.from({ length: count }, () => JSON.stringify({ input: `${randomUUID()} read 1` }));
+      const { id: fileId } = await tenant.call("POST", "/v1/files", lines.join("\n"));
+      const { id } = await tenant.call("POST", "/v1/batches", {
+        request: {},
+        fileId,
+        maxCostMicros: 1e9,
+        concurrency: 64,
+      });
+      return { id, read: () => tenant.call("GET", `/v1/batches/${id}`) };
+    };
+    const alone = async (items) => {
+      const [started, { read }, samples] = [performance.now(), await start(items), []];
+      await until(async () => samples.push(memoryMb(fabric.pids).praxa) && (await read()).completedAt, 1000);
+      assert.equal((await read()).counts.completed, items);
+      const perSecond = round((items * 1000) / (performance.now() - started));
+      return { items, perSecond, servicesMb: percentiles(samples).p50, servicesPeakMb: Math.max(...samples) };
+    };
+    const sizes = [await alone(10_000), await alone(100_000)];
+    await sleep(35_000);
+    const pairs = [];
+    while (pairs.length < 5) {
+      const quiet = await calm();
+      const { id, read } = await start(10_000);
+      const beside = await calm();
+      const { counts } = await tenant.call("POST", `/v1/batches/${id}/cancel`);
+      await until(async () => (await read()).completedAt, 100);
+      pairs.push({ quiet, beside, itemsPerSecond: counts.completed / 10, p99Ratio: round(beside.p99 / quiet.p99) });
+    }
+    return { sizes, pairs };
+  },
+
+  async schedules(fabric, tenant) {
+    const [count, at] = [10_000, new Date(Date.now() + 60_000).toISOString()];
+    const put = () =>
+      tenant.call("PUT", `/v1/schedules/${randomUUID()}`, {
+        at,
+        request: { task: { input: `${randomUUID()} read 1` } },
+      });
+    await closedLoop(put, { clients: 8, count });
+    assert(Date.now() < Date.parse(at));
+    await until(async () => (await fabric.sql("select count(*) from gateway.runs where outcome = 1")) >= count, 1000);
+    assert.equal(await fabric.sql("select count(distinct schedule_id) from gateway.runs"), count);
+    assert.equal(await fabric.sql("select count(*) from gateway.runs"), count);
+    return {
+      count,
+      lastStartedAfterSeconds: round(
+        await fabric.sql(`select extract(epoch from max(created_at) - '${at}') from gateway.runs`),
+      ),
+    };
+  },
+
   async flood(fabric, tenant) {
     const flooder = await fabric.newTenant();
     const calm = () => closedLoop(() => tenant.agent3(), { clients: 1, seconds: 12 });

@@ -31,6 +31,9 @@ await ui.finish(async () => {
   for (const [route, text] of [
     ["inbox", "Nothing is waiting"],
     ["usage", "No run ended"],
+    ["usage/budgets", "No budgets."],
+    ["runs/batches", "No batches."],
+    ["runs/schedules", "No schedules."],
     ["catalog/agents", "No agents."],
     ["catalog/files", "No files."],
     ["catalog/schemas", "No schemas."],
@@ -174,6 +177,60 @@ await ui.finish(async () => {
   await follow("Usage");
   await see("Spend by day");
   await audit("usage");
+  await follow("Budgets");
+  await press("New budget");
+  await page.getByLabel("Name").fill(LONG);
+  await page.getByLabel("Cap in dollars").fill("2.5");
+  await press("Save");
+  await see("$2.50 in all");
+  await audit("budgets");
+
+  await follow("Runs");
+  await follow("Batches");
+  await press("New batch");
+  const upload = (text) =>
+    page.locator("[type=file]").setInputFiles({ name: "tickets.csv", mimeType: "text/csv", buffer: Buffer.from(text) });
+  await upload("id,input\n1,a\n1,b");
+  await page.getByLabel("Total in dollars").fill("0");
+  await press("Start");
+  await see("line 3: id: an earlier item");
+  await audit("new-batch");
+  await upload(`id,input\n${MARKUP},"{""say"": ""=1+1""}"\n${LONG},b`);
+  await press("Start");
+  await see("0 of 2 completed, 2 skipped");
+  await press("Retry");
+  await page.getByLabel("The skipped items").check();
+  await page.getByLabel("Total in dollars").fill("5");
+  await press("Retry", page.getByRole("dialog"));
+  await see("2 of 2 completed");
+  await page.getByRole("cell", { name: "=1+1" }).waitFor();
+  await audit("batch");
+  const [results] = await Promise.all([page.waitForEvent("download"), press("Download CSV")]);
+  assert.match(readFileSync(await results.path(), "utf8"), /^\ufeffid,status.*\r\n<img.*,completed,'=1\+1,/);
+  await follow("Runs");
+  await follow("Batches");
+  await see("tickets.csv");
+  await audit("batches");
+
+  await follow("Schedules");
+  await press("New schedule");
+  await page.getByLabel("Name").fill(LONG);
+  await page.getByLabel("Cron pattern").fill("0 7 29 2 *");
+  await page.getByRole("textbox", { name: "Task" }).fill(MARKUP);
+  await press("Save");
+  await see("It has not fired yet.");
+  await press("Fire now");
+  await page.getByRole("cell", { name: "Its run" }).waitFor();
+  await press("Pause");
+  await see("Resume");
+  await audit("schedule");
+  await press("Change");
+  await press("Save");
+  await see("Saved.");
+  await follow("Runs");
+  await follow("Schedules");
+  await see("paused");
+  await audit("schedules");
 
   await follow("Catalog");
   for (const [kind, version] of [

@@ -82,6 +82,27 @@ assert.equal((await praxa.askingRun(waiting.approvalId)).runId, waiting.runId);
 await praxa.decide(waiting.approvalId, { decision: "approved", arguments: { ...waiting.arguments, amount: 70 } });
 assert.deepEqual(await lowering, [70, 1970]);
 
+await praxa.putBudget("js", { capMicros: 5_000_000 });
+const request = { task: { instructions: "Answer." }, policy: { budgetId: "js", maxCostMicros: 10_000 } };
+const items = Array.from({ length: 201 }, (_, n) => ({ input: { say: `${n}` } }));
+const batch = await praxa.submitBatch({ request, items, maxCostMicros: 0, concurrency: 32 });
+assert.equal((await praxa.waitBatch(batch.id)).counts.skipped, 201);
+await praxa.retryBatch(batch.id, { skipped: true, maxCostMicros: 1e6 });
+await praxa.waitBatch(batch.id);
+assert.deepEqual(
+  (await praxa.batchResults(batch.id, "completed")).map(({ result }) => ({ input: { say: result.text } })),
+  items,
+);
+await assert.rejects(praxa.cancelBatch(batch.id), /has ended/);
+assert.equal((await praxa.budget("js")).spentMicros, 201 * 15);
+await praxa.putSchedule("js", { cron: "0 7 29 2 *", request });
+assert.deepEqual(
+  [(await praxa.pauseSchedule("js")).paused, (await praxa.triggerSchedule("js")).status],
+  [true, "started"],
+);
+assert.equal((await praxa.schedule("js")).firings.length, 1);
+await praxa.deleteSchedule("js");
+
 const [signed, keys] = [await praxa.receipt(runId), await praxa.receiptKeys()];
 assert.equal((await verifyReceipt(signed, keys)).mode, "call");
 for (const forged of [

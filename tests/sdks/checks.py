@@ -148,5 +148,27 @@ async def main():
         await praxa.decide(waiting[0]["approvalId"], "approved", arguments={"amount": 70, "fee": "0.10"})
         assert await asking == [70, Decimal("0.10"), True]
 
+        await praxa.put_budget("py", {"capMicros": 5_000_000})
+        request = {"task": {"instructions": "Answer."}, "policy": {"budgetId": "py", "maxCostMicros": 10_000}}
+        items = [{"input": {"say": str(n)}} for n in range(201)]
+        batch = (await praxa.submit_batch({"request": request, "items": items, "maxCostMicros": 0, "concurrency": 32}))[
+            "id"
+        ]
+        assert (await praxa.wait_batch(batch))["counts"]["skipped"] == 201
+        await praxa.retry_batch(batch, {"skipped": True, "maxCostMicros": 1_000_000})
+        await praxa.wait_batch(batch)
+        assert [
+            {"input": {"say": it["result"]["text"]}} for it in await praxa.batch_results(batch, "completed")
+        ] == items
+        with raises(Refused):
+            await praxa.cancel_batch(batch)
+        assert (await praxa.budget("py"))["spentMicros"] == 201 * 15
+        await praxa.put_schedule("py", {"cron": "0 7 29 2 *", "request": request})
+        assert (await praxa.pause_schedule("py"))["paused"] and (await praxa.trigger_schedule("py"))[
+            "status"
+        ] == "started"
+        assert len((await praxa.schedule("py"))["firings"]) == 1
+        await praxa.delete_schedule("py")
+
 
 asyncio.run(main())

@@ -118,6 +118,9 @@ pub struct ApiKey {
     /// In a list: how many keys from its console links still work.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sign_ins: Option<i64>,
+    /// The batch or schedule whose own key this is, such as `schedule nightly`. Such a key has no secret.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub works_for: Option<String>,
 }
 
 /// Who a credential is.

@@ -135,6 +135,8 @@ pub struct ToolServer {
     pub name: String,
     pub url: String,
     pub header_names: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_client_secret: bool,
     pub trust_annotations: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub auth: Option<ServerAuth>,

@@ -4,6 +4,7 @@
 
 pub mod access;
 pub mod approval;
+pub mod batch;
 pub mod billing;
 pub mod budget;
 pub mod call;
@@ -11,6 +12,7 @@ pub mod call_record;
 pub mod catalog;
 mod common;
 pub mod connection;
+pub mod draft;
 pub mod event;
 pub mod members;
 pub mod memory;
@@ -20,6 +22,7 @@ pub mod policy;
 mod problem;
 pub mod request;
 pub mod run;
+pub mod schedule;
 mod schema;
 mod status;
 pub mod telemetry;

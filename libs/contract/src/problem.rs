@@ -141,6 +141,17 @@ impl Problem {
             .retry_after(1000)
     }
 
+    /// For a problem of a body that is a member of a larger one.
+    pub fn within(self, member: &str) -> Self {
+        if self.field_errors.is_empty() {
+            return self;
+        }
+        let moved = self.field_errors.iter().map(|FieldError { path, code, message }| {
+            FieldError::new(format!("{member}.{path}").trim_end_matches(".$"), code, message)
+        });
+        Self::invalid_fields(moved.collect()).with_status(self.status)
+    }
+
     pub fn with_status(self, status: u16) -> Self {
         Self { status, ..self }
     }

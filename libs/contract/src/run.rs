@@ -35,6 +35,10 @@ pub struct RunSummary {
     pub agent_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent_run_id: Option<Uuid>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch_id: Option<Uuid>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schedule_id: Option<String>,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
     #[schema(value_type = String, format = DateTime)]
@@ -275,6 +279,8 @@ impl From<&Run> for RunResource {
                 conversation_id: Some(run.terms.conversation_id.clone()).filter(|id| !id.is_empty()),
                 agent_id: Some(run.terms.agent_id.clone()).filter(|id| !id.is_empty()),
                 parent_run_id: run.parent().map(|parent| parent.run),
+                batch_id: run.terms.batch_id.parse().ok(),
+                schedule_id: Some(run.terms.schedule_id.clone()).filter(|id| !id.is_empty()),
                 created_at: timestamp(run.created_at_ms),
                 updated_at: timestamp(run.updated_at_ms),
                 completed_at: ending.map(|_| timestamp(run.updated_at_ms)),

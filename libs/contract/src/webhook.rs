@@ -44,7 +44,7 @@ pub struct WebhookRegistration {
     /// HTTPS, unless its address is in the operator's `egress.allow`. Or `mailto:` and up to 20 addresses, with commas between.
     #[schema(max_length = 2048)]
     pub url: String,
-    /// Event types. Absent or empty means all of them.
+    /// Event types. Absent or empty means all of a run's. `batch.ended` must be named.
     #[schema(max_items = 64)]
     pub events: Option<Vec<String>>,
     /// Another name for `events`.
@@ -164,6 +164,7 @@ pub struct WebhookDelivery {
     /// The `webhook-id` header of every attempt.
     pub id: String,
     pub webhook_id: String,
+    /// For the type `batch.ended`, the batch's id.
     pub run_id: Uuid,
     #[serde(rename = "type")]
     pub kind: String,
@@ -181,6 +182,9 @@ pub struct WebhookDelivery {
     /// In place of `payload` for the type `notice`: what people are told, without the link.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// In place of `payload` for the type `batch.ended`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch_payload: Option<crate::batch::BatchEnded>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -74,6 +74,16 @@ pub fn dollars(micros: impl Into<i128>) -> String {
     format!("{sign}${}.{:0<2}", size / 1_000_000, places.trim_end_matches('0'))
 }
 
+/// A spreadsheet would run a cell that starts like a formula, so such a cell gets an apostrophe in front.
+pub fn csv_cell(text: &str) -> String {
+    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+    if text.contains([',', '"', ';', '\t', '\n', '\r']) {
+        format!("\"{guard}{}\"", text.replace('"', "\"\""))
+    } else {
+        format!("{guard}{text}")
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -91,6 +101,12 @@ mod tests {
         let (one, other) = (shorten_name(&"é".repeat(200), 128), shorten_name(&"é".repeat(201), 128));
         assert_eq!(one.chars().count(), 128);
         assert_ne!(one, other);
+    }
+
+    #[test]
+    fn cells_cannot_become_formulas_or_further_cells() {
+        let cells = ["=1+1", " @SUM(A1)", "a,b", "say \"x\"", "a;=1", "0.50"].map(csv_cell);
+        assert_eq!(cells, ["'=1+1", "' @SUM(A1)", "\"a,b\"", "\"say \"\"x\"\"\"", "\"a;=1\"", "0.50"]);
     }
 
     #[test]

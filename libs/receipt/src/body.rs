@@ -36,6 +36,10 @@ pub struct Receipt {
     pub user_id: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub budget_ids: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schedule_id: Option<String>,
     pub policy_version: u32,
     pub price_version: String,
     pub created_at: Timestamp,
@@ -220,6 +224,8 @@ impl Receipt {
             api_key_id: terms.api_key_id.clone(),
             user_id: present(&terms.user_id),
             budget_ids: terms.budget_ids.clone(),
+            batch_id: present(&terms.batch_id),
+            schedule_id: present(&terms.schedule_id),
             policy_version: terms.policy_version,
             price_version: terms.pricing.as_ref().map(|pricing| pricing.version.clone()).unwrap_or_default(),
             created_at: resource.summary.created_at,

@@ -170,6 +170,8 @@ impl Run {
             output_mode: OutputMode::Unspecified.into(),
             schema_id: String::new(),
             previous_run_id: String::new(),
+            batch_id: String::new(),
+            schedule_id: String::new(),
             reported_calls: Vec::new(),
             prompt: Some(Prompt {
                 instructions: agent.instructions.clone(),

@@ -18,6 +18,11 @@ impl RunKey {
         Self::derived(tenant, &serde_json::json!([tenant, subject, idempotency_key]))
     }
 
+    /// For a run that the fabric starts itself. No subject is empty, so no caller's key can name it.
+    pub fn for_occasion(tenant: &str, occasion: &str) -> Self {
+        Self::for_idempotency_key(tenant, "", occasion)
+    }
+
     pub(crate) fn child(&self, call_id: &str) -> Self {
         Self::derived(&self.tenant, &serde_json::json!([self.run.to_string(), call_id]))
     }

@@ -78,6 +78,7 @@ pub fn origin_of_cap(source: CapSource) -> &'static str {
         CapSource::DailyCap => "which is all that was left of its key's daily cap",
         CapSource::MonthlyCap => "which is all that was left of its key's monthly cap",
         CapSource::Budget => "which is all that was left of a budget that binds it",
+        CapSource::Batch => "which is all that was left of its batch's total",
         CapSource::Unspecified => "which is all that it was allowed",
     }
 }

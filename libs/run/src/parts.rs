@@ -74,7 +74,7 @@ events! {
             facts: mode subject api_key_id request_hash user_id conversation_id organization_id traceparent limits tools
                 policy_version risk_ceiling approval_mode hold_id budget models webhook_ids confined memory agent_id
                 agent_version parent own_tool_servers output_mode schema_id proposer previous_run_id reported_calls is_from_mcp
-                labels asks_questions steerers issuer key_uses_connections budget_ids;
+                labels asks_questions steerers issuer key_uses_connections budget_ids batch_id schedule_id;
             content: prompt;
             internal: pricing;
         }
@@ -161,6 +161,8 @@ fn needs_format_2(terms: &Admitted) -> bool {
         || !terms.previous_run_id.is_empty()
         || !terms.steerers.is_empty()
         || !terms.budget_ids.is_empty()
+        || !terms.batch_id.is_empty()
+        || !terms.schedule_id.is_empty()
         || terms.pricing.as_ref().is_some_and(|pricing| !pricing.tiers.is_empty())
         || terms.limits.is_some_and(|limits| limits.question_ttl_ms > 0)
         || crate::functions::has_any(terms)

@@ -14,16 +14,22 @@ from .tools import Attempt, Json, Key, Request, Tool, by_name, log, tool
 from .transport import Transport, route
 from .types import (
     AskingRun,
-    CallRecord,
+    Batch,
+    BatchRequest,
+    BatchRetry,
     Budget,
     BudgetRequest,
+    CallRecord,
     ClaimedCall,
     Connection,
     ConnectionList,
     Decided,
     Event,
+    Firing,
     Identity,
     InboxItem,
+    ItemResult,
+    ItemStatus,
     LimitUse,
     MessageTaken,
     PendingApproval,
@@ -31,6 +37,8 @@ from .types import (
     Reported,
     RunPolicy,
     RunResource,
+    Schedule,
+    ScheduleRequest,
     SignedReceipt,
 )
 from .verify import verify_receipt, verify_webhook
@@ -194,6 +202,65 @@ class AsyncPraxa:
     async def put_budget(self, budget_id: str, budget: BudgetRequest) -> Budget:
         stored: Budget = await self.request("PUT", route("budgets", budget_id), budget)
         return stored
+
+    async def submit_batch(self, batch: BatchRequest) -> Batch:
+        """Starts a batch, and returns at once."""
+        made: Batch = await self.request("POST", route("batches"), batch, idempotency_key=batch.get("idempotencyKey"))
+        return made
+
+    async def batch(self, batch_id: str) -> Batch:
+        batch: Batch = await self.request("GET", route("batches", batch_id))
+        return batch
+
+    async def wait_batch(self, batch_id: str) -> Batch:
+        """Returns the batch once it has ended, or is paused with nothing running."""
+        while True:
+            batch = await self.batch(batch_id)
+            if "completedAt" in batch or ("pausedReason" in batch and not batch["counts"]["running"]):
+                return batch
+            await asyncio.sleep(0.5)
+
+    async def batch_results(self, batch_id: str, status: ItemStatus | None = None) -> list[ItemResult]:
+        """What has become of its items so far, in their order."""
+        results: list[ItemResult] = []
+        query = {"format": "json", "limit": "200", **({"status": status} if status else {})}
+        while True:
+            page = await self.request("GET", f"{route('batches', batch_id, 'results')}?{urlencode(query)}")
+            results += page["data"]
+            if "nextCursor" not in page:
+                return results
+            query["cursor"] = page["nextCursor"]
+
+    async def cancel_batch(self, batch_id: str) -> Batch:
+        batch: Batch = await self.request("POST", route("batches", batch_id, "cancel"))
+        return batch
+
+    async def retry_batch(self, batch_id: str, retry: BatchRetry | None = None) -> Batch:
+        """Runs again the failed items that made no write."""
+        key = retry.get("idempotencyKey") if retry else None
+        batch: Batch = await self.request("POST", route("batches", batch_id, "retry"), retry, idempotency_key=key)
+        return batch
+
+    async def schedule(self, schedule_id: str) -> Schedule:
+        schedule: Schedule = await self.request("GET", route("schedules", schedule_id))
+        return schedule
+
+    async def put_schedule(self, schedule_id: str, schedule: ScheduleRequest) -> Schedule:
+        stored: Schedule = await self.request("PUT", route("schedules", schedule_id), schedule)
+        return stored
+
+    async def pause_schedule(self, schedule_id: str, paused: bool = True) -> Schedule:
+        """With False, it resumes."""
+        schedule: Schedule = await self.request("PATCH", route("schedules", schedule_id), {"paused": paused})
+        return schedule
+
+    async def trigger_schedule(self, schedule_id: str, *, idempotency_key: str | None = None) -> Firing:
+        path = route("schedules", schedule_id, "trigger")
+        firing: Firing = await self.request("POST", path, idempotency_key=idempotency_key)
+        return firing
+
+    async def delete_schedule(self, schedule_id: str) -> None:
+        await self.request("DELETE", route("schedules", schedule_id))
 
     async def connections(self, subject: str | None = None) -> ConnectionList:
         """The servers that need a connection, and the newest 200 connections that the caller may see, or that person's."""

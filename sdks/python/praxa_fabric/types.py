@@ -36,6 +36,23 @@ class Balance(TypedDict):
     spentMicros: int
 
 
+class BatchCounts(TypedDict):
+    waiting: int
+    running: int
+    completed: int
+    failed: int
+    skipped: int
+
+
+class BatchItem(TypedDict):
+    id: NotRequired[Any]
+    input: Any
+    context: NotRequired[dict[str, Any]]
+
+
+BatchStatus: TypeAlias = Literal['running', 'completed', 'cancelled']
+
+
 BudgetPeriod: TypeAlias = Literal['day', 'month']
 
 
@@ -169,6 +186,15 @@ class DeliveryAttempt(TypedDict):
 
 
 DeliveryStatus: TypeAlias = Literal['pending', 'succeeded', 'dead']
+
+
+class DraftCheck(TypedDict):
+    changesSecrets: bool
+
+
+DraftKind: TypeAlias = Literal[
+    'pack', 'budget', 'schema', 'tool-server', 'agent', 'webhook', 'schedule'
+]
 
 
 class Envelope(TypedDict):
@@ -471,6 +497,9 @@ class File(TypedDict):
 FinishReason: TypeAlias = Literal['stop', 'length', 'content_filter', 'other']
 
 
+FiringStatus: TypeAlias = Literal['pending', 'started', 'skipped']
+
+
 class Grant(TypedDict):
     id: str
     tool: str
@@ -511,6 +540,9 @@ class IngestResults(TypedDict):
 class InlineApproval(TypedDict):
     approvalId: Identifier
     receipt: str
+
+
+ItemStatus: TypeAlias = Literal['waiting', 'running', 'completed', 'failed', 'skipped']
 
 
 class KeyLimits(TypedDict):
@@ -636,7 +668,10 @@ class OutputPolicy(TypedDict):
     schemaId: NotRequired[Identifier | None]
 
 
-class Datum2(TypedDict):
+Overlap: TypeAlias = Literal['skip', 'queue', 'allow']
+
+
+class Datum3(TypedDict):
     id: str
     capMicros: int
     period: NotRequired[BudgetPeriod | None]
@@ -648,7 +683,7 @@ class Datum2(TypedDict):
 
 
 class PageBudget(TypedDict):
-    data: list[Datum2]
+    data: list[Datum3]
     nextCursor: NotRequired[str | None]
 
 
@@ -657,7 +692,7 @@ class PageEnvelope(TypedDict):
     nextCursor: NotRequired[str | None]
 
 
-class Datum4(TypedDict):
+class Datum5(TypedDict):
     id: str
     name: str
     mediaType: str
@@ -667,11 +702,11 @@ class Datum4(TypedDict):
 
 
 class PageFile(TypedDict):
-    data: list[Datum4]
+    data: list[Datum5]
     nextCursor: NotRequired[str | None]
 
 
-class Datum5(TypedDict):
+class Datum6(TypedDict):
     id: str
     tool: str
     when: NotRequired[str | None]
@@ -680,11 +715,11 @@ class Datum5(TypedDict):
 
 
 class PageGrant(TypedDict):
-    data: list[Datum5]
+    data: list[Datum6]
     nextCursor: NotRequired[str | None]
 
 
-class Datum6(TypedDict):
+class Datum8(TypedDict):
     id: str
     scope: MemoryScope
     scopeId: str
@@ -694,32 +729,32 @@ class Datum6(TypedDict):
 
 
 class PageMemory(TypedDict):
-    data: list[Datum6]
+    data: list[Datum8]
     nextCursor: NotRequired[str | None]
 
 
-class Datum7(TypedDict):
+class Datum9(TypedDict):
     provider: str
     createdAt: str
 
 
 class PageProviderKey(TypedDict):
-    data: list[Datum7]
+    data: list[Datum9]
     nextCursor: NotRequired[str | None]
 
 
-class Datum8(TypedDict):
+class Datum10(TypedDict):
     version: int
     createdBy: str
     createdAt: str
 
 
 class PagePublishedVersion(TypedDict):
-    data: list[Datum8]
+    data: list[Datum10]
     nextCursor: NotRequired[str | None]
 
 
-class Datum9(TypedDict):
+class Datum11(TypedDict):
     id: str
     version: int
     schema: Any
@@ -727,11 +762,11 @@ class Datum9(TypedDict):
 
 
 class PageRegisteredSchema(TypedDict):
-    data: list[Datum9]
+    data: list[Datum11]
     nextCursor: NotRequired[str | None]
 
 
-class Datum11(TypedDict):
+class Datum14(TypedDict):
     vendorId: str
     sessionId: str
     client: NotRequired[str | None]
@@ -743,22 +778,22 @@ class Datum11(TypedDict):
 
 
 class PageSession(TypedDict):
-    data: list[Datum11]
+    data: list[Datum14]
     nextCursor: NotRequired[str | None]
 
 
-class Datum12(TypedDict):
+class Datum15(TypedDict):
     id: str
     name: str
     issuer: str
 
 
 class PageSignInProvider(TypedDict):
-    data: list[Datum12]
+    data: list[Datum15]
     nextCursor: NotRequired[str | None]
 
 
-class Datum15(TypedDict):
+class Datum18(TypedDict):
     id: str
     name: str
     key: NotRequired[str | None]
@@ -767,7 +802,7 @@ class Datum15(TypedDict):
 
 
 class PageTenant(TypedDict):
-    data: list[Datum15]
+    data: list[Datum18]
     nextCursor: NotRequired[str | None]
 
 
@@ -879,6 +914,10 @@ Role: TypeAlias = Literal['user', 'assistant']
 class RunResult(TypedDict):
     text: str
     value: NotRequired[Any]
+
+
+class ScheduleChange(TypedDict):
+    paused: bool
 
 
 Scope: TypeAlias = Literal[
@@ -1140,6 +1179,7 @@ class ApiKey(TypedDict):
     budgetId: NotRequired[str | None]
     createdAt: str
     signIns: NotRequired[int | None]
+    worksFor: NotRequired[str | None]
 
 
 class ApproveRequest(TypedDict):
@@ -1153,6 +1193,48 @@ class AskingRun(TypedDict):
     input: str
     context: NotRequired[Any]
     steps: list[StepRecord]
+
+
+class Batch(TypedDict):
+    id: str
+    status: BatchStatus
+    counts: BatchCounts
+    parked: int
+    usage: Usage
+    maxCostMicros: int
+    concurrency: int
+    subject: str
+    keyId: NotRequired[str | None]
+    pausedReason: NotRequired[str | None]
+    waitingReason: NotRequired[str | None]
+    agentId: NotRequired[str | None]
+    fileName: NotRequired[str | None]
+    scheduleId: NotRequired[str | None]
+    warnings: NotRequired[list[str]]
+    createdAt: str
+    completedAt: NotRequired[str | None]
+
+
+class BatchEnded(TypedDict):
+    type: str
+    timestamp: str
+    batch_id: str
+    data: Batch
+
+
+class BatchRequest(TypedDict):
+    request: dict[str, Any]
+    items: NotRequired[list[BatchItem] | None]
+    fileId: NotRequired[Identifier | None]
+    maxCostMicros: int
+    concurrency: NotRequired[int | None]
+    idempotencyKey: NotRequired[Identifier | None]
+
+
+class BatchRetry(TypedDict):
+    skipped: NotRequired[bool | None]
+    maxCostMicros: NotRequired[int | None]
+    idempotencyKey: NotRequired[Identifier | None]
 
 
 class Budget(TypedDict):
@@ -1262,6 +1344,12 @@ class Delivery(TypedDict):
     webhookIds: NotRequired[list[Identifier] | None]
 
 
+class Draft(TypedDict):
+    kind: DraftKind
+    id: Identifier
+    body: dict[str, Any]
+
+
 class Event10(TypedDict):
     count: int
     scope: MemoryScope
@@ -1368,6 +1456,16 @@ EventBody: TypeAlias = (
 )
 
 
+class Firing(TypedDict):
+    id: str
+    at: str
+    status: FiringStatus
+    runId: NotRequired[str | None]
+    batchId: NotRequired[str | None]
+    reason: NotRequired[str | None]
+    triggeredBy: NotRequired[str | None]
+
+
 class Function(TypedDict):
     name: str
     description: NotRequired[str]
@@ -1443,6 +1541,19 @@ class InboxItem2(TypedDict):
 
 
 InboxItem: TypeAlias = InboxItem1 | InboxItem2
+
+
+class ItemResult(TypedDict):
+    position: int
+    id: str
+    status: ItemStatus
+    runId: NotRequired[str | None]
+    outcome: NotRequired[Outcome | None]
+    result: NotRequired[RunResult | None]
+    failure: NotRequired[Failure | None]
+    usage: NotRequired[Usage | None]
+    reason: NotRequired[str | None]
+    hasWritten: NotRequired[bool]
 
 
 class KeyRequest(TypedDict):
@@ -1535,10 +1646,36 @@ class Datum1(TypedDict):
     budgetId: NotRequired[str | None]
     createdAt: str
     signIns: NotRequired[int | None]
+    worksFor: NotRequired[str | None]
 
 
 class PageApiKey(TypedDict):
     data: list[Datum1]
+    nextCursor: NotRequired[str | None]
+
+
+class Datum2(TypedDict):
+    id: str
+    status: BatchStatus
+    counts: BatchCounts
+    parked: int
+    usage: Usage
+    maxCostMicros: int
+    concurrency: int
+    subject: str
+    keyId: NotRequired[str | None]
+    pausedReason: NotRequired[str | None]
+    waitingReason: NotRequired[str | None]
+    agentId: NotRequired[str | None]
+    fileName: NotRequired[str | None]
+    scheduleId: NotRequired[str | None]
+    warnings: NotRequired[list[str]]
+    createdAt: str
+    completedAt: NotRequired[str | None]
+
+
+class PageBatch(TypedDict):
+    data: list[Datum2]
     nextCursor: NotRequired[str | None]
 
 
@@ -1599,7 +1736,25 @@ class PageInboxItem(TypedDict):
     nextCursor: NotRequired[str | None]
 
 
-class Datum10(TypedDict):
+class Datum7(TypedDict):
+    position: int
+    id: str
+    status: ItemStatus
+    runId: NotRequired[str | None]
+    outcome: NotRequired[Outcome | None]
+    result: NotRequired[RunResult | None]
+    failure: NotRequired[Failure | None]
+    usage: NotRequired[Usage | None]
+    reason: NotRequired[str | None]
+    hasWritten: NotRequired[bool]
+
+
+class PageItemResult(TypedDict):
+    data: list[Datum7]
+    nextCursor: NotRequired[str | None]
+
+
+class Datum12(TypedDict):
     id: str
     run_id: str
     requestId: str
@@ -1610,6 +1765,8 @@ class Datum10(TypedDict):
     conversationId: NotRequired[str | None]
     agentId: NotRequired[str | None]
     parentRunId: NotRequired[str | None]
+    batchId: NotRequired[str | None]
+    scheduleId: NotRequired[str | None]
     createdAt: str
     updatedAt: str
     completedAt: NotRequired[str | None]
@@ -1620,11 +1777,35 @@ class Datum10(TypedDict):
 
 
 class PageRunSummary(TypedDict):
-    data: list[Datum10]
+    data: list[Datum12]
     nextCursor: NotRequired[str | None]
 
 
 class Datum13(TypedDict):
+    cron: NotRequired[str | None]
+    everySeconds: NotRequired[int | None]
+    at: NotRequired[str | None]
+    timezone: NotRequired[str | None]
+    request: NotRequired[dict[str, Any]]
+    batch: NotRequired[BatchRequest | None]
+    overlap: NotRequired[Overlap | None]
+    catchUpSeconds: NotRequired[int | None]
+    paused: NotRequired[bool | None]
+    id: str
+    subject: str
+    keyId: str
+    pausedReason: NotRequired[str | None]
+    nextTimes: list[str]
+    firings: list[Firing]
+    updatedAt: str
+
+
+class PageSchedule(TypedDict):
+    data: list[Datum13]
+    nextCursor: NotRequired[str | None]
+
+
+class Datum16(TypedDict):
     kind: SignalKind
     vendorId: str
     sessionId: NotRequired[str | None]
@@ -1639,11 +1820,11 @@ class Datum13(TypedDict):
 
 
 class PageSignal(TypedDict):
-    data: list[Datum13]
+    data: list[Datum16]
     nextCursor: NotRequired[str | None]
 
 
-class Datum14(TypedDict):
+class Datum17(TypedDict):
     vendorId: str
     surfaceHash: str
     firstSeenAt: str
@@ -1656,11 +1837,11 @@ class Datum14(TypedDict):
 
 
 class PageSurface(TypedDict):
-    data: list[Datum14]
+    data: list[Datum17]
     nextCursor: NotRequired[str | None]
 
 
-class Datum16(TypedDict):
+class Datum19(TypedDict):
     calls: int
     errors: int
     errorRate: float
@@ -1674,14 +1855,15 @@ class Datum16(TypedDict):
 
 
 class PageToolFigures(TypedDict):
-    data: list[Datum16]
+    data: list[Datum19]
     nextCursor: NotRequired[str | None]
 
 
-class Datum17(TypedDict):
+class Datum20(TypedDict):
     name: str
     url: str
     headerNames: list[str]
+    hasClientSecret: NotRequired[bool]
     trustAnnotations: bool
     auth: NotRequired[ServerAuth | None]
     oauth: NotRequired[OauthSettings | None]
@@ -1690,11 +1872,11 @@ class Datum17(TypedDict):
 
 
 class PageToolServer(TypedDict):
-    data: list[Datum17]
+    data: list[Datum20]
     nextCursor: NotRequired[str | None]
 
 
-class Datum19(TypedDict):
+class Datum22(TypedDict):
     id: str
     url: str
     events: list[str]
@@ -1713,7 +1895,7 @@ class Datum19(TypedDict):
 
 
 class PageWebhookEndpoint(TypedDict):
-    data: list[Datum19]
+    data: list[Datum22]
     nextCursor: NotRequired[str | None]
 
 
@@ -1864,6 +2046,8 @@ class RunResource(TypedDict):
     conversationId: NotRequired[str | None]
     agentId: NotRequired[str | None]
     parentRunId: NotRequired[str | None]
+    batchId: NotRequired[str | None]
+    scheduleId: NotRequired[str | None]
     createdAt: str
     updatedAt: str
     completedAt: NotRequired[str | None]
@@ -1905,6 +2089,8 @@ class RunSummary(TypedDict):
     conversationId: NotRequired[str | None]
     agentId: NotRequired[str | None]
     parentRunId: NotRequired[str | None]
+    batchId: NotRequired[str | None]
+    scheduleId: NotRequired[str | None]
     createdAt: str
     updatedAt: str
     completedAt: NotRequired[str | None]
@@ -1912,6 +2098,37 @@ class RunSummary(TypedDict):
     usage: Usage
     inFlightEstimateMicros: NotRequired[int | None]
     links: Links
+
+
+class Schedule(TypedDict):
+    cron: NotRequired[str | None]
+    everySeconds: NotRequired[int | None]
+    at: NotRequired[str | None]
+    timezone: NotRequired[str | None]
+    request: NotRequired[dict[str, Any]]
+    batch: NotRequired[BatchRequest | None]
+    overlap: NotRequired[Overlap | None]
+    catchUpSeconds: NotRequired[int | None]
+    paused: NotRequired[bool | None]
+    id: str
+    subject: str
+    keyId: str
+    pausedReason: NotRequired[str | None]
+    nextTimes: list[str]
+    firings: list[Firing]
+    updatedAt: str
+
+
+class ScheduleRequest(TypedDict):
+    cron: NotRequired[str | None]
+    everySeconds: NotRequired[int | None]
+    at: NotRequired[str | None]
+    timezone: NotRequired[str | None]
+    request: NotRequired[dict[str, Any]]
+    batch: NotRequired[BatchRequest | None]
+    overlap: NotRequired[Overlap | None]
+    catchUpSeconds: NotRequired[int | None]
+    paused: NotRequired[bool | None]
 
 
 class Signal(TypedDict):
@@ -1990,6 +2207,7 @@ class ToolServer(TypedDict):
     name: str
     url: str
     headerNames: list[str]
+    hasClientSecret: NotRequired[bool]
     trustAnnotations: bool
     auth: NotRequired[ServerAuth | None]
     oauth: NotRequired[OauthSettings | None]
@@ -2155,7 +2373,7 @@ class PageAgent(TypedDict):
     nextCursor: NotRequired[str | None]
 
 
-class Datum3(TypedDict):
+class Datum4(TypedDict):
     toolCallId: str
     tool: str
     summary: str
@@ -2176,11 +2394,11 @@ class Datum3(TypedDict):
 
 
 class PageCallRecord(TypedDict):
-    data: list[Datum3]
+    data: list[Datum4]
     nextCursor: NotRequired[str | None]
 
 
-class Datum18(TypedDict):
+class Datum21(TypedDict):
     id: str
     webhookId: str
     runId: str
@@ -2191,10 +2409,11 @@ class Datum18(TypedDict):
     attempts: list[DeliveryAttempt]
     payload: NotRequired[WebhookPayload | None]
     message: NotRequired[str | None]
+    batchPayload: NotRequired[BatchEnded | None]
 
 
 class PageWebhookDelivery(TypedDict):
-    data: list[Datum18]
+    data: list[Datum21]
     nextCursor: NotRequired[str | None]
 
 
@@ -2228,6 +2447,7 @@ class WebhookDelivery(TypedDict):
     attempts: list[DeliveryAttempt]
     payload: NotRequired[WebhookPayload | None]
     message: NotRequired[str | None]
+    batchPayload: NotRequired[BatchEnded | None]
 
 
 class Agent(TypedDict):

@@ -152,6 +152,71 @@ export class Praxa {
     return this.request("PUT", route("budgets", budgetId), budget);
   }
 
+  /** Starts a batch, and returns at once. */
+  submitBatch(batch: Api["BatchRequest"]): Promise<Api["Batch"]> {
+    return this.request("POST", route("batches"), batch, batch.idempotencyKey ?? undefined);
+  }
+
+  batch(batchId: string): Promise<Api["Batch"]> {
+    return this.request("GET", route("batches", batchId));
+  }
+
+  /** Returns the batch once it has ended, or is paused with nothing running. */
+  async waitBatch(batchId: string): Promise<Api["Batch"]> {
+    for (;;) {
+      const batch = await this.batch(batchId);
+      if (batch.completedAt || (batch.pausedReason && !batch.counts.running)) return batch;
+      await sleep(500);
+    }
+  }
+
+  /** What has become of its items so far, in their order. */
+  async batchResults(batchId: string, status?: Api["ItemStatus"]): Promise<Api["ItemResult"][]> {
+    const [results, query] = [
+      [] as Api["ItemResult"][],
+      new URLSearchParams({ format: "json", limit: "200", ...(status && { status }) }),
+    ];
+    for (;;) {
+      const page = await this.request<Api["Page_ItemResult"]>(
+        "GET",
+        `${route("batches", batchId, "results")}?${query}`,
+      );
+      results.push(...page.data);
+      if (!page.nextCursor) return results;
+      query.set("cursor", page.nextCursor);
+    }
+  }
+
+  cancelBatch(batchId: string): Promise<Api["Batch"]> {
+    return this.request("POST", route("batches", batchId, "cancel"));
+  }
+
+  /** Runs again the failed items that made no write. */
+  retryBatch(batchId: string, retry: Api["BatchRetry"] = {}): Promise<Api["Batch"]> {
+    return this.request("POST", route("batches", batchId, "retry"), retry, retry.idempotencyKey ?? undefined);
+  }
+
+  schedule(scheduleId: string): Promise<Api["Schedule"]> {
+    return this.request("GET", route("schedules", scheduleId));
+  }
+
+  putSchedule(scheduleId: string, schedule: Api["ScheduleRequest"]): Promise<Api["Schedule"]> {
+    return this.request("PUT", route("schedules", scheduleId), schedule);
+  }
+
+  /** With false, it resumes. */
+  pauseSchedule(scheduleId: string, paused = true): Promise<Api["Schedule"]> {
+    return this.request("PATCH", route("schedules", scheduleId), { paused });
+  }
+
+  triggerSchedule(scheduleId: string, idempotencyKey?: string): Promise<Api["Firing"]> {
+    return this.request("POST", route("schedules", scheduleId, "trigger"), undefined, idempotencyKey);
+  }
+
+  deleteSchedule(scheduleId: string): Promise<void> {
+    return this.request("DELETE", route("schedules", scheduleId));
+  }
+
   /** The servers that need a connection, and the newest 200 connections that the caller may see, or that person's. */
   connections(subject?: string): Promise<Api["ConnectionList"]> {
     return this.request("GET", `/v1/connections?${new URLSearchParams({ limit: "200", ...(subject && { subject }) })}`);

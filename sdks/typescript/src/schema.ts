@@ -66,6 +66,8 @@ export interface components {
              * @description In a list: how many keys from its console links still work.
              */
             signIns?: number | null;
+            /** @description The batch or schedule whose own key this is, such as `schedule nightly`. Such a key has no secret. */
+            worksFor?: string | null;
         };
         /** @enum {string} */
         ApiVersion: "v1";
@@ -125,6 +127,109 @@ export interface components {
             /** Format: int64 */
             spentMicros: number;
         };
+        Batch: {
+            /** Format: uuid */
+            id: string;
+            status: components["schemas"]["BatchStatus"];
+            counts: components["schemas"]["BatchCounts"];
+            /**
+             * Format: int32
+             * @description How many of the running items wait for a person or a worker.
+             */
+            parked: number;
+            /** @description Of all its runs, those that were tried again too. */
+            usage: components["schemas"]["Usage"];
+            /** Format: int64 */
+            maxCostMicros: number;
+            /** Format: int32 */
+            concurrency: number;
+            subject: string;
+            /** @description Its own key, until it ends. */
+            keyId?: string | null;
+            /** @description Why it starts no more items. A retry gives it a new key. */
+            pausedReason?: string | null;
+            /** @description Why its next item cannot start yet. */
+            waitingReason?: string | null;
+            agentId?: string | null;
+            fileName?: string | null;
+            scheduleId?: string | null;
+            warnings?: string[];
+            /** Format: date-time */
+            createdAt: string;
+            /**
+             * Format: date-time
+             * @description Once no item waits or runs.
+             */
+            completedAt?: string | null;
+        };
+        /** @description They add up to the number of items. */
+        BatchCounts: {
+            /** Format: int32 */
+            waiting: number;
+            /**
+             * Format: int32
+             * @description Parked runs too.
+             */
+            running: number;
+            /** Format: int32 */
+            completed: number;
+            /** Format: int32 */
+            failed: number;
+            /**
+             * Format: int32
+             * @description There was no money for them, or the batch was cancelled before their turn.
+             */
+            skipped: number;
+        };
+        /** @description What a receiver of `batch.ended` is sent. */
+        BatchEnded: {
+            type: string;
+            /** Format: date-time */
+            timestamp: string;
+            /** Format: uuid */
+            batch_id: string;
+            data: components["schemas"]["Batch"];
+        };
+        BatchItem: {
+            /** @description Text or a whole number, that no other item has. By default its place among the items, from 1. */
+            id?: unknown;
+            input: unknown;
+            /** @description Its members replace those of the request's `context`. */
+            context?: {
+                [key: string]: unknown;
+            } | null;
+        };
+        BatchRequest: {
+            /** @description A task's request, as for `POST /v1/execute`. Each item gives it its `task.input`. */
+            request: {
+                [key: string]: unknown;
+            };
+            items?: components["schemas"]["BatchItem"][] | null;
+            fileId?: components["schemas"]["Identifier"] | null;
+            /**
+             * Format: int64
+             * @description The most that all of its runs may cost together.
+             */
+            maxCostMicros: number;
+            /**
+             * Format: int32
+             * @description The most items that run at once. 8 by default.
+             */
+            concurrency?: number | null;
+            idempotencyKey?: components["schemas"]["Identifier"] | null;
+        };
+        BatchRetry: {
+            /** @description Run the skipped items too. */
+            skipped?: boolean | null;
+            /**
+             * Format: int64
+             * @description A new total, which what is spent already counts against.
+             */
+            maxCostMicros?: number | null;
+            idempotencyKey?: components["schemas"]["Identifier"] | null;
+        };
+        /** @enum {string} */
+        BatchStatus: "running" | "completed" | "cancelled";
         Budget: {
             id: string;
             /** Format: int64 */
@@ -477,6 +582,23 @@ export interface components {
         };
         /** @enum {string} */
         DeliveryStatus: "pending" | "succeeded" | "dead";
+        Draft: {
+            kind: components["schemas"]["DraftKind"];
+            id: components["schemas"]["Identifier"];
+            /** @description As its own route takes it. The agents and the budget that an agent names are not looked up. */
+            body: {
+                [key: string]: unknown;
+            };
+        };
+        DraftCheck: {
+            /** @description For a tool server that exists: whether its headers or its client's secret would change. */
+            changesSecrets: boolean;
+        };
+        /**
+         * @description Each can name only its own kind and those before it.
+         * @enum {string}
+         */
+        DraftKind: "pack" | "budget" | "schema" | "tool-server" | "agent" | "webhook" | "schedule";
         /** @description A Baton event as it was sent, scrubbed. */
         Envelope: Record<string, unknown>;
         Erased: {
@@ -907,6 +1029,26 @@ export interface components {
         };
         /** @enum {string} */
         FinishReason: "stop" | "length" | "content_filter" | "other";
+        Firing: {
+            /** Format: uuid */
+            id: string;
+            /**
+             * Format: date-time
+             * @description When it was due.
+             */
+            at: string;
+            status: components["schemas"]["FiringStatus"];
+            /** Format: uuid */
+            runId?: string | null;
+            /** Format: uuid */
+            batchId?: string | null;
+            /** @description Why it has started nothing. */
+            reason?: string | null;
+            /** @description Who fired it by hand. */
+            triggeredBy?: string | null;
+        };
+        /** @enum {string} */
+        FiringStatus: "pending" | "started" | "skipped";
         /** @description A tool that your own code runs. Policy knows it as `app.NAME`. */
         Function: {
             name: string;
@@ -1088,6 +1230,30 @@ export interface components {
             approvalId: components["schemas"]["Identifier"];
             receipt: string;
         };
+        ItemResult: {
+            /**
+             * Format: int32
+             * @description Its place among the items, from 1.
+             */
+            position: number;
+            id: string;
+            status: components["schemas"]["ItemStatus"];
+            /**
+             * Format: uuid
+             * @description Of its latest try.
+             */
+            runId?: string | null;
+            outcome?: components["schemas"]["Outcome"] | null;
+            result?: components["schemas"]["RunResult"] | null;
+            failure?: components["schemas"]["Failure"] | null;
+            usage?: components["schemas"]["Usage"] | null;
+            /** @description Why it was skipped, or could not start. */
+            reason?: string | null;
+            /** @description It failed after it made a write, or may have. A retry leaves it be. */
+            hasWritten?: boolean;
+        };
+        /** @enum {string} */
+        ItemStatus: "waiting" | "running" | "completed" | "failed" | "skipped";
         KeyLimits: {
             /** Format: date-time */
             expiresAt?: string | null;
@@ -1349,6 +1515,11 @@ export interface components {
             mode?: components["schemas"]["OutputMode"];
             schemaId?: components["schemas"]["Identifier"] | null;
         };
+        /**
+         * @description What becomes of a firing while the run or batch of the one before has not ended.
+         * @enum {string}
+         */
+        Overlap: "skip" | "queue" | "allow";
         Pack: {
             /**
              * Format: int32
@@ -1429,6 +1600,47 @@ export interface components {
                  * @description In a list: how many keys from its console links still work.
                  */
                 signIns?: number | null;
+                /** @description The batch or schedule whose own key this is, such as `schedule nightly`. Such a key has no secret. */
+                worksFor?: string | null;
+            }[];
+            /** @description Pass it as `cursor` for the next page. Absent on the last. */
+            nextCursor?: string | null;
+        };
+        Page_Batch: {
+            data: {
+                /** Format: uuid */
+                id: string;
+                status: components["schemas"]["BatchStatus"];
+                counts: components["schemas"]["BatchCounts"];
+                /**
+                 * Format: int32
+                 * @description How many of the running items wait for a person or a worker.
+                 */
+                parked: number;
+                /** @description Of all its runs, those that were tried again too. */
+                usage: components["schemas"]["Usage"];
+                /** Format: int64 */
+                maxCostMicros: number;
+                /** Format: int32 */
+                concurrency: number;
+                subject: string;
+                /** @description Its own key, until it ends. */
+                keyId?: string | null;
+                /** @description Why it starts no more items. A retry gives it a new key. */
+                pausedReason?: string | null;
+                /** @description Why its next item cannot start yet. */
+                waitingReason?: string | null;
+                agentId?: string | null;
+                fileName?: string | null;
+                scheduleId?: string | null;
+                warnings?: string[];
+                /** Format: date-time */
+                createdAt: string;
+                /**
+                 * Format: date-time
+                 * @description Once no item waits or runs.
+                 */
+                completedAt?: string | null;
             }[];
             /** @description Pass it as `cursor` for the next page. Absent on the last. */
             nextCursor?: string | null;
@@ -1632,6 +1844,32 @@ export interface components {
             /** @description Pass it as `cursor` for the next page. Absent on the last. */
             nextCursor?: string | null;
         };
+        Page_ItemResult: {
+            data: {
+                /**
+                 * Format: int32
+                 * @description Its place among the items, from 1.
+                 */
+                position: number;
+                id: string;
+                status: components["schemas"]["ItemStatus"];
+                /**
+                 * Format: uuid
+                 * @description Of its latest try.
+                 */
+                runId?: string | null;
+                outcome?: components["schemas"]["Outcome"] | null;
+                result?: components["schemas"]["RunResult"] | null;
+                failure?: components["schemas"]["Failure"] | null;
+                usage?: components["schemas"]["Usage"] | null;
+                /** @description Why it was skipped, or could not start. */
+                reason?: string | null;
+                /** @description It failed after it made a write, or may have. A retry leaves it be. */
+                hasWritten?: boolean;
+            }[];
+            /** @description Pass it as `cursor` for the next page. Absent on the last. */
+            nextCursor?: string | null;
+        };
         Page_Memory: {
             data: {
                 id: string;
@@ -1699,6 +1937,9 @@ export interface components {
                 agentId?: string | null;
                 /** Format: uuid */
                 parentRunId?: string | null;
+                /** Format: uuid */
+                batchId?: string | null;
+                scheduleId?: string | null;
                 /** Format: date-time */
                 createdAt: string;
                 /** Format: date-time */
@@ -1714,6 +1955,45 @@ export interface components {
                  */
                 inFlightEstimateMicros?: number | null;
                 links: components["schemas"]["Links"];
+            }[];
+            /** @description Pass it as `cursor` for the next page. Absent on the last. */
+            nextCursor?: string | null;
+        };
+        Page_Schedule: {
+            data: {
+                /** @description Minute, hour, day of the month, month and day of the week. */
+                cron?: string | null;
+                /** Format: int32 */
+                everySeconds?: number | null;
+                /** @description An RFC 3339 time. With a `timezone` it can go without an offset. */
+                at?: string | null;
+                /** @description Such as `Europe/Berlin`. UTC by default. */
+                timezone?: string | null;
+                /** @description A task's request, as for `POST /v1/execute`. */
+                request?: {
+                    [key: string]: unknown;
+                } | null;
+                batch?: components["schemas"]["BatchRequest"] | null;
+                overlap?: components["schemas"]["Overlap"] | null;
+                /**
+                 * Format: int32
+                 * @description How late a firing may start after an outage. 3600 by default.
+                 */
+                catchUpSeconds?: number | null;
+                paused?: boolean | null;
+                id: string;
+                /** @description Whom its runs are of. */
+                subject: string;
+                /** @description Its own key. */
+                keyId: string;
+                /** @description Set if it is paused because a key has ended. Putting it again gives it a new one. */
+                pausedReason?: string | null;
+                /** @description Up to five. */
+                nextTimes: string[];
+                /** @description The latest 100, newest first. In a list, only the latest. */
+                firings: components["schemas"]["Firing"][];
+                /** Format: date-time */
+                updatedAt: string;
             }[];
             /** @description Pass it as `cursor` for the next page. Absent on the last. */
             nextCursor?: string | null;
@@ -1846,6 +2126,7 @@ export interface components {
                 name: string;
                 url: string;
                 headerNames: string[];
+                hasClientSecret?: boolean;
                 trustAnnotations: boolean;
                 auth?: components["schemas"]["ServerAuth"] | null;
                 oauth?: components["schemas"]["OauthSettings"] | null;
@@ -1862,7 +2143,10 @@ export interface components {
                 /** @description The `webhook-id` header of every attempt. */
                 id: string;
                 webhookId: string;
-                /** Format: uuid */
+                /**
+                 * Format: uuid
+                 * @description For the type `batch.ended`, the batch's id.
+                 */
                 runId: string;
                 type: string;
                 status: components["schemas"]["DeliveryStatus"];
@@ -1875,6 +2159,7 @@ export interface components {
                 payload?: components["schemas"]["WebhookPayload"] | null;
                 /** @description In place of `payload` for the type `notice`: what people are told, without the link. */
                 message?: string | null;
+                batchPayload?: components["schemas"]["BatchEnded"] | null;
             }[];
             /** @description Pass it as `cursor` for the next page. Absent on the last. */
             nextCursor?: string | null;
@@ -2341,6 +2626,9 @@ export interface components {
             agentId?: string | null;
             /** Format: uuid */
             parentRunId?: string | null;
+            /** Format: uuid */
+            batchId?: string | null;
+            scheduleId?: string | null;
             /** Format: date-time */
             createdAt: string;
             /** Format: date-time */
@@ -2415,6 +2703,9 @@ export interface components {
             agentId?: string | null;
             /** Format: uuid */
             parentRunId?: string | null;
+            /** Format: uuid */
+            batchId?: string | null;
+            scheduleId?: string | null;
             /** Format: date-time */
             createdAt: string;
             /** Format: date-time */
@@ -2430,6 +2721,67 @@ export interface components {
              */
             inFlightEstimateMicros?: number | null;
             links: components["schemas"]["Links"];
+        };
+        Schedule: {
+            /** @description Minute, hour, day of the month, month and day of the week. */
+            cron?: string | null;
+            /** Format: int32 */
+            everySeconds?: number | null;
+            /** @description An RFC 3339 time. With a `timezone` it can go without an offset. */
+            at?: string | null;
+            /** @description Such as `Europe/Berlin`. UTC by default. */
+            timezone?: string | null;
+            /** @description A task's request, as for `POST /v1/execute`. */
+            request?: {
+                [key: string]: unknown;
+            } | null;
+            batch?: components["schemas"]["BatchRequest"] | null;
+            overlap?: components["schemas"]["Overlap"] | null;
+            /**
+             * Format: int32
+             * @description How late a firing may start after an outage. 3600 by default.
+             */
+            catchUpSeconds?: number | null;
+            paused?: boolean | null;
+            id: string;
+            /** @description Whom its runs are of. */
+            subject: string;
+            /** @description Its own key. */
+            keyId: string;
+            /** @description Set if it is paused because a key has ended. Putting it again gives it a new one. */
+            pausedReason?: string | null;
+            /** @description Up to five. */
+            nextTimes: string[];
+            /** @description The latest 100, newest first. In a list, only the latest. */
+            firings: components["schemas"]["Firing"][];
+            /** Format: date-time */
+            updatedAt: string;
+        };
+        ScheduleChange: {
+            paused: boolean;
+        };
+        /** @description It has one of `cron`, `everySeconds` and `at`, and one of `request` and `batch`. */
+        ScheduleRequest: {
+            /** @description Minute, hour, day of the month, month and day of the week. */
+            cron?: string | null;
+            /** Format: int32 */
+            everySeconds?: number | null;
+            /** @description An RFC 3339 time. With a `timezone` it can go without an offset. */
+            at?: string | null;
+            /** @description Such as `Europe/Berlin`. UTC by default. */
+            timezone?: string | null;
+            /** @description A task's request, as for `POST /v1/execute`. */
+            request?: {
+                [key: string]: unknown;
+            } | null;
+            batch?: components["schemas"]["BatchRequest"] | null;
+            overlap?: components["schemas"]["Overlap"] | null;
+            /**
+             * Format: int32
+             * @description How late a firing may start after an outage. 3600 by default.
+             */
+            catchUpSeconds?: number | null;
+            paused?: boolean | null;
         };
         /** @enum {string} */
         Scope: "execute:write" | "runs:read" | "runs:write" | "approvals:write" | "webhooks:write" | "usage:read" | "audit:read" | "events:write" | "admin" | "calls:execute" | "connections:use";
@@ -2752,6 +3104,7 @@ export interface components {
             name: string;
             url: string;
             headerNames: string[];
+            hasClientSecret?: boolean;
             trustAnnotations: boolean;
             auth?: components["schemas"]["ServerAuth"] | null;
             oauth?: components["schemas"]["OauthSettings"] | null;
@@ -2897,7 +3250,10 @@ export interface components {
             /** @description The `webhook-id` header of every attempt. */
             id: string;
             webhookId: string;
-            /** Format: uuid */
+            /**
+             * Format: uuid
+             * @description For the type `batch.ended`, the batch's id.
+             */
             runId: string;
             type: string;
             status: components["schemas"]["DeliveryStatus"];
@@ -2910,6 +3266,7 @@ export interface components {
             payload?: components["schemas"]["WebhookPayload"] | null;
             /** @description In place of `payload` for the type `notice`: what people are told, without the link. */
             message?: string | null;
+            batchPayload?: components["schemas"]["BatchEnded"] | null;
         };
         WebhookEndpoint: {
             id: string;
@@ -2964,7 +3321,7 @@ export interface components {
         WebhookRegistration: {
             /** @description HTTPS, unless its address is in the operator's `egress.allow`. Or `mailto:` and up to 20 addresses, with commas between. */
             url: string;
-            /** @description Event types. Absent or empty means all of them. */
+            /** @description Event types. Absent or empty means all of a run's. `batch.ended` must be named. */
             events?: string[] | null;
             /** @description Another name for `events`. */
             event_types?: string[] | null;

@@ -36,7 +36,7 @@ struct Earlier {
     settled: HashSet<Uuid>,
 }
 
-/// One limit on a reservation: the tenant's credit, a key's cap or a budget.
+/// One limit on a reservation: the tenant's credit, a key's cap, a budget or a batch's total.
 struct Allowance {
     name: String,
     source: CapSource,
@@ -164,7 +164,8 @@ impl Billing {
         for Allowance { name, source, free, held } in
             [credit].into_iter().chain(caps.of(request)?).filter(|allowance| allowance.free < wanted)
         {
-            if request.may_shrink && held == 0 && free > 0 {
+            let may_shrink = request.may_shrink || source == CapSource::Batch;
+            if may_shrink && held == 0 && free > 0 {
                 granted = granted.min((free, source));
                 continue;
             }
@@ -172,8 +173,13 @@ impl Billing {
             let detail =
                 format!("{name} has {left} left, with {others} more held by other runs, and this run needs {needed}.");
             let problem = Problem::new(ErrorCode::EntitlementFailed, detail);
-            let holds_are_the_cause = free + held >= if request.may_shrink { 1 } else { wanted };
+            let holds_are_the_cause = free + held >= if may_shrink { 1 } else { wanted };
             return Err(if holds_are_the_cause { problem.retry_after(1000) } else { problem });
+        }
+        let held_by_batch = batch_tally(request).map_or(0, |tally| caps.used.within(&tally, None).held);
+        if held_by_batch > 0 && held_by_batch + granted.0 > free - granted.0 {
+            let detail = "The batch would hold more of the tenant's credit than it leaves for other runs.";
+            return Err(Problem::new(ErrorCode::RateLimited, detail).retry_after(1000));
         }
         Ok(granted)
     }
@@ -203,7 +209,12 @@ async fn earlier(transaction: &mut PgConnection, runs: &[Uuid]) -> sqlx::Result<
 /// A user's part is counted in every budget, so that one can be changed to or from `per`.
 fn budget_tallies(request: &ReserveRequest) -> Vec<String> {
     let users = [""].into_iter().chain(Some(&*request.user_id).filter(|user| !user.is_empty()));
-    users.flat_map(|user| request.budget_ids.iter().map(|id| tallies::of_budget(id, user))).collect()
+    let of_budgets = users.flat_map(|user| request.budget_ids.iter().map(|id| tallies::of_budget(id, user)));
+    of_budgets.chain(batch_tally(request)).collect()
+}
+
+fn batch_tally(request: &ReserveRequest) -> Option<String> {
+    (!request.batch_id.is_empty()).then(|| tallies::of_batch(&request.batch_id))
 }
 
 impl Caps {
@@ -253,6 +264,15 @@ impl Caps {
             };
             Ok(allowance(name, CapSource::Budget, budget.cap, &tallies::of_budget(id, user), budget.period()))
         });
-        of_key.chain(of_budgets).collect()
+        let of_batch = batch_tally(request).map(|tally| {
+            Ok(allowance(
+                "The batch's total".to_owned(),
+                CapSource::Batch,
+                signed(request.batch_total_micros),
+                &tally,
+                None,
+            ))
+        });
+        of_batch.into_iter().chain(of_key).chain(of_budgets).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! What keys and budgets have held and spent. A run counts on the UTC day that it was admitted.
+//! What keys, budgets and batches have held and spent. A run counts on the UTC day that it was admitted.
 
 use std::collections::HashMap;
 
@@ -13,13 +13,17 @@ pub struct Sums {
     pub spent: i64,
 }
 
-/// By a key's id, or by [`of_budget`]: today's, this month's, and those of all time.
+/// By a key's id, [`of_budget`] or [`of_batch`]: today's, this month's, and those of all time.
 #[derive(Default)]
 pub struct Tallies(HashMap<String, [Sums; 3]>);
 
 /// With an empty user, that of all its runs. No key's id and no budget's has a slash.
 pub fn of_budget(id: &str, user: &str) -> String {
     format!("{id}/{user}")
+}
+
+pub fn of_batch(id: &str) -> String {
+    format!("/{id}")
 }
 
 impl Tallies {

@@ -53,16 +53,21 @@ async function whileSignedIn(step) {
 
 const aSecond = () => whileSignedIn(new Promise((resolve) => setTimeout(resolve, 1000)));
 
-/** @param {string} path @param {RequestInit} init @param {string | null} key */
-export const request = (path, init = {}, key = session.key) => whileSignedIn(exchange(path, init, key));
+/** @param {string} path @param {RequestInit} init @param {string | null} key @param {number} timeoutMs */
+export const request = (
+  path,
+  init = {},
+  key = session.key,
+  timeoutMs = init.method ? WRITE_TIMEOUT_MS : READ_TIMEOUT_MS,
+) => whileSignedIn(exchange(path, init, key, timeoutMs));
 
-/** @param {string} path @param {RequestInit} init @param {string | null} key @returns {Promise<Blob>} */
-async function exchange(path, init, key) {
+/** @param {string} path @param {RequestInit} init @param {string | null} key @param {number} timeoutMs @returns {Promise<Blob>} */
+async function exchange(path, init, key, timeoutMs) {
   const needsKey = !/^\/v1\/sign-in(\/|$)/.test(path);
   // A page that was still loading at sign-out has no key for the rest of its requests.
   if (needsKey && !key) throw new ApiError(401, "Sign in first.");
   const headers = needsKey ? { ...init.headers, authorization: `Bearer ${key}` } : undefined;
-  const signal = AbortSignal.timeout(init.method ? WRITE_TIMEOUT_MS : READ_TIMEOUT_MS);
+  const signal = AbortSignal.timeout(timeoutMs);
   const unreachable = () => Promise.reject(new ApiError(0, "The gateway cannot be reached."));
   const response = await fetch(path, { ...init, headers, signal, cache: "no-store" }).catch(unreachable);
   if (response.ok) return response.blob().catch(unreachable);

@@ -131,6 +131,7 @@ function placeOf(path) {
     .replace(/s?\.(\d+)/g, (_, position) => ` ${Number(position) + 1}`)
     .replaceAll(".", ", ")
     .replaceAll("Micros", "")
+    .replace(/^fileId$/, "file")
     .replace(/(?<=[a-z])[A-Z]|_/g, (letter) => ` ${letter.toLowerCase()}`.replace("_", ""));
   return spaced.charAt(0).toUpperCase() + spaced.slice(1);
 }

@@ -5,6 +5,7 @@ import { endKey, get, isLost } from "./api.js";
 import { empty, heading, link, note } from "./dom.js";
 import { time } from "./format.js";
 import { Source, remember, stalest } from "./live.js";
+import { batchPage, batchesPage } from "./pages/batches.js";
 import { budgetsPage } from "./pages/budgets.js";
 import { connectionsPage } from "./pages/connections.js";
 import { definitionPage, definitionsPage } from "./pages/definitions.js";
@@ -16,6 +17,7 @@ import { policyPage } from "./pages/policy.js";
 import { receiptPage } from "./pages/receipt.js";
 import { runPage } from "./pages/run.js";
 import { runsPage } from "./pages/runs.js";
+import { schedulePage, schedulesPage } from "./pages/schedules.js";
 import { serversPage } from "./pages/servers.js";
 import { finishSignIn, redeemLink, signInPage } from "./pages/sign-in.js";
 import { sessionPage, toolsPage } from "./pages/tools.js";
@@ -28,6 +30,10 @@ import { h, mount, redraw } from "./view.js";
 /** @type {[RegExp, PageOpener][]} */
 const ROUTES = [
   [/^\/runs$/, runsPage],
+  [/^\/runs\/batches$/, batchesPage],
+  [/^\/runs\/batches\/([^/]+)$/, batchPage],
+  [/^\/runs\/schedules$/, schedulesPage],
+  [/^\/runs\/schedules\/([^/]+)$/, schedulePage],
   [/^\/runs\/([^/]+)$/, runPage],
   [/^\/runs\/([^/]+)\/receipt$/, receiptPage],
   [/^\/inbox$/, inboxPage],

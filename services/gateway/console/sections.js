@@ -8,10 +8,14 @@ import { may } from "./session.js";
  * @type {Record<string, [string, string, Api["Scope"]][]>}
  */
 export const SECTIONS = {
-  Runs: [["/runs", "Runs", "runs:read"]],
+  Runs: [
+    ["/runs", "All", "runs:read"],
+    ["/runs/batches", "Batches", "runs:read"],
+    ["/runs/schedules", "Schedules", "runs:read"],
+  ],
   Inbox: [["/inbox", "Inbox", "approvals:write"]],
   Usage: [
-    ["/usage", "Usage", "usage:read"],
+    ["/usage", "Spend", "usage:read"],
     ["/usage/budgets", "Budgets", "usage:read"],
   ],
   Policy: [["/policy", "Policy", "admin"]],

@@ -7,7 +7,7 @@ import { checkJson, microsOf, time } from "./format.js";
 import { draft } from "./session.js";
 import { h } from "./view.js";
 
-const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+export const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 /**
  * One key serves until a run is known to have started, so that pressing again after a lost answer, or a reload, starts
@@ -42,18 +42,32 @@ function starter(route) {
   };
 }
 
-export async function startTask() {
+/** The field that chooses an agent or a model, and what its value puts into a request. */
+export async function runWith() {
   /** @type {Api["ModelList"]} */
-  const models = await get("/v1/models");
+  const { data } = await get("/v1/models");
+  const field = select(
+    "Run with",
+    "model",
+    data.map(({ id, owned_by }) => [id, `${id} (${owned_by})`]),
+    "default",
+  );
+  const isAgent = (/** @type {string} */ name) => data.some(({ id, owned_by }) => id === name && owned_by === "agent");
+  /** @param {string} name @returns {{ agentId?: string, model?: string }} */
+  const chosen = (name) => (isAgent(name) ? { agentId: name } : { model: name });
+  return { field, chosen };
+}
+
+export async function startTask() {
+  const { field, chosen } = await runWith();
   const [start, typed] = [starter("/v1/execute"), draft("task")];
   const submit = async (/** @type {Record<string, string>} */ { task, model, cap, output }) => {
     if (microsOf(cap) === 0)
       throw new Error("A cap of $0 would stop the run before it began. Raise it, or leave it empty.");
-    const isAgent = models.data.some(({ id, owned_by }) => id === model && owned_by === "agent");
     const body = {
       mode: "task",
-      task: { input: task, agentId: isAgent ? model : undefined, output: { mode: output } },
-      policy: { model: isAgent ? undefined : model, maxCostMicros: microsOf(cap) },
+      task: { input: task, agentId: chosen(model).agentId, output: { mode: output } },
+      policy: { model: chosen(model).model, maxCostMicros: microsOf(cap) },
     };
     if (await start((ids) => ({ ...body, ...ids }))) typed.save(null);
   };
@@ -68,12 +82,7 @@ export async function startTask() {
   const options = h(
     "div",
     "row",
-    select(
-      "Run with",
-      "model",
-      models.data.map(({ id, owned_by }) => [id, `${id} (${owned_by})`]),
-      "default",
-    ),
+    field,
     select("Answer as", "output", [
       ["text", "Text"],
       ["ui", "Tables and charts"],

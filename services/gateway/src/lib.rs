@@ -1,7 +1,8 @@
-//! The public HTTP API: authentication, admission, streaming and the run index.
+//! The public HTTP API: authentication, admission, batches, schedules, streaming and the run index.
 
 mod admission;
 mod auth;
+mod batches;
 mod catalog;
 mod connections;
 mod console;
@@ -17,6 +18,7 @@ mod principal;
 mod router;
 mod routes;
 mod run_index;
+mod schedules;
 mod sse;
 mod tenants;
 mod waiters;
@@ -51,6 +53,8 @@ pub const SCHEMA: Schema = Schema {
         ("people", include_str!("../../../migrations/gateway/0007_people.sql")),
         ("connections", include_str!("../../../migrations/gateway/0008_connections.sql")),
         ("budgets", include_str!("../../../migrations/gateway/0009_budgets.sql")),
+        ("batches", include_str!("../../../migrations/gateway/0010_batches.sql")),
+        ("schedules", include_str!("../../../migrations/gateway/0011_schedules.sql")),
     ],
 };
 
@@ -74,6 +78,8 @@ struct Gateway {
     tenants: Tenants,
     admissions: Admissions,
     waiters: Waiters,
+    batches: batches::Batches,
+    schedules: schedules::Schedules,
 }
 
 type App = axum::extract::State<Arc<Gateway>>;
@@ -90,6 +96,8 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
         egress: praxa_egress::Guard::new(&context.config.egress.allow)?,
         intake: intake::Intake::new(&context),
         waiters: Waiters::new(&database),
+        batches: Default::default(),
+        schedules: Default::default(),
         context: context.clone(),
         database,
         log,
@@ -110,6 +118,11 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
             context
                 .every(Duration::from_secs(10), "expiring runs' texts", || gateway.runs.expire_texts(content_lifetime)),
             context.every(Duration::from_secs(60), "sweeping waiters", || gateway.waiters.sweep()),
+            batches::drive_all(&gateway),
+            context
+                .every(Duration::from_secs(10), "expiring batches' items", || gateway.expire_batches(content_lifetime)),
+            context.every(schedules::TICK, "finding due schedules", || gateway.make_due_firings()),
+            context.every(schedules::TICK, "starting firings", || gateway.start_firings()),
         );
         tokio::time::sleep(DRAIN_TIMEOUT).await;
     };

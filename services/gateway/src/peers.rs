@@ -4,7 +4,7 @@ use axum::{
     http::header::CONTENT_TYPE,
     response::{IntoResponse, Response},
 };
-use praxa_contract::call::ClaimedCall;
+use praxa_contract::{Problem, budget::BudgetQuery, call::ClaimedCall};
 use praxa_proto::api::{
     ClaimCallsRequest, Document, approval_service_client::ApprovalServiceClient,
     audit_service_client::AuditServiceClient, billing_service_client::BillingServiceClient,
@@ -12,9 +12,11 @@ use praxa_proto::api::{
     webhook_service_client::WebhookServiceClient,
 };
 use praxa_service::{
-    Environment, Result,
+    Environment, Failure, Result,
     grpc::{self, Answer, MAX_MESSAGE_BYTES, Peer},
 };
+
+use crate::principal::Principal;
 
 #[derive(Clone)]
 pub struct Peers {
@@ -58,6 +60,17 @@ impl Peers {
 
     pub async fn claim_calls(&self, request: ClaimCallsRequest) -> Result<Vec<ClaimedCall>> {
         read(self.approval().claim_calls(request).await)
+    }
+
+    /// For something that is being bound to a budget. `path` is where the request names it.
+    pub async fn check_budget(&self, principal: &Principal, path: &str, id: Option<&str>) -> Result<()> {
+        let Some(id) = id else { return Ok(()) };
+        match self.billing().get_budget(principal.put(id, BudgetQuery::default())).await.map_err(Failure::from) {
+            Err(failure) if failure.0.status == 404 => {
+                Err(Problem::invalid_field(path, format!("there is no budget {id}")).into())
+            }
+            found => found.map(drop),
+        }
     }
 
     /// Every service that keeps part of the audit trail.

@@ -18,6 +18,7 @@ pub struct KeyInUse {
     pub budget_id: Option<String>,
 }
 
+#[derive(Clone)]
 pub struct Principal {
     pub caller: Caller,
     pub scopes: Vec<Scope>,

@@ -31,7 +31,13 @@ impl Connection {
             other => other.is_passing(),
         };
         let pauses = [200, 800, 2000].map(Duration::from_millis).into_iter();
-        let outcome = (|| self.client.post(segments, &body)).retry(pauses).when(may_have_arrived).await;
+        // A route with no body takes it only as a header.
+        let key = body["idempotencyKey"].as_str().filter(|key| praxa_contract::Identifier::is_valid(key));
+        let post = || {
+            let request = self.client.request(praxa_client::Method::POST, segments).json(&body);
+            self.client.json(key.into_iter().fold(request, |request, key| request.header("idempotency-key", key)))
+        };
+        let outcome = post.retry(pauses).when(may_have_arrived).await;
         if outcome.as_ref().is_err_and(may_have_arrived) {
             let key = &body["idempotencyKey"];
             output::note(format_args!(

@@ -15,9 +15,9 @@ use clap::{Parser, Subcommand};
 
 use crate::{
     commands::{
-        admin, approvals, calls,
+        admin, approvals, batches, calls,
         catalog::{self, Verb},
-        keys, policy, receipt, run, runs, telemetry, usage, webhooks,
+        keys, policy, receipt, run, runs, schedules, setup, telemetry, usage, webhooks,
     },
     connection::Connection,
     launch::{dev, serve},
@@ -63,6 +63,23 @@ enum Command {
     Run(Box<run::Arguments>),
     /// List, show, watch and cancel runs
     Runs(runs::Arguments),
+    /// Run one task for each row of a file, under one total
+    #[command(alias = "batches")]
+    #[command(
+        after_help = "Examples:\n  praxa batch run tickets.csv --agent triage --max-cost 20 -o results.csv\n  praxa batch attach BATCH -o results.csv"
+    )]
+    Batch(Verb<batches::Batches>),
+    /// Start tasks and batches at set times
+    #[command(
+        after_help = "Examples:\n  praxa schedules put digest --cron '0 7 * * MON-FRI' --timezone Europe/Berlin --task 'Sum up the open orders'\n  praxa schedules trigger digest"
+    )]
+    Schedules(Verb<schedules::Schedules>),
+    /// Make the tenant's agents, schemas, pack, budgets, schedules, tool servers and webhooks match a directory
+    #[command(after_help = "Examples:\n  praxa apply examples/shop\n  praxa apply --check --prune fabric/")]
+    Apply(setup::Arguments),
+    /// Write those as a directory that `apply` takes
+    #[command(after_help = "Example:\n  praxa export fabric/")]
+    Export { directory: std::path::PathBuf },
     /// Call one tool under policy, or run functions' calls from a script
     #[command(subcommand)]
     #[command(
@@ -157,6 +174,10 @@ async fn dispatch(Arguments { json, command }: Arguments) -> anyhow::Result<Exit
         Command::Run(arguments) => return run::run(&connect()?, *arguments).await,
         Command::Runs(arguments) => return runs::run(&connect()?, arguments).await,
         Command::Calls(command) => return calls::run(&connect()?, command).await,
+        Command::Batch(verb) => return batches::run(&connect()?, verb).await,
+        Command::Apply(arguments) => return setup::apply(&connect()?, arguments).await,
+        Command::Export { directory } => setup::export(&connect()?, &directory).await,
+        Command::Schedules(verb) => schedules::run(&connect()?, verb).await,
         Command::Dev(arguments) => dev::run(arguments).await,
         Command::Serve(arguments) => serve::run(arguments).await,
         Command::Migrate { files, stream_replicas } => {

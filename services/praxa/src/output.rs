@@ -6,7 +6,7 @@ use std::{
 };
 
 use praxa_contract::Timestamp;
-use praxa_json::text::{harmless, visible};
+use praxa_json::text::{csv_cell, harmless, visible};
 use serde::Serialize;
 
 /// One line on standard output.
@@ -54,26 +54,5 @@ impl Table {
 
     pub fn print_csv(&self) -> anyhow::Result<()> {
         self.rows.iter().try_for_each(|row| print(row.iter().map(|cell| csv_cell(cell)).collect::<Vec<_>>().join(",")))
-    }
-}
-
-/// A spreadsheet would run a cell that starts like a formula, so such a cell gets an apostrophe in front.
-fn csv_cell(text: &str) -> String {
-    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-    if text.contains([',', '"', ';']) {
-        format!("\"{guard}{}\"", text.replace('"', "\"\""))
-    } else {
-        format!("{guard}{text}")
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn cells_cannot_become_formulas_or_further_cells() {
-        let cells = ["=1+1", " @SUM(A1)", "a,b", "say \"x\"", "a;=1", "0.50"].map(csv_cell);
-        assert_eq!(cells, ["'=1+1", "' @SUM(A1)", "\"a,b\"", "\"say \"\"x\"\"\"", "\"a;=1\"", "0.50"]);
     }
 }

@@ -35,6 +35,18 @@ impl Progress {
         }
     }
 
+    /// Draws a bar in place of the spinner. Off a terminal it draws nothing, and returns false.
+    pub fn bar(&mut self, done: u32, all: u32, text: &str) -> bool {
+        const WIDTH: u32 = 20;
+        self.is_shown = io::stderr().is_terminal();
+        if self.is_shown {
+            let bar = String::from_iter((1..=WIDTH).map(|cell| if cell * all <= done * WIDTH { '█' } else { '░' }));
+            // Wrapping is off meanwhile, or a narrow terminal would scroll.
+            _ = write!(io::stderr(), "\r\x1b[K\x1b[?7l{bar} {text}\x1b[?7h");
+        }
+        self.is_shown
+    }
+
     pub fn clear(&mut self) {
         if std::mem::take(&mut self.is_shown) {
             _ = write!(io::stderr(), "\r\x1b[K");

@@ -42,6 +42,11 @@ impl SchedulerService for Api {
         answer(self.0.toolbox.own.set(&caller, name, settings).await)
     }
 
+    async fn check_tool_server(&self, request: Request<PutRequest>) -> Answer<Document> {
+        let (caller, name, settings) = unpack(request)?;
+        answer(self.0.toolbox.own.check(&caller.tenant_id, &name, settings).await)
+    }
+
     async fn remove_tool_server(&self, request: Request<ItemRequest>) -> Answer<Empty> {
         let request = request.into_inner();
         done(self.0.toolbox.own.remove(&caller(request.caller)?, &request.id).await)

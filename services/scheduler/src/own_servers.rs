@@ -7,6 +7,7 @@ use praxa_contract::{
     Page, Problem,
     catalog::{ToolServer, ToolServerRequest},
     connection::{OauthSettings, ServerAuth},
+    draft::DraftCheck,
 };
 use praxa_egress::Guard;
 use praxa_proto::api::Caller;
@@ -65,9 +66,24 @@ impl OwnServers {
         Ok(Page { data, next_cursor: None })
     }
 
-    pub async fn set(&self, by: &Caller, name: String, settings: ToolServerRequest) -> Result<ToolServer> {
+    async fn vet(&self, name: &str, settings: &ToolServerRequest) -> Result<()> {
         self.egress.vet(&settings.url).await.map_err(|refused| Problem::invalid_field("url", refused.to_string()))?;
-        self.connect(&name, &settings)?;
+        self.connect(name, settings).map(drop)
+    }
+
+    pub async fn check(&self, tenant: &str, name: &str, draft: ToolServerRequest) -> Result<DraftCheck> {
+        self.vet(name, &draft).await?;
+        let secrets = |settings: ToolServerRequest| (settings.headers, settings.oauth.and_then(|it| it.client_secret));
+        let changes_secrets = match self.vault.open(Secret::ToolServer, tenant, name).await {
+            Ok(Some(stored)) => secrets(serde_json::from_str(stored.expose_secret())?) != secrets(draft),
+            Err(failure) if failure.0.retryable => return Err(failure),
+            unread => unread.is_err(),
+        };
+        Ok(DraftCheck { changes_secrets })
+    }
+
+    pub async fn set(&self, by: &Caller, name: String, settings: ToolServerRequest) -> Result<ToolServer> {
+        self.vet(&name, &settings).await?;
         let detail = json!({"name": name, "trustAnnotations": settings.trust_annotations, "auth": settings.auth});
         self.vault.set(Secret::ToolServer, by, &name, &serde_json::to_string(&settings)?, detail).await?;
         self.current.clear();
@@ -134,7 +150,18 @@ impl OwnServers {
 fn without_secrets(name: String, settings: ToolServerRequest) -> ToolServer {
     let ToolServerRequest { url, headers, trust_annotations, auth, oauth, timeout_seconds, max_result_bytes } =
         settings;
+    let has_client_secret = oauth.as_ref().is_some_and(|it| it.client_secret.is_some());
     let (header_names, oauth) =
         (headers.into_keys().collect(), oauth.map(|it| OauthSettings { client_secret: None, ..it }));
-    ToolServer { name, url, header_names, trust_annotations, auth, oauth, timeout_seconds, max_result_bytes }
+    ToolServer {
+        name,
+        url,
+        header_names,
+        has_client_secret,
+        trust_annotations,
+        auth,
+        oauth,
+        timeout_seconds,
+        max_result_bytes,
+    }
 }

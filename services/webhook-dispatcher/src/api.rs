@@ -40,6 +40,16 @@ impl WebhookService for Dispatcher {
         answer(self.rotate(&caller, &id, rotation).await)
     }
 
+    async fn check_endpoint(&self, request: Request<PutRequest>) -> Answer<Empty> {
+        let (_, _, registration) = unpack(request)?;
+        done(self.review(&registration).await.map(drop))
+    }
+
+    async fn announce_batch(&self, request: Request<PutRequest>) -> Answer<Empty> {
+        let (caller, ending, payload) = unpack(request)?;
+        done(self.announce(&caller.tenant_id, &ending, payload).await)
+    }
+
     async fn list_deliveries(&self, request: Request<FilteredListRequest>) -> Answer<Document> {
         let (caller, filter, page) = unpack_list(request)?;
         answer(self.delivery_page(&caller, filter, page.limit, &page.cursor).await)

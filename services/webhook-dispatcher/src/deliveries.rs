@@ -1,9 +1,11 @@
-//! Reading, replaying and pruning deliveries.
+//! Reading, replaying and pruning deliveries, and making those that come from no run.
 
 use std::time::Duration;
 
 use praxa_contract::{
-    ErrorCode, Page, PageQuery, Problem, Timestamp, time_range,
+    ErrorCode, Page, PageQuery, Problem, Timestamp,
+    batch::{BATCH_ENDED, BatchEnded},
+    time_range,
     webhook::{DeliveryFilter, DeliveryStatus, ReplayRange, Replayed, WebhookDelivery},
     wire_name,
 };
@@ -120,6 +122,22 @@ impl Dispatcher {
         Ok(Replayed { replayed })
     }
 
+    pub async fn announce(&self, tenant: &str, ending: &str, payload: BatchEnded) -> Result<()> {
+        let insert = sqlx::query(
+            "insert into deliveries (id, tenant_id, endpoint_id, run_id, event_type, payload, traceparent, created_at, status)
+             select 'msg_' || left(encode(sha256(convert_to(id || $2 || $3, 'UTF8')), 'hex'), 32), $1, id, $2, $4, $5, '', $6,
+                    case when disabled_reason is null then 'pending' else 'dead' end
+             from endpoints where tenant_id = $1 and $4 = any (event_types) for share on conflict do nothing",
+        );
+        let insert = insert.bind(tenant).bind(payload.batch_id).bind(ending).bind(BATCH_ENDED);
+        Ok(insert
+            .bind(serde_json::to_string(&payload)?)
+            .bind(payload.timestamp)
+            .execute(&self.database)
+            .await
+            .map(drop)?)
+    }
+
     pub async fn erase_run(&self, caller: &Caller, run_id: &str) -> Result<()> {
         let key = praxa_service::access::run_key(caller, run_id)?;
         let erase = sqlx::query("delete from deliveries where run_id = $1 and tenant_id = $2");
@@ -150,8 +168,9 @@ impl Dispatcher {
 
 fn delivery_of(row: Row) -> Result<WebhookDelivery> {
     let status = serde_json::from_value(row.status.into())?;
-    let (notice, payload) = if row.event_type == NOTICE { (row.payload, None) } else { (None, row.payload) };
-    let notice: Option<Notice> = notice.as_deref().map(serde_json::from_str).transpose()?;
+    let payload = |is_its_kind: bool| row.payload.as_deref().filter(|_| is_its_kind);
+    let (is_notice, is_of_batch) = (row.event_type == NOTICE, row.event_type == BATCH_ENDED);
+    let notice: Option<Notice> = payload(is_notice).map(serde_json::from_str).transpose()?;
     Ok(WebhookDelivery {
         message: notice.map(|notice| format!("{}\n\n{}", notice.headline, notice.text)),
         id: row.id,
@@ -162,6 +181,7 @@ fn delivery_of(row: Row) -> Result<WebhookDelivery> {
         created_at: row.created_at,
         next_attempt_at: (status == DeliveryStatus::Pending).then_some(row.next_attempt_at),
         attempts: row.attempts.iter().map(|attempt| serde_json::from_str(attempt)).collect::<Result<_, _>>()?,
-        payload: payload.as_deref().map(serde_json::from_str).transpose()?,
+        payload: payload(!is_notice && !is_of_batch).map(serde_json::from_str).transpose()?,
+        batch_payload: payload(is_of_batch).map(serde_json::from_str).transpose()?,
     })
 }

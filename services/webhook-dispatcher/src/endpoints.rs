@@ -2,6 +2,7 @@
 
 use praxa_contract::{
     ErrorCode, Page, PageQuery, Problem, Subject, Timestamp,
+    batch::BATCH_ENDED,
     event::EVENT_TYPES,
     webhook::{SecretRotation, WebhookChange, WebhookEndpoint, WebhookFormat, WebhookRegistration},
     wire_name,
@@ -63,18 +64,34 @@ pub async fn bury_pending(transaction: &mut PgConnection, endpoint_id: &str) -> 
     bury.bind(endpoint_id).execute(transaction).await.map(drop)
 }
 
+pub struct Reviewed {
+    format: WebhookFormat,
+    url: String,
+    event_types: Option<Vec<String>>,
+    rules: Option<Vec<String>>,
+    approvers: Option<Vec<String>>,
+}
+
 impl Dispatcher {
+    pub async fn review(&self, request: &WebhookRegistration) -> Result<Reviewed> {
+        let format = request.format.or(mail::addresses(&request.url).map(|_| WebhookFormat::Mail)).unwrap_or_default();
+        Ok(Reviewed {
+            format,
+            rules: narrowing("rules", request.rules.clone(), format)?,
+            approvers: narrowing("approvers", request.approvers.clone(), format)?,
+            event_types: event_types(Some(request.events.clone().unwrap_or_default()), format)?,
+            url: self.vet(&request.url, format).await?,
+        })
+    }
+
     pub async fn register(
         &self,
         caller: &Caller,
         request: WebhookRegistration,
         origin: &str,
     ) -> Result<WebhookEndpoint> {
-        let format = request.format.or(mail::addresses(&request.url).map(|_| WebhookFormat::Mail)).unwrap_or_default();
-        let (rules, approvers) =
-            (narrowing("rules", request.rules, format)?, narrowing("approvers", request.approvers, format)?);
-        let event_types = event_types(Some(request.events.unwrap_or_default()), format)?;
-        let (url, id, secret) = (self.vet(&request.url, format).await?, random_id::<12>("wh_"), new_secret());
+        let Reviewed { format, url, event_types, rules, approvers } = self.review(&request).await?;
+        let (id, secret) = (random_id::<12>("wh_"), new_secret());
         let position = self.last_position().await?;
         let mut transaction = self.database.begin().await?;
         let row: Option<Row> = sqlx::query_as(
@@ -243,9 +260,15 @@ fn event_types(event_types: Option<Vec<String>>, format: WebhookFormat) -> Resul
             Ok(Some(vec![NOTICE.to_owned()]))
         };
     }
-    match event_types.iter().flatten().enumerate().find(|(_, name)| !EVENT_TYPES.contains(&name.as_str())) {
+    match event_types
+        .iter()
+        .flatten()
+        .enumerate()
+        .find(|(_, name)| *name != BATCH_ENDED && !EVENT_TYPES.contains(&name.as_str()))
+    {
         Some((position, name)) => {
-            let complaint = format!("{name:.64?} is not an event type; they are {}", EVENT_TYPES.join(", "));
+            let complaint =
+                format!("{name:.64?} is not an event type; they are {} and {BATCH_ENDED}", EVENT_TYPES.join(", "));
             Err(Problem::invalid_field(&format!("events.{position}"), complaint))
         }
         None => Ok(event_types),

@@ -88,6 +88,8 @@ function request(run) {
           (may("admin") ? link(path`/catalog/agents/${run.agentId}?version=${`${run.agentVersion}`}`, agent) : agent),
       ],
       ["Parent", run.parentRunId && link(path`/runs/${run.parentRunId}`, run.parentRunId)],
+      ["Batch", run.batchId && link(path`/runs/batches/${run.batchId}`, run.batchId)],
+      ["Schedule", run.scheduleId && link(path`/runs/schedules/${run.scheduleId}`, run.scheduleId)],
       ["Follows", run.previousRunId && link(path`/runs/${run.previousRunId}`, run.previousRunId)],
       [
         "Conversation",

@@ -4,6 +4,7 @@ import { badge, code, dateInput, empty, heading, input, link, note, select } fro
 import { between, dollarsLike, time, words } from "../format.js";
 import { filters, pagedTable } from "../lists.js";
 import { liveList } from "../live.js";
+import { sectionTabs } from "../sections.js";
 import { may } from "../session.js";
 import { makeCall, startTask } from "../start.js";
 import { h } from "../view.js";
@@ -80,7 +81,20 @@ export async function runsPage(visit) {
       : empty("No runs yet.", "Start one with New task, or with ", code('praxa run "Say hello"'), ".");
   return () => [
     heading("Runs", may("execute:write") && [button("New call", makeCall), button("New task", startTask, "primary")]),
+    sectionTabs("Runs", "/runs"),
     controls,
+    ["batch", "schedule"].map(
+      (kind) =>
+        query.has(`${kind}_id`) &&
+        h(
+          "p",
+          "muted",
+          `Only the runs of the ${kind} `,
+          code(query.get(`${kind}_id`) ?? ""),
+          ". ",
+          link("/runs", "Show all."),
+        ),
+    ),
     !isKnown() && note("wait", `No run can be “${query.get("status")}”, so the list has runs of every status.`),
     pagedTable(list, columns(list.value.data), (run) => run.id, nothing()),
   ];

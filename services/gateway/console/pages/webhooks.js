@@ -56,10 +56,12 @@ async function showDelivery(list, id) {
   dialog("Delivery", () => [
     facts([
       ["Id", code(id)],
-      ["Run", link(path`/runs/${whole.runId}`, whole.runId)],
+      whole.batchPayload
+        ? ["Batch", link(path`/runs/batches/${whole.runId}`, whole.runId)]
+        : ["Run", link(path`/runs/${whole.runId}`, whole.runId)],
     ]),
     table(ATTEMPTS, (list.value.data.find((delivery) => delivery.id === id) ?? whole).attempts),
-    block(whole.message ?? json(whole.payload ?? null)),
+    block(whole.message ?? json(whole.payload ?? whole.batchPayload ?? null)),
   ]);
 }
 

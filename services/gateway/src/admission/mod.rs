@@ -11,6 +11,7 @@ pub mod prompt;
 mod references;
 mod room;
 mod submission;
+mod unattended;
 
 use std::sync::Arc;
 
@@ -30,7 +31,7 @@ use praxa_service::{Cache, Failure, Result, telemetry};
 pub use pricing::lane_named;
 use prost::Message as _;
 use room::Room;
-pub use submission::{Submission, caller_notes};
+pub use submission::{MAX_CONTEXT_BYTES, Submission, caller_notes};
 use tracing::Instrument;
 use uuid::Uuid;
 
@@ -228,9 +229,12 @@ impl Admissions {
             monthly_cap_micros: limits.monthly_cap_micros.map(i64::unsigned_abs),
             budget_ids: submission.terms.budget_ids.clone(),
             user_id: submission.terms.user_id.clone(),
+            batch_id: submission.terms.batch_id.clone(),
+            batch_total_micros: submission.batch_total,
         };
+        let has_totals = !request.budget_ids.is_empty() || !request.batch_id.is_empty();
         let hold = self.peers.billing().reserve(request).await?.into_inner();
-        let is_unchecked = !hold.knows_budgets && !hold.is_known && !submission.terms.budget_ids.is_empty();
+        let is_unchecked = has_totals && !hold.knows_budgets && !hold.is_known;
         if is_unchecked { Err(Problem::unavailable("A billing service that knows budgets").into()) } else { Ok(hold) }
     }
 }

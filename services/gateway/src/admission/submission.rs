@@ -23,7 +23,7 @@ use super::prompt::text_part;
 use crate::principal::Principal;
 
 /// Policy reads the context anew for every tool call.
-const MAX_CONTEXT_BYTES: usize = 64 << 10;
+pub const MAX_CONTEXT_BYTES: usize = 64 << 10;
 const MAX_NAMED_MEMBERS: usize = 16;
 
 pub struct Submission {
@@ -34,6 +34,8 @@ pub struct Submission {
     pub model: Option<(&'static str, String)>,
     pub stated_cap: Option<u64>,
     pub agent_cap: Option<u64>,
+    /// Of the batch that its terms name.
+    pub batch_total: u64,
     pub max_output_tokens: Option<u64>,
     /// Where the request names each of the prompt's files, and its schema.
     pub file_paths: Vec<String>,
@@ -75,6 +77,7 @@ impl Submission {
             model: None,
             stated_cap: None,
             agent_cap: None,
+            batch_total: 0,
             max_output_tokens: None,
             file_paths: Vec::new(),
             schema_path: None,

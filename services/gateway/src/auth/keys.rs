@@ -40,6 +40,7 @@ pub(super) struct Row {
     pub monthly_cap_micros: Option<i64>,
     pub budget_id: Option<String>,
     created_at: Timestamp,
+    works_for: Option<String>,
     /// For a key that came from a sign-in code: the key that made the code, after that key's own makers.
     #[sqlx(default)]
     pub makers: Vec<String>,
@@ -107,7 +108,7 @@ impl Keys {
                  where makers @> array[api_keys.id] and made.revoked_at is null and made.expires_at > now()
              ) as sign_ins
              from api_keys where tenant_id = $1 and revoked_at is null and serial < $2
-                 and ($4 or not exists (select from key_makers where key_id = api_keys.id and makers <> '{}'))
+                 and ($4 or works_for is null and not exists (select from key_makers where key_id = api_keys.id and makers <> '{}'))
              order by serial desc limit $3",
         )
         .bind(tenant)
@@ -225,5 +226,6 @@ fn key_of(row: Row) -> ApiKey {
         budget_id: row.budget_id,
         created_at: row.created_at,
         sign_ins: row.sign_ins,
+        works_for: row.works_for,
     }
 }

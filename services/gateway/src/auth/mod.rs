@@ -3,6 +3,7 @@
 //! A route's scope is stated once, in its OpenAPI declaration, and enforced from there. A route that states none is
 //! closed to everyone, and one that states an empty list is open to any scope.
 
+pub mod delegates;
 mod issuer;
 mod jwt;
 pub mod keys;

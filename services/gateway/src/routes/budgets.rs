@@ -4,23 +4,12 @@ use axum::{
     response::Response,
 };
 use praxa_contract::{
-    Identifier, Page, PageQuery, Problem,
+    Identifier, Page, PageQuery,
     budget::{Budget, BudgetQuery, BudgetRequest},
 };
-use praxa_service::{Failure, Result};
+use praxa_service::Result;
 
-use crate::{App, auth::Who, extract::Body, peers::relay, principal::Principal};
-
-/// For a key or an agent that is being bound to one. `path` is where the request names it.
-pub async fn check_exists(gateway: &App, principal: &Principal, path: &str, id: Option<&Identifier>) -> Result<()> {
-    let Some(Identifier(id)) = id else { return Ok(()) };
-    match gateway.peers.billing().get_budget(principal.put(id, BudgetQuery::default())).await.map_err(Failure::from) {
-        Err(failure) if failure.0.status == 404 => {
-            Err(Problem::invalid_field(path, format!("there is no budget {id}")).into())
-        }
-        found => found.map(drop),
-    }
-}
+use crate::{App, auth::Who, extract::Body, peers::relay};
 
 /// List budgets, newest first
 #[utoipa::path(get, path = "/v1/budgets", tag = "Usage", security(("ApiKeyAuth" = ["usage:read"]), ("ApiKeyAuth" = ["admin"])), params(PageQuery),

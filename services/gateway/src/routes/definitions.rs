@@ -19,6 +19,12 @@ use crate::{
     extract::{Body, read_json},
 };
 
+pub async fn check_agent(gateway: &App, agent: &AgentDefinition) -> Result<()> {
+    agent.model.iter().try_for_each(|name| lane_named(&gateway.context.config, "model", &name.0).map(drop))?;
+    check_functions("functions", agent.functions.iter().map(|function| function.frozen(Claimant::Worker)).collect())
+        .await
+}
+
 /// Store a JSON Schema for structured output
 #[utoipa::path(put, path = "/v1/schemas/{id}", tag = "Catalog", security(("ApiKeyAuth" = ["admin"])), params(("id" = Identifier, Path)),
     request_body = Object, responses((status = 200, description = "It holds for the next run.", body = RegisteredSchema)))]
@@ -84,9 +90,7 @@ pub async fn put_agent(
     Path(id): Path<String>,
     Body(agent): Body<AgentDefinition>,
 ) -> Result<Json<Agent>> {
-    agent.model.iter().try_for_each(|name| lane_named(&gateway.context.config, "model", &name.0).map(drop))?;
-    check_functions("functions", agent.functions.iter().map(|function| function.frozen(Claimant::Worker)).collect())
-        .await?;
+    check_agent(&gateway, &agent).await?;
     for (position, Identifier(other)) in agent.agents.iter().enumerate() {
         if *other != id && gateway.catalog.definitions.get::<Agent>(principal.tenant(), other, None).await?.is_none() {
             return Err(
@@ -94,7 +98,7 @@ pub async fn put_agent(
             );
         }
     }
-    super::budgets::check_exists(&gateway, &principal, "policy.budgetId", agent.policy.budget_id.as_ref()).await?;
+    gateway.peers.check_budget(&principal, "policy.budgetId", agent.policy.budget_id.as_ref().map(|id| &*id.0)).await?;
     gateway.catalog.definitions.put(&principal.caller, &id, agent).await.map(Json)
 }
 

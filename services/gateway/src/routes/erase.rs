@@ -35,6 +35,7 @@ pub async fn erase_run_content(gateway: App, principal: Who, Path(id): Path<Stri
         let Some(run) = history.run() else { continue };
         Eraser::new(log).erase(&run.key, history.position).await?;
         gateway.runs.erase_text(&run.key).await?;
+        gateway.erase_item_of(run.key.run).await?;
         gateway.peers.webhooks().erase_deliveries(principal.item(run.key.run)).await?;
         gateway.peers.collector().erase_session(principal.item(run.key.run)).await?;
     }

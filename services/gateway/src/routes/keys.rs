@@ -20,7 +20,7 @@ use crate::{
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct KeyFilter {
-    /// With false, the keys that came from another key's console links are left out.
+    /// With false, the keys that came from another key's console links are left out, and so are those of batches and schedules.
     sign_ins: Option<bool>,
 }
 
@@ -45,7 +45,7 @@ pub async fn create_key(
     principal: Who,
     Body(request): Body<KeyRequest>,
 ) -> Result<(StatusCode, Json<ApiKey>)> {
-    super::budgets::check_exists(&gateway, &principal, "budgetId", request.budget_id.as_ref()).await?;
+    gateway.peers.check_budget(&principal, "budgetId", request.budget_id.as_ref().map(|id| &*id.0)).await?;
     let mut transaction = gateway.database.begin().await?;
     let key = keys::create(&mut transaction, &principal.caller, request).await?;
     transaction.commit().await?;

@@ -4,10 +4,12 @@ mod admin;
 mod admin_runs;
 mod approvals;
 mod audit;
+mod batches;
 mod budgets;
 mod calls;
 mod connections;
 mod definitions;
+mod drafts;
 mod erase;
 mod execute;
 mod files;
@@ -20,6 +22,7 @@ mod openai;
 mod policy;
 mod provider_keys;
 pub mod runs;
+mod schedules;
 mod sign_in;
 mod telemetry;
 mod tools;
@@ -52,6 +55,19 @@ pub fn all() -> OpenApiRouter<Arc<Gateway>> {
         .routes(routes!(runs::cancel_run))
         .routes(routes!(messages::send_message))
         .routes(routes!(erase::erase_run_content))
+        .routes(routes!(batches::list_batches, batches::create_batch))
+        .routes(routes!(batches::get_batch, batches::delete_batch))
+        .routes(routes!(batches::get_batch_results))
+        .routes(routes!(batches::cancel_batch))
+        .routes(routes!(batches::retry_batch))
+        .routes(routes!(schedules::list_schedules))
+        .routes(routes!(
+            schedules::get_schedule,
+            schedules::put_schedule,
+            schedules::change_schedule,
+            schedules::delete_schedule
+        ))
+        .routes(routes!(schedules::trigger_schedule))
         .routes(routes!(approvals::approve_run))
         .routes(routes!(approvals::reconcile_run))
         .routes(routes!(approvals::list_approvals))
@@ -77,6 +93,7 @@ pub fn all() -> OpenApiRouter<Arc<Gateway>> {
         .routes(routes!(definitions::get_schema, definitions::put_schema, definitions::delete_schema))
         .routes(routes!(definitions::list_agents))
         .routes(routes!(definitions::get_agent, definitions::put_agent, definitions::delete_agent))
+        .routes(routes!(drafts::check_draft))
         .routes(routes!(tools::list_tools))
         .routes(routes!(tools::list_tool_servers))
         .routes(routes!(tools::put_tool_server, tools::delete_tool_server))

@@ -8,6 +8,14 @@ use praxa_service::Result;
 
 use crate::{App, auth::Who, extract::Body, peers::relay};
 
+pub fn check_server_name(gateway: &App, tenant: &str, name: &str) -> Result<(), Problem> {
+    ToolServerConfig::check_name(name).map_err(|complaint| Problem::invalid_field("id", complaint))?;
+    if gateway.context.config.tools.get(name).is_some_and(|server| server.serves(tenant)) {
+        return Err(Problem::new(ErrorCode::Conflict, format!("The operator has a tool server named {name}.")));
+    }
+    Ok(())
+}
+
 /// List every tool, with its default tier
 #[utoipa::path(get, path = "/v1/tools", tag = "Catalog", security(("ApiKeyAuth" = ["admin"])),
     responses((status = 200, description = "The operator's, the tenant's own, and the built-in ones.", body = ToolList)))]
@@ -32,10 +40,7 @@ pub async fn put_tool_server(
     Path(name): Path<String>,
     Body(request): Body<ToolServerRequest>,
 ) -> Result<Response> {
-    ToolServerConfig::check_name(&name).map_err(|complaint| Problem::invalid_field("id", complaint))?;
-    if gateway.context.config.tools.get(&name).is_some_and(|server| server.serves(principal.tenant())) {
-        return Err(Problem::new(ErrorCode::Conflict, format!("The operator has a tool server named {name}.")).into());
-    }
+    check_server_name(&gateway, principal.tenant(), &name)?;
     let server = gateway.peers.scheduler().set_tool_server(principal.put(name, request)).await;
     gateway.tenants.forget_standings();
     relay(server)

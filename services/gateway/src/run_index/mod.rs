@@ -44,6 +44,10 @@ pub struct RunFilter {
     /// Only this run's children.
     #[serde(alias = "parentRunId")]
     parent_run_id: Option<Uuid>,
+    #[serde(alias = "batchId")]
+    batch_id: Option<Uuid>,
+    #[serde(alias = "scheduleId")]
+    schedule_id: Option<String>,
 }
 
 #[derive(Clone)]
@@ -63,6 +67,8 @@ struct Row {
     conversation_id: String,
     agent_id: String,
     parent_id: Option<Uuid>,
+    batch_id: Option<Uuid>,
+    schedule_id: Option<String>,
     created_at: Timestamp,
     updated_at: Timestamp,
     status: i32,
@@ -82,7 +88,7 @@ impl RunIndex {
         projection::keep(&self.context, &self.database, &self.log, Rows(self.log.clone())).await;
     }
 
-    async fn catch_up(&self, patience: Duration) -> Result<()> {
+    pub async fn catch_up(&self, patience: Duration) -> Result<()> {
         projection::catch_up::<Rows>(&self.context, &self.database, patience).await
     }
 
@@ -161,6 +167,7 @@ impl RunIndex {
                and ($11::uuid is null or parent_id = $11)
                and ($12::integer is null or outcome = $12)
                and ($13::text is null or words @@ $13::tsquery)
+               and ($14::uuid is null or batch_id = $14) and ($15::text is null or schedule_id = $15)
              order by position desc limit $9",
         )
         .bind(&caller.tenant_id)
@@ -176,6 +183,8 @@ impl RunIndex {
         .bind(filter.parent_run_id)
         .bind(filter.outcome.map(|outcome| stored::Outcome::from(outcome) as i32))
         .bind(words)
+        .bind(filter.batch_id)
+        .bind(filter.schedule_id)
         // Planned each time, for the filters that are given.
         .persistent(false)
         .fetch_all(&self.database)
@@ -195,11 +204,14 @@ impl RunIndex {
     }
 }
 
+pub fn usage_of(stored: [i64; 5]) -> Usage {
+    let [input_tokens, output_tokens, model_calls, tool_calls, billable_amount_micros] = stored.map(i64::cast_unsigned);
+    Usage { input_tokens, output_tokens, model_calls, tool_calls, billable_amount_micros }
+}
+
 fn summary_of(row: Row) -> RunSummary {
     let (id, updated_at) = (row.id, row.updated_at);
     let outcome = row.outcome.map(|outcome| stored::Outcome::try_from(outcome).unwrap_or_default().into());
-    let [input_tokens, output_tokens, model_calls, tool_calls, billable_amount_micros] =
-        row.usage.map(i64::cast_unsigned);
     RunSummary {
         id,
         run_id: id,
@@ -211,11 +223,13 @@ fn summary_of(row: Row) -> RunSummary {
         conversation_id: Some(row.conversation_id).filter(|id| !id.is_empty()),
         agent_id: Some(row.agent_id).filter(|id| !id.is_empty()),
         parent_run_id: row.parent_id,
+        batch_id: row.batch_id,
+        schedule_id: row.schedule_id,
         created_at: row.created_at,
         updated_at,
         completed_at: outcome.map(|_| updated_at),
         excerpt: row.excerpt,
-        usage: Usage { input_tokens, output_tokens, model_calls, tool_calls, billable_amount_micros },
+        usage: usage_of(row.usage),
         in_flight_estimate_micros: None,
         links: Links::of(id),
     }

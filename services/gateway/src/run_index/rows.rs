@@ -1,16 +1,21 @@
-//! The projection that keeps the tables `runs`, `run_texts` and `conversation_labels`.
+//! The projection that keeps the tables `runs`, `run_texts` and `conversation_labels`, and the states of
+//! batches' items while they have a run.
 
 use std::collections::HashMap;
 
 use praxa_contract::{Timestamp, timestamp};
 use praxa_journal::{Entry, Log};
-use praxa_run::{context::task_text, events::event::Kind};
+use praxa_run::{
+    context::task_text,
+    events::{self as stored, event::Kind},
+};
 use praxa_service::{column, projection::Projection};
 use serde::Serialize;
 use sqlx::PgConnection;
 use uuid::Uuid;
 
 use super::texts::{self, Text};
+use crate::batches::item_state;
 
 pub struct Rows(pub Log);
 
@@ -37,6 +42,8 @@ struct Opening {
     confined: bool,
     agent_id: String,
     parent_id: Option<String>,
+    batch_id: Option<String>,
+    schedule_id: Option<String>,
     created_at: Timestamp,
 }
 
@@ -67,6 +74,8 @@ impl Projection for Rows {
                             confined: terms.confined,
                             agent_id: terms.agent_id.clone(),
                             parent_id: terms.parent.as_ref().map(|parent| parent.run_id.clone()),
+                            batch_id: Some(terms.batch_id.clone()).filter(|id| !id.is_empty()),
+                            schedule_id: Some(terms.schedule_id.clone()).filter(|id| !id.is_empty()),
                             created_at: change.updated_at,
                         });
                     }
@@ -103,6 +112,8 @@ impl Projection for Rows {
         if !texts.is_empty() {
             texts::insert(transaction, &texts).await?;
         }
+        let state_of = |change: &Change| item_state(stored::Status::try_from(change.status).unwrap_or_default());
+        let (runs, states): (Vec<_>, Vec<_>) = changes.values().map(|change| (change.id, state_of(change))).unzip();
         let (opened, others): (Vec<_>, Vec<_>) = changes.into_values().partition(|change| change.opening.is_some());
         sqlx::query(
             "with inserted as (
@@ -110,6 +121,10 @@ impl Projection for Rows {
                  on conflict (id) do update
                  set updated_at = excluded.updated_at, status = excluded.status, outcome = excluded.outcome, usage = excluded.usage
                  where runs.outcome is null
+             ), items as (
+                 update batch_items set state = new.state from unnest($4, $5) as new (run_id, state)
+                 where batch_items.run_id = new.run_id and batch_items.run_id = any ($4)
+                     and batch_items.state in ('starting', 'running', 'parked') and batch_items.state <> new.state
              )
              update runs set updated_at = new.updated_at, status = new.status, outcome = new.outcome,
                  usage = coalesce(new.usage, runs.usage)
@@ -119,6 +134,8 @@ impl Projection for Rows {
         .bind(serde_json::to_string(&opened)?)
         .bind(serde_json::to_string(&others)?)
         .bind(column(&others, |change| change.id))
+        .bind(runs)
+        .bind(states)
         .execute(&mut *transaction)
         .await?;
         if !labels.is_empty() {

@@ -106,19 +106,24 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         "tools": {"allow": Some(arguments.allow).filter(|allow| !allow.is_empty()), "deny": arguments.deny},
         "policy": {"model": arguments.model, "maxCostMicros": arguments.max_cost, "maxSteps": arguments.max_steps},
     });
-    if let Some(id) = arguments.budget {
-        request["policy"]["budgetId"] = id.into();
-    }
+    super::set_members(&mut request, [("policy.budgetId", json!(arguments.budget))]);
     start(connection, "execute", &request, arguments.detach).await
+}
+
+/// Otherwise the work would start, and look refused. An older gateway cannot say.
+pub async fn check_can_follow(connection: &Connection) -> anyhow::Result<()> {
+    if let Ok(me) = connection.client.get::<Identity>(&["v1", "me"]).await {
+        let advice =
+            "Following a run takes the scope runs:read, which this key lacks. Nothing was started. Try --detach.";
+        anyhow::ensure!(me.scopes.contains(&Scope::RunsRead), advice);
+    }
+    Ok(())
 }
 
 /// Posts the request to a route that starts a run, and follows that.
 pub async fn start(connection: &Connection, route: &str, request: &Value, detach: bool) -> anyhow::Result<ExitCode> {
-    // Otherwise the work would start, and look refused. An older gateway cannot say.
-    if !detach && let Ok(me) = connection.client.get::<Identity>(&["v1", "me"]).await {
-        let advice =
-            "Following a run takes the scope runs:read, which this key lacks. Nothing was started. Try --detach.";
-        anyhow::ensure!(me.scopes.contains(&Scope::RunsRead), advice);
+    if !detach {
+        check_can_follow(connection).await?;
     }
     let run: RunResource = connection.post_once(&["v1", route], request.clone()).await?;
     let id = run.summary.id.to_string();

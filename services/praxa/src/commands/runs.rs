@@ -83,6 +83,12 @@ pub struct Filter {
     /// Only this run's children
     #[arg(long = "parent", value_name = "RUN")]
     parent_run_id: Option<String>,
+    /// Only this batch's
+    #[arg(long = "batch", value_name = "ID")]
+    batch_id: Option<String>,
+    /// Only this schedule's
+    #[arg(long = "schedule", value_name = "ID")]
+    schedule_id: Option<String>,
     /// A date or an RFC 3339 time
     #[arg(long)]
     from: Option<String>,

@@ -1,0 +1,3 @@
+# One dollar a day.
+capMicros: 1000000
+period: day

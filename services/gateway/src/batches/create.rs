@@ -1,0 +1,252 @@
+//! Making a batch. Every item is checked before any is stored.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use praxa_contract::{
+    ErrorCode, Identifier, Problem, Subject,
+    batch::{BatchItem, BatchRequest},
+    request::TaskContext,
+};
+use praxa_json::{canonical_hash, sha256_hex};
+use praxa_service::{Failure, Result, audit, column};
+use serde_json::{Value, json};
+use sqlx::PgConnection;
+use uuid::Uuid;
+
+use super::file;
+use crate::{Gateway, admission::MAX_CONTEXT_BYTES, auth::delegates, principal::Principal};
+
+const MAX_ITEMS: usize = 100_000;
+/// Of all items together, as JSON. A table's headings are repeated in each.
+const MAX_ITEMS_BYTES: usize = 64 << 20;
+const MAX_REQUEST_BYTES: usize = 1 << 20;
+const MAX_OPEN: i64 = 100;
+const DEFAULT_CONCURRENCY: u32 = 8;
+
+pub enum Origin<'a> {
+    Request {
+        idempotency_key: Option<String>,
+    },
+    /// The batch's id is derived from the firing's.
+    Firing {
+        batch_id: Uuid,
+        schedule_id: &'a str,
+        key_id: &'a str,
+    },
+}
+
+#[derive(Default)]
+pub struct Checked {
+    /// Each id, and its input and context as JSON.
+    items: Vec<(String, String)>,
+    file_name: Option<String>,
+    file_hash: Option<String>,
+    warnings: Vec<String>,
+}
+
+/// Takes items one at a time.
+#[derive(Default)]
+struct Gathered {
+    items: Vec<(String, String)>,
+    ids: HashSet<String>,
+    bytes: usize,
+    /// The files that items name, each with the id of one that does.
+    files: HashMap<String, String>,
+    context_room: usize,
+}
+
+impl Gathered {
+    fn take(&mut self, gateway: &Gateway, mut item: BatchItem) -> Result<(), String> {
+        let id = match item.id.take() {
+            None => (self.items.len() + 1).to_string(),
+            Some(Value::Number(number)) if !number.is_f64() => number.to_string(),
+            Some(Value::String(id)) if Subject::is_valid(&id) => id,
+            Some(_) => return Err("id: must be a whole number, or one line of up to 256 characters".to_owned()),
+        };
+        if !self.ids.insert(id.clone()) {
+            return Err(format!("id: an earlier item has the id {id:?}"));
+        }
+        if item.input.is_null() || item.input.as_str().is_some_and(|text| text.trim().is_empty()) {
+            return Err("input: is empty".to_owned());
+        }
+        if let Some(context) = &item.context {
+            let context: TaskContext =
+                gateway.bodies.read(&json!(context)).map_err(|problem| problem.within("context").detail)?;
+            if Value::from(context.rest).to_string().len() > self.context_room {
+                return Err("context: with the request's, is larger than 64 KiB".to_owned());
+            }
+            self.files.extend(context.file_ids.into_iter().map(|file| (file.0, id.clone())));
+        }
+        let body = json!(item).to_string();
+        self.bytes += body.len();
+        if self.items.len() == MAX_ITEMS || self.bytes > MAX_ITEMS_BYTES {
+            return Err(format!("a batch may have {MAX_ITEMS} items, of 64 MiB together"));
+        }
+        self.items.push((id, body));
+        Ok(())
+    }
+}
+
+impl Gateway {
+    /// Reads its items, and holds its request against the schema. What the request names is not looked up.
+    async fn read_batch(self: &Arc<Self>, principal: &Principal, batch: &mut BatchRequest) -> Result<Checked> {
+        let request = Value::from(batch.request.clone());
+        if request.to_string().len() > MAX_REQUEST_BYTES {
+            return Err(Problem::invalid_field("request", "is larger than 1 MiB").with_status(413).into());
+        }
+        self.kept_task(principal, &batch.request, Some(any_item())).map_err(|failure| failure.0.within("request"))?;
+        let (mut checked, files, caller) = (Checked::default(), &self.catalog.files, &principal.caller);
+        if !request["task"]["input"].is_null() {
+            checked.warnings.push("The request's task.input is not read, since each item has its own. Put what they share in task.instructions.".to_owned());
+        }
+        let _reading = self.batches.readers.acquire().await;
+        let (items, bytes) = match (batch.items.take(), &batch.file_id) {
+            (Some(items), None) => (items, None),
+            (None, Some(id)) => {
+                let missing = |failure: Failure| match failure.0.status {
+                    404 => Problem::invalid_field("fileId", "there is no such file").into(),
+                    _ => failure,
+                };
+                checked.file_name = Some(files.get(caller, &id.0).await.map_err(missing)?.name);
+                (Vec::new(), Some(files.content(caller, &id.0).await?))
+            }
+            _ => return Err(Problem::invalid_field("items", "give either items or fileId").into()),
+        };
+        checked.file_hash = bytes.as_ref().map(sha256_hex);
+        let context_room = MAX_CONTEXT_BYTES.saturating_sub(request["context"].to_string().len());
+        let (gateway, mut gathered) = (self.clone(), Gathered { context_room, ..Gathered::default() });
+        let gather = move || {
+            for (position, item) in items.into_iter().enumerate() {
+                gathered
+                    .take(&gateway, item)
+                    .map_err(|complaint| Problem::invalid_field(&format!("items.{position}"), complaint))?;
+            }
+            let read = bytes.map(|bytes| file::read(&bytes, &mut |_, item| gathered.take(&gateway, item)));
+            let warning = read.transpose().map_err(|complaint| Problem::invalid_field("fileId", complaint))?;
+            Ok::<_, Problem>((gathered, warning.flatten()))
+        };
+        let (gathered, warning) = tokio::task::spawn_blocking(gather).await.map_err(Failure::internal)??;
+        if gathered.items.is_empty() {
+            return Err(Problem::invalid_field("fileId", "it has no items").into());
+        }
+        for (file, item) in &gathered.files {
+            files.attach(caller, file, &format!("context.fileIds of the item {item:?}")).await?;
+        }
+        checked.warnings.extend(warning);
+        Ok(Checked { items: gathered.items, ..checked })
+    }
+
+    /// Also looks up what the request names. The items are taken out of `batch`.
+    pub async fn check_batch(self: &Arc<Self>, principal: &Principal, batch: &mut BatchRequest) -> Result<Checked> {
+        let mut checked = self.read_batch(principal, batch).await?;
+        let first = self.kept_task(principal, &batch.request, Some(serde_json::from_str(&checked.items[0].1)?))?;
+        checked
+            .warnings
+            .extend(self.rehearse_admission(principal, first).await.map_err(|failure| failure.0.within("request"))?);
+        Ok(checked)
+    }
+
+    pub async fn create_batch(
+        self: &Arc<Self>,
+        principal: &Principal,
+        mut batch: BatchRequest,
+        origin: Origin<'_>,
+    ) -> Result<Uuid> {
+        let (caller, own_key) = (&principal.caller, batch.idempotency_key.take().map(|key| key.0));
+        let (id, key, schedule) = match origin {
+            Origin::Request { idempotency_key } => (Uuid::now_v7(), idempotency_key.or(own_key), None),
+            Origin::Firing { batch_id, schedule_id, key_id } => {
+                (batch_id, Some(format!("/{batch_id}")), Some((schedule_id, key_id)))
+            }
+        };
+        let mut hashes = vec![canonical_hash(&json!(batch))];
+        let earlier = async |connection: &mut PgConnection, hashes: &[String]| {
+            let find = sqlx::query_as::<_, (Uuid, bool)>(
+                "select id, request_hashes && $4 from batches where tenant_id = $1 and subject = $2 and idempotency_key = $3",
+            );
+            find.bind(&caller.tenant_id).bind(&caller.subject).bind(&key).bind(hashes).fetch_optional(connection).await
+        };
+        if let Some((id, true)) = earlier(&mut *self.database.acquire().await?, &hashes).await? {
+            return Ok(id);
+        }
+        let Checked { items, file_name, file_hash, warnings } = self.check_batch(principal, &mut batch).await?;
+        hashes.extend(
+            file_hash
+                .map(|hash| canonical_hash(&json!(BatchRequest { file_id: Some(Identifier(hash)), ..batch.clone() }))),
+        );
+
+        let mut transaction = self.database.begin().await?;
+        let open = count_open(&mut transaction, &caller.tenant_id).await?;
+        if let Some((id, is_same)) = earlier(&mut transaction, &hashes).await? {
+            let conflict = || Problem::new(ErrorCode::Conflict, "This idempotency key was used with a different body.");
+            return Ok(is_same.then_some(id).ok_or_else(conflict)?);
+        }
+        check_room(open)?;
+        let (schedule_id, schedule_key) = schedule.unzip();
+        let key_id = delegates::create(&mut transaction, principal, &format!("batch {id}"), schedule_key).await?;
+        sqlx::query(
+            "insert into batches (id, tenant_id, subject, sees_whole_tenant, idempotency_key, request_hashes, request, agent_id, file_name,
+                 schedule_id, warnings, max_cost, concurrency, key_id, items)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)",
+        )
+        .bind(id)
+        .bind(&caller.tenant_id)
+        .bind(&caller.subject)
+        .bind(caller.sees_whole_tenant)
+        .bind(&key)
+        .bind(&hashes)
+        .bind(serde_json::to_string(&batch.request)?)
+        .bind(batch.request.get("task").and_then(|task| task["agentId"].as_str()))
+        .bind(file_name)
+        .bind(schedule_id)
+        .bind(warnings)
+        .bind(batch.max_cost_micros.cast_signed())
+        .bind(batch.concurrency.unwrap_or(DEFAULT_CONCURRENCY).cast_signed())
+        .bind(&key_id)
+        .bind(items.len() as i32)
+        .execute(&mut *transaction)
+        .await?;
+        for (before, chunk) in (0..).step_by(2000).zip(items.chunks(2000)) {
+            let insert = sqlx::query(
+                "insert into batch_items (batch_id, position, id, body)
+                 select $1, $2 + place, id, body from unnest($3, $4) with ordinality as item (id, body, place)",
+            );
+            let insert = insert
+                .bind(id)
+                .bind(before as i64)
+                .bind(column(chunk, |item| &item.0))
+                .bind(column(chunk, |item| &item.1));
+            insert.execute(&mut *transaction).await?;
+        }
+        let detail =
+            json!({"batchId": id, "items": items.len(), "maxCostMicros": batch.max_cost_micros, "keyId": key_id});
+        audit::record(&mut transaction, caller, "batch.created", detail).await?;
+        transaction.commit().await?;
+        self.batches.changed.notify_waiters();
+        Ok(id)
+    }
+}
+
+fn any_item() -> BatchItem {
+    BatchItem { id: None, input: "?".into(), context: None }
+}
+
+/// No other batch of the tenant opens until the transaction ends.
+pub(super) async fn count_open(transaction: &mut PgConnection, tenant: &str) -> sqlx::Result<i64> {
+    sqlx::query("select pg_advisory_xact_lock(hashtext('batches'), hashtext($1))")
+        .bind(tenant)
+        .execute(&mut *transaction)
+        .await?;
+    let count = sqlx::query_scalar(
+        "select count(*) from batches where tenant_id = $1 and not is_announced and ended_at is null",
+    );
+    count.bind(tenant).fetch_one(transaction).await
+}
+
+pub(super) fn check_room(open: i64) -> Result<(), Problem> {
+    let detail = format!("The tenant has {MAX_OPEN} batches that have not ended, which is its limit.");
+    if open < MAX_OPEN { Ok(()) } else { Err(Problem::new(ErrorCode::RateLimited, detail).retry_after(5000)) }
+}

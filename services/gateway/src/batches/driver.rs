@@ -1,0 +1,288 @@
+//! Starting one tenant's items, in the capacity that its other runs leave.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use chrono::{TimeDelta, Utc};
+use futures::future::join_all;
+use praxa_contract::{ErrorCode, Timestamp};
+use praxa_run::{
+    Run, RunKey,
+    events::{CapSource, Status},
+};
+use praxa_service::{Result, column};
+use serde_json::{Map, Value};
+use tokio::time::{Instant, sleep, timeout};
+use uuid::Uuid;
+
+use super::{
+    ending::{Ending, Items},
+    item_state,
+};
+use crate::{Gateway, auth::delegates, principal::Principal};
+
+/// Of admissions at once. It doubles from one while none is refused.
+const MAX_BURST: usize = 32;
+/// For this long after the tenant has started another run, its batches start one item each [`PACE`].
+const COURTESY: TimeDelta = TimeDelta::seconds(30);
+const PACE: Duration = Duration::from_millis(25);
+const PACED_BURST: usize = 8;
+const MIN_PAUSE: Duration = Duration::from_millis(5);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
+
+pub struct Driver {
+    gateway: Arc<Gateway>,
+    tenant: String,
+    batches: HashMap<Uuid, Learned>,
+    /// Which batch has the first choice of free places.
+    turn: usize,
+    other_run_at: Option<Timestamp>,
+}
+
+#[derive(Default)]
+struct Learned {
+    burst: usize,
+    /// No item is tried until then, or until one of the batch's own has ended.
+    rests_until: Option<Instant>,
+    /// How many calls at once its model's provider takes.
+    provider_limit: Option<usize>,
+    last_failure: Option<String>,
+}
+
+#[derive(sqlx::FromRow)]
+struct Open {
+    id: Uuid,
+    key_id: String,
+    schedule_id: Option<String>,
+    max_cost: i64,
+    spent: i64,
+    concurrency: i32,
+    waiting_reason: Option<String>,
+    is_cancelled: bool,
+    is_over: bool,
+    /// Not parked.
+    running: i64,
+    has_ended_items: bool,
+    has_waiting_items: bool,
+}
+
+#[derive(sqlx::FromRow)]
+struct Item {
+    position: i32,
+    attempt: i32,
+    body: Option<String>,
+}
+
+/// A quarter of any limit is left for the tenant's other runs.
+fn share_of(limit: usize) -> usize {
+    (limit - limit.div_ceil(4)).max(1)
+}
+
+impl Driver {
+    pub fn new(gateway: Arc<Gateway>, tenant: String) -> Self {
+        Self { gateway, tenant, batches: HashMap::new(), turn: 0, other_run_at: None }
+    }
+
+    /// The longer nothing has happened, the less often it looks.
+    pub async fn run(mut self) {
+        let (gateway, mut progress_at) = (self.gateway.clone(), Instant::now());
+        loop {
+            let changed = gateway.batches.changed.notified();
+            if self.step().await.unwrap_or_default() {
+                progress_at = Instant::now();
+            } else {
+                let shortest = if self.is_paced() { PACE * PACED_BURST as u32 / 2 } else { MIN_PAUSE };
+                _ = timeout((progress_at.elapsed() / 4).clamp(shortest, MAX_PAUSE), changed).await;
+                _ = gateway.runs.catch_up(MAX_PAUSE).await;
+            }
+        }
+    }
+
+    fn is_paced(&self) -> bool {
+        self.other_run_at.is_some_and(|at| Utc::now() - at < COURTESY)
+    }
+
+    /// Returns whether anything moved.
+    async fn step(&mut self) -> Result<bool> {
+        let find = sqlx::query_as(
+            "select id, key_id, schedule_id, max_cost, usage[5] as spent, concurrency, waiting_reason, is_cancelled,
+                 completed + failed + skipped = items as is_over,
+                 (select count(*) from batch_items where batch_id = batches.id and state = 'running') as running,
+                 exists (select from batch_items where batch_id = batches.id and state = 'ended') as has_ended_items,
+                 exists (select from batch_items where batch_id = batches.id and state in ('starting', 'waiting')) as has_waiting_items
+             from batches where tenant_id = $1 and not is_announced order by ended_at nulls first, serial limit 200",
+        );
+        let mut open: Vec<Open> = find.bind(&self.tenant).fetch_all(&self.gateway.database).await?;
+        let mut free = self.free_places().await?.saturating_sub(open.iter().map(|batch| batch.running as usize).sum());
+        let (mut earlier, mut has_moved) = (std::mem::take(&mut self.batches), false);
+        let first = self.turn % open.len().max(1);
+        open.rotate_left(first);
+        for batch in open {
+            let mut learned = earlier.remove(&batch.id).unwrap_or_default();
+            let free_before = free;
+            match self.advance(&batch, &mut learned, &mut free).await {
+                Ok(moved) => has_moved |= moved,
+                Err(failure) => {
+                    let error = failure.to_string();
+                    if learned.last_failure.replace(error.clone()).is_none_or(|last| last != error) {
+                        tracing::warn!(error, batch_id = %batch.id, "driving a batch failed, and will be tried again");
+                    }
+                }
+            }
+            self.turn += usize::from(free < free_before && free == 0);
+            self.batches.insert(batch.id, learned);
+        }
+        Ok(has_moved)
+    }
+
+    /// For all of the tenant's batches together.
+    async fn free_places(&mut self) -> Result<usize> {
+        let limits = &self.gateway.context.config.limits;
+        let limit = limits.concurrent_runs_per_tenant.min(limits.concurrent_runs).get();
+        let share = share_of(limit.min(limits.waiting_runs_per_tenant.get() as usize));
+        let look = sqlx::query_as(
+            "select (select count(*) from (select from runs where tenant_id = $1 and status = any ($2) and batch_id is null limit $3) as busy),
+                 (select max(created_at) from (select * from runs where tenant_id = $1 order by position desc limit 100) as latest
+                  where batch_id is null and parent_id is null)",
+        );
+        let look = look.bind(&self.tenant).bind([Status::Queued as i32, Status::Running as i32]).bind(share as i64);
+        let (busy, latest): (i64, Option<Timestamp>) = look.fetch_one(&self.gateway.database).await?;
+        self.other_run_at = self.other_run_at.max(latest);
+        Ok(share - busy as usize)
+    }
+
+    async fn advance(&self, batch: &Open, learned: &mut Learned, free: &mut usize) -> Result<bool> {
+        let (gateway, tenant) = (&self.gateway, &self.tenant);
+        if batch.is_over {
+            return gateway.end_batch(tenant, batch.id).await.map(|()| true);
+        }
+        let mut has_moved = batch.has_ended_items && gateway.count_ended_items(tenant, batch.id).await?;
+        if batch.is_cancelled {
+            return Ok(gateway.cancel_items(tenant, batch.id).await? || has_moved);
+        }
+        learned.rests_until = learned.rests_until.filter(|until| !has_moved && *until > Instant::now());
+        let most = (batch.concurrency as usize).min(learned.provider_limit.map_or(usize::MAX, share_of));
+        let burst = learned.burst.clamp(1, if self.is_paced() { PACED_BURST } else { MAX_BURST });
+        let places = most.saturating_sub(batch.running as usize).min(*free).min(burst);
+        if places > 0 && batch.has_waiting_items && learned.rests_until.is_none() {
+            learned.rests_until = Some(Instant::now() + MAX_PAUSE);
+            if let Ok(principal) = delegates::principal(&gateway.database, &batch.key_id).await? {
+                learned.burst = burst;
+                has_moved |= self.start(batch, &principal, places, learned, free).await?;
+            }
+        }
+        Ok(has_moved)
+    }
+
+    fn key_of(&self, batch: &Open, item: &Item) -> RunKey {
+        RunKey::for_occasion(&self.tenant, &format!("batch/{}/{}/{}", batch.id, item.position, item.attempt))
+    }
+
+    /// Those that were left `starting` come first. Marking comes before admitting, so that a cancel knows where to look.
+    async fn next_items(&self, batch: &Open, count: usize) -> Result<Vec<Item>> {
+        let find = sqlx::query_as(
+            "(select position, attempt, body from batch_items where batch_id = $1 and state = 'starting' order by position limit $2) union all
+             (select position, attempt, body from batch_items where batch_id = $1 and state = 'waiting' order by position limit $2) limit $2",
+        );
+        let mut items: Vec<Item> = find.bind(batch.id).bind(count as i64).fetch_all(&self.gateway.database).await?;
+        let mark = sqlx::query_scalar(
+            "update batch_items set state = 'starting', run_id = new.run_id from unnest($2, $3, $4) as new (position, attempt, run_id)
+             where batch_id = $1 and (batch_items.position, batch_items.attempt) = (new.position, new.attempt) and new.position in (
+                 select position from batch_items where batch_id = $1 and position = any ($2) and state in ('starting', 'waiting')
+                 for update skip locked
+             ) returning new.position",
+        );
+        let mark =
+            mark.bind(batch.id).bind(column(&items, |item| item.position)).bind(column(&items, |item| item.attempt));
+        let marked: Vec<i32> =
+            mark.bind(column(&items, |item| self.key_of(batch, item).run)).fetch_all(&self.gateway.database).await?;
+        items.retain(|item| marked.contains(&item.position));
+        Ok(items)
+    }
+
+    /// The batch rests afterwards, unless every item was started in full or given up.
+    async fn start(
+        &self,
+        batch: &Open,
+        principal: &Principal,
+        count: usize,
+        learned: &mut Learned,
+        free: &mut usize,
+    ) -> Result<bool> {
+        let database = &self.gateway.database;
+        let request: String =
+            sqlx::query_scalar("select request from batches where id = $1").bind(batch.id).fetch_one(database).await?;
+        let (request, items) = (serde_json::from_str(&request)?, self.next_items(batch, count).await?);
+        let pace = if self.is_paced() { PACE } else { Duration::ZERO };
+        let admit = async |(place, item): (u32, &Item)| {
+            if !pace.is_zero() {
+                sleep(pace * place).await;
+            }
+            self.admit(batch, principal, &request, item).await
+        };
+        let admissions = join_all(Vec::from_iter((1..).zip(&items).map(admit))).await;
+
+        let (mut started, mut waiting_reason, mut took_the_rest) = (Vec::new(), None, false);
+        let mut has_moved = false;
+        for (item, admission) in items.iter().zip(admissions) {
+            let problem = match admission {
+                Ok(run) => {
+                    let provider = run
+                        .terms
+                        .models
+                        .first()
+                        .and_then(|model| self.gateway.context.config.providers.get(&model.provider));
+                    learned.provider_limit = provider.map(|provider| provider.concurrent_calls.get());
+                    took_the_rest |= run.budget().cap_source() == CapSource::Batch;
+                    started.push((run.key.run, item_state(run.status())));
+                    continue;
+                }
+                Err(failure) => failure.0,
+            };
+            let ending = match problem.code {
+                // A suspension, too, is lifted some day.
+                _ if problem.retryable || problem.status >= 500 || problem.status == 403 => {
+                    waiting_reason = Some(problem.detail);
+                    continue;
+                }
+                ErrorCode::EntitlementFailed => Ending::skipped(&problem.detail),
+                _ => Ending::refused(&problem.detail),
+            };
+            ending.apply(database, batch.id, Items::Starting(item.position)).await?;
+            if problem.code == ErrorCode::EntitlementFailed && batch.spent >= batch.max_cost {
+                ending.apply(database, batch.id, Items::Waiting { min_bytes: 0 }).await?;
+            }
+            has_moved = true;
+        }
+        *free -= started.len();
+        self.gateway.note_started(&started).await?;
+        if waiting_reason != batch.waiting_reason {
+            sqlx::query("update batches set waiting_reason = $2 where id = $1")
+                .bind(batch.id)
+                .bind(&waiting_reason)
+                .execute(database)
+                .await?;
+        }
+        if waiting_reason.is_some() || took_the_rest {
+            learned.burst = 1;
+        } else {
+            (learned.burst, learned.rests_until) = (learned.burst * 2, None);
+        }
+        Ok(has_moved || !started.is_empty())
+    }
+
+    async fn admit(
+        &self,
+        batch: &Open,
+        principal: &Principal,
+        request: &Map<String, Value>,
+        item: &Item,
+    ) -> Result<Run> {
+        let erased = || praxa_contract::Problem::invalid("The item has been erased.");
+        let body = serde_json::from_str(item.body.as_deref().ok_or_else(erased)?)?;
+        let mut submission = self.gateway.kept_task(principal, request, Some(body))?;
+        (submission.terms.batch_id, submission.batch_total) = (batch.id.to_string(), batch.max_cost.unsigned_abs());
+        submission.terms.schedule_id = batch.schedule_id.clone().unwrap_or_default();
+        let admission = self.gateway.admissions.admit(principal, &self.key_of(batch, item), submission).await?;
+        admission.history.chain.run.ok_or_else(praxa_service::access::no_such_run)
+    }
+}
