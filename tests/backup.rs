@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     archive::{approved_run, portrait, refund_task},
+    batches::{batch_of, ended},
     fabric::{EGRESS, Fabric, ROOT, SERVICES, calls, output, settled, start, task},
 };
 
@@ -227,4 +228,34 @@ async fn a_restore_makes_fewer_copies_of_a_stream_than_the_backup_had_only_when_
     let other = Fabric::configure(Backing::start().await, "").await;
     let backup = folder.join("backup");
     other.cli(&["admin", "restore", backup.to_str().unwrap(), "--open-runs", "resume", "--stream-replicas", "1"]).await;
+}
+
+#[tokio::test]
+async fn batches_and_schedules_go_on_from_a_backup_only_if_nothing_ran_after_it() {
+    let mut original = Fabric::start("").await;
+    let (api, backup) = (original.api.clone(), original.backing.directory.path().join("backup"));
+    let batch =
+        api.post("/v1/batches", batch_of([json!({"hold": true}), json!("a"), json!("b")], 9_000_000, 1)).await.ok();
+    let batch = format!("/v1/batches/{}", batch["id"].as_str().unwrap());
+    original.put("/v1/schedules/s", json!({"everySeconds": 3600, "request": {"task": {"input": "go"}}})).await;
+    eventually("an item", async || (original.model.open_streams() == 1).then_some(())).await;
+    SERVICES.into_iter().for_each(|service| original.kill(service));
+    original.sql("update gateway.schedules set next_at = now()").await;
+    original.cli(&["admin", "backup", backup.to_str().unwrap()]).await;
+
+    for (open_runs, completed, fate) in [("resume", 3, "started"), ("cancel", 0, "skipped")] {
+        let mut fabric = Fabric::configure(Backing::start().await, "").await;
+        fabric.model.release();
+        fabric.cli(&["admin", "restore", backup.to_str().unwrap(), "--open-runs", open_runs]).await;
+        fabric.restart_all().await;
+        let api = fabric.operator.with_token(&api.token);
+        ended(&api, &batch).await;
+        api.post(&format!("{batch}/retry"), json!({"skipped": true})).await.ok();
+        assert_eq!(ended(&api, &batch).await["counts"]["completed"], completed);
+        eventually(fate, async || {
+            (api.get("/v1/schedules/s").await.ok()["firings"][0]["status"] == fate).then_some(())
+        })
+        .await;
+        assert_eq!(fabric.model.requests().is_empty(), open_runs == "cancel");
+    }
 }

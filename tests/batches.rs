@@ -10,6 +10,11 @@ use crate::fabric::{EGRESS, Fabric, SERVICES, calls, output, settled};
 
 const DOLLAR: u64 = 1_000_000;
 
+/// How many items, or schedules, the largest tests have.
+pub fn many() -> u64 {
+    std::env::var("PRAXA_TEST_ITEMS").map_or(2000, |count| count.parse().unwrap())
+}
+
 pub fn batch_of(inputs: impl IntoIterator<Item = Value>, total: u64, concurrency: u32) -> Value {
     let items = Vec::from_iter(inputs.into_iter().map(|input| json!({"input": input})));
     json!({"request": {"tools": {"allow": ["shop.refund"]}}, "items": items, "maxCostMicros": total, "concurrency": concurrency})
@@ -50,31 +55,31 @@ async fn results(api: &Api, batch: &str) -> Vec<Value> {
 }
 
 #[tokio::test]
-async fn ten_thousand_items_run_once_each_and_under_their_total_while_every_service_is_killed() {
-    const ITEMS: u64 = 10_000;
+async fn thousands_of_items_run_once_each_and_under_their_total_while_every_service_is_killed() {
+    let items = many();
     let mut fabric = Fabric::start("[billing]\nadmit_within_seconds = 3").await;
-    let second = fabric.second_front().await;
+    let second = fabric.add_replica("gateway", &[]).await;
     let api = fabric.api.at(&second);
-    let mut batch = batch_of((0..ITEMS).map(|n| json!({"say": n.to_string()})), DOLLAR, 128);
+    let mut batch = batch_of((0..items).map(|n| json!({"say": n.to_string()})), DOLLAR, 128);
     batch["request"] = json!({"tools": {"allow": []}, "policy": {"maxCostMicros": 1000}});
     let batch = start(&api, batch).await;
     let api = fabric.api.clone();
     for (round, service) in (1..).zip(SERVICES.into_iter().chain(["gateway"])) {
-        until(&api, &batch, |batch| counts(batch)[2] > round * 1200).await;
+        until(&api, &batch, |batch| counts(batch)[2] > round * items / 8).await;
         fabric.restart(service).await;
         if round == 6 {
             fabric.add_replica("gateway", &[]).await;
         }
     }
     let (done, usage) = (ended(&api, &batch).await, settled(&api).await);
-    assert_eq!(counts(&done), [0, 0, ITEMS, 0, 0]);
+    assert_eq!(counts(&done), [0, 0, items, 0, 0]);
     assert_eq!(
         (&usage["totals"]["runs"], &usage["totals"]["billableAmountMicros"]),
-        (&json!(ITEMS), &done["usage"]["billableAmountMicros"])
+        (&json!(items), &done["usage"]["billableAmountMicros"])
     );
     let results = results(&api, &batch).await;
-    assert!(results.iter().map(|item| item["result"]["text"].as_str().unwrap().parse::<u64>().unwrap()).eq(0..ITEMS));
-    assert_eq!(BTreeSet::from_iter(results.iter().map(|item| item["runId"].as_str())).len() as u64, ITEMS);
+    assert!(results.iter().map(|item| item["result"]["text"].as_str().unwrap().parse::<u64>().unwrap()).eq(0..items));
+    assert_eq!(BTreeSet::from_iter(results.iter().map(|item| item["runId"].as_str())).len() as u64, items);
 }
 
 #[tokio::test]

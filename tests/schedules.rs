@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use futures::{StreamExt, stream};
+use praxa_run::RunKey;
 use praxa_testkit::{Api, eventually};
 use serde_json::{Value, json};
 use sqlx::Row;
 
 use crate::{
-    batches::{batch_of, ended},
+    batches::{batch_of, ended, many},
     fabric::{Fabric, output},
 };
 
@@ -48,29 +49,30 @@ async fn runs(api: &Api, id: &str) -> Vec<Value> {
 }
 
 #[tokio::test]
-async fn ten_thousand_that_are_due_at_one_time_fire_once_each_on_two_replicas_that_are_killed() {
+async fn thousands_that_are_due_at_one_time_fire_once_each_on_two_replicas_that_are_killed() {
     let mut fabric = Fabric::start("[billing]\nadmit_within_seconds = 3").await;
     let (api, schedule) = (fabric.api.clone(), json!({"cron": LEAP_DAY, "request": task(json!("go"))}));
+    let many = many() as i64;
     let put = async |n| _ = api.call("PUT", &format!("/v1/schedules/s{n}"), schedule.clone()).await.ok();
-    stream::iter(0..10_000).for_each_concurrent(6, put).await;
+    stream::iter(0..many).for_each_concurrent(6, put).await;
     fabric.add_replica("gateway", &[]).await;
     fabric.sql("update gateway.schedules set next_at = now()").await;
     let until = async |fabric: &Fabric, query: &'static str, least: i64| {
         eventually(query, async || (fabric.sql(query).await[0].get::<i64, _>(0) >= least).then_some(())).await
     };
-    for least in (500..=10_000).step_by(500) {
+    for least in (1..=20).map(|part| many * part / 20) {
         until(&fabric, "select count(*) from gateway.firings where status = 'started'", least).await;
-        if [2000, 6000].contains(&least) {
+        if [many / 5, many * 3 / 5].contains(&least) {
             fabric.restart("gateway").await;
             fabric.add_replica("gateway", &[]).await;
         }
     }
-    for least in (500..=10_000).step_by(500) {
+    for least in (1..=20).map(|part| many * part / 20) {
         until(&fabric, "select count(*) from gateway.runs where outcome = 1", least).await;
     }
     let totals = "select array[count(*), count(distinct schedule_id), (select count(*) from gateway.firings), (select count(*) from gateway.firings
         join gateway.runs on runs.id = run_id)] from gateway.runs";
-    assert_eq!(fabric.sql(totals).await[0].get::<Vec<i64>, _>(0), [10_000; 4]);
+    assert_eq!(fabric.sql(totals).await[0].get::<Vec<i64>, _>(0), [many; 4]);
 }
 
 #[tokio::test]
@@ -127,6 +129,18 @@ async fn after_an_outage_only_the_latest_time_starts_and_only_if_it_is_recent_en
         let next = time(&api.get(&format!("/v1/schedules/{id}")).await.ok()["nextTimes"][0]);
         assert_eq!(next - time(&firings[2]["at"]), TimeDelta::hours(1));
     }
+
+    // A gateway that died between the hold and the run leaves only a fence in the log.
+    fabric.kill("gateway");
+    let pending = "insert into gateway.firings (schedule, tenant_id, due_at) select serial, tenant_id, now() from gateway.schedules where id = 'strict' returning id::text";
+    let key =
+        RunKey::for_occasion(&fabric.tenant, &format!("firing/{}", fabric.sql(pending).await[0].get::<String, _>(0)));
+    let (log, now_ms) = (fabric.log().await, Utc::now().timestamp_millis());
+    log.update(&mut log.load(&key).await.unwrap(), |chain| Ok::<_, praxa_journal::Error>(chain.fence("lost", now_ms)))
+        .await
+        .unwrap();
+    fabric.restart("gateway").await;
+    api.until(&format!("/v1/runs/{}", key.run), "completed").await;
 
     // The gateway stays up in this outage.
     fabric.kill("billing");

@@ -14,6 +14,8 @@ create table schedules (
     last_run_id uuid,
     last_batch_id uuid,
     updated_at timestamptz not null default now(),
+    -- From a backup. Its times up to then may have fired since that was made.
+    restored_at timestamptz,
     unique (tenant_id, id)
 );
 create index on schedules (next_at) where next_at is not null;

@@ -18,7 +18,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 pub use error::Error;
 pub use files::Files;
 pub use log::{Entry, Follower, History, Log, Notice, Replayed, Tail, Usage};
-pub use nats::{Message, STREAM, STREAMS, last_position};
+pub use nats::{Message, STREAM, STREAMS, check_connection, last_position};
 
 /// Creates or updates the stream, its work queue and its object stores. Safe to repeat.
 pub async fn provision(client: &async_nats::Client, replicas: usize, max_bytes: i64) -> Result<(), Error> {

@@ -15,6 +15,7 @@ mod openapi;
 mod pack_warnings;
 mod peers;
 mod principal;
+mod restore;
 mod router;
 mod routes;
 mod run_index;
@@ -31,6 +32,7 @@ pub use openapi::openapi;
 use praxa_contract::BodyReader;
 use praxa_journal::Log;
 use praxa_service::{ByteBudget, Context, Schema, audit};
+pub use restore::forgo_unattended_work;
 use sqlx::PgPool;
 use tokio::net::TcpListener;
 

@@ -34,7 +34,11 @@ pub async fn drive_all(gateway: &Arc<Gateway>) {
                  on conflict (tenant_id) do update set holder = $1, until = excluded.until
                  where batch_drivers.holder = $1 or batch_drivers.until <= now() returning tenant_id",
             );
-            let tenants: Vec<String> = claim.bind(holder).fetch_all(&gateway.database).await.unwrap_or_default();
+            // A replica that cannot admit leaves the work to one that can.
+            let tenants: Vec<String> = match praxa_journal::check_connection(&gateway.context.nats) {
+                Ok(()) => claim.bind(holder).fetch_all(&gateway.database).await.unwrap_or_default(),
+                Err(_) => Vec::new(),
+            };
             drivers = HashMap::from_iter(tenants.into_iter().map(|tenant| {
                 let kept = drivers.remove(&tenant).filter(|driving| !driving.0.is_finished());
                 let start = || Driving(tokio::spawn(Driver::new(gateway.clone(), tenant.clone()).run()));

@@ -14,7 +14,7 @@ use sqlx::PgConnection;
 use uuid::Uuid;
 
 use super::{FiringRow, MAX_FIRINGS, check_key, lock_existing, timing_in};
-use crate::{Gateway, principal::Principal};
+use crate::{Gateway, principal::Principal, restore::MAY_HAVE_RUN};
 
 pub const TICK: Duration = Duration::from_millis(250);
 /// A longer gap between two looks is an outage.
@@ -53,6 +53,7 @@ struct Due {
     tenant_id: String,
     timing: String,
     next_at: Timestamp,
+    restored_at: Option<Timestamp>,
     pending: i64,
 }
 
@@ -79,14 +80,15 @@ impl Gateway {
         let mut transaction = self.database.begin().await?;
         let now = Utc::now();
         let find = sqlx::query_as(
-            "select serial, tenant_id, timing, next_at, (select count(*) from firings where schedule = schedules.serial and status = 'pending') as pending
+            "select serial, tenant_id, timing, next_at, restored_at, (select count(*) from firings where schedule = schedules.serial and status = 'pending') as pending
              from schedules where next_at <= $1 order by next_at limit $2 for no key update skip locked",
         );
         let due: Vec<Due> = find.bind(now).bind(AT_ONCE as i64).fetch_all(&mut *transaction).await?;
         self.schedules.note_look(now);
         let (mut firings, mut next_times) = (Vec::new(), Vec::new());
-        for Due { serial, tenant_id, timing, next_at, pending } in &due {
+        for Due { serial, tenant_id, timing, next_at, restored_at, pending } in &due {
             let mut add = |due_at, reason: Option<String>| {
+                let reason = if Some(due_at) <= *restored_at { Some(MAY_HAVE_RUN.to_owned()) } else { reason };
                 let status = if reason.is_some() { "skipped" } else { "pending" };
                 firings.push(json!({"schedule": serial, "tenant_id": tenant_id, "due_at": due_at, "status": status, "reason": reason}));
             };

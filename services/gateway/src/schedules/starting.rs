@@ -112,7 +112,7 @@ impl Gateway {
         let made = sqlx::query_scalar("select id from batches where id = $1").bind(key.run);
         if let Some(batch) = made.fetch_optional(&self.database).await? {
             return Ok(Fate::Batch(batch));
-        } else if self.log.exists(&key).await? {
+        } else if self.log.load(&key).await?.run().is_some() {
             return Ok(Fate::Run(key.run));
         }
         let principal = match delegates::principal(&self.database, &schedule.key_id).await? {

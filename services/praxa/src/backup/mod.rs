@@ -102,6 +102,7 @@ pub async fn restore(
     // Before the work queue is made again, so that no scheduler can take a run first.
     let mut cancelled = 0;
     if open_runs == OpenRuns::Cancel {
+        praxa_gateway::forgo_unattended_work(&environment).await?;
         let log = Context::new(config.clone(), environment.clone()).await?.open_log().await?;
         for key in log.unfinished_runs().await? {
             cancelled += usize::from(
