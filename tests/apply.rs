@@ -88,7 +88,7 @@ async fn a_directory_is_applied_once_and_its_export_makes_the_same_tenant() {
     let (_, exported) = praxa(&fabric, api, "--json export copy", &[]).await;
     assert_eq!(praxa(&fabric, api, "apply copy --check --prune", &[]).await.0, 0);
     assert_eq!(praxa(&fabric, api, "export copy", &[]).await.0, 1);
-    let exported: Value = serde_json::from_str(&exported).unwrap();
+    let exported: Value = serde_json::Deserializer::from_str(&exported).into_iter().next().unwrap().unwrap();
     for file in exported["files"].as_array().unwrap() {
         assert!(
             !fs::read_to_string(directory.join("../copy").join(file.as_str().unwrap())).unwrap().contains("-secret")
@@ -109,6 +109,11 @@ async fn a_directory_is_applied_once_and_its_export_makes_the_same_tenant() {
         praxa(&fabric, &other, "apply git --check --prune", &rotated).await,
         (0, "Nothing differs.\n".to_owned())
     );
+
+    let next = api.new_key("next", &["admin", "execute:write", "runs:read", "webhooks:write"]).await;
+    let (_, said) = praxa(&fabric, &next, "apply git --adopt", &rotated).await;
+    assert!(said.contains("it runs as next.") && said.contains("Changes made: 1."), "{said}");
+    assert_eq!(api.get("/v1/schedules/nightly").await.ok()["subject"], "next");
 
     let shop = format!("apply {ROOT}/examples/shop");
     assert!(praxa(&fabric, api, &shop, &[]).await.1.contains("agents/a is not in the directory"));
@@ -146,6 +151,13 @@ async fn one_bad_file_changes_nothing_and_is_named() {
         ("tool-servers/c.yaml", "url: http://127.0.0.1:1/\nheadersEnv: {A: UNSET}", "needs UNSET"),
         ("tool-servers/shop.yaml", "url: http://127.0.0.1:1/", "The operator has"),
         ("webhooks/c.yaml", "url: http://127.0.0.1:1/c\nevents: [batch.end]", "not an event type"),
+        (
+            "schedules/c.yaml",
+            "everySeconds: 60\nrequest: {task: {input: go}, budgetId: night}",
+            "request.budgetId: is not read",
+        ),
+        ("schedules/c.yaml", "everySeconds: 60\nrequest: {task: {agentID: a}}", "task.agentID: is not read"),
+        ("schedules/c.yaml", "cron: */5 * * * *", "needs quotation marks"),
         ("schedules/c.yaml", "cron: daily\nrequest: {task: {agentId: a}}", "cron"),
         (
             "schedules/c.yaml",

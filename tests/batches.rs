@@ -214,6 +214,7 @@ async fn a_batch_is_its_makers_and_pauses_when_a_key_is_revoked() {
         api.until(&api.submit(json!("go"), json!({})).await, "completed").await;
         let still = api.get(batch).await.ok();
         assert_eq!((counts(&still), &still["pausedReason"]), ([2, 0, 1, 0, 0], &json!(why)));
+        assert_eq!(fabric.member("carl", &[]).await.post(&format!("{batch}/retry"), json!({})).await.status, 403);
         api.post(&format!("{batch}/retry"), json!({})).await.ok();
         assert_eq!(counts(&ended(api, batch).await)[2], 3);
     }
@@ -259,4 +260,26 @@ async fn the_cli_names_a_bad_row_before_anything_starts_and_writes_results_that_
         (2, 2)
     );
     assert_eq!(api.get("/v1/files").await.ok(), json!({"data": []}));
+}
+
+#[tokio::test]
+async fn an_item_that_waits_for_its_users_budget_or_is_too_large_keeps_no_other_from_running() {
+    let fabric = Fabric::start("").await;
+    let api = &fabric.api;
+    fabric.put("/v1/budgets/each", json!({"capMicros": DOLLAR, "per": "userId"})).await;
+    let mut batch = batch_of([calls(json!([[["refund", {}]]])), json!("go"), json!("go"), json!("go")], 9 * DOLLAR, 1);
+    batch["request"]["policy"] = json!({"budgetId": "each"});
+    for (place, user) in ["ann", "ann", "ann", "bob"].into_iter().enumerate() {
+        batch["items"][place]["context"] = json!({"userId": user});
+    }
+    let batch = start(api, batch).await;
+    until(api, &batch, |batch| counts(batch) == [2, 1, 1, 0, 0]).await;
+    fabric.decide_pending("rejected").await;
+    assert_eq!(counts(&ended(api, &batch).await)[2], 4);
+
+    let mut batch = batch_of([json!("a"), json!("a longer one, with no file")], 5000, 1);
+    let file = api.post("/v1/files?name=large.txt", json!("X".repeat(10_000))).await.ok();
+    batch["items"][0]["context"] = json!({"fileIds": [file["id"]]});
+    batch["items"][1]["context"] = json!({"note": "n".repeat(100)});
+    assert_eq!(counts(&ended(api, &start(api, batch).await).await), [0, 0, 1, 0, 1]);
 }

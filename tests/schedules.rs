@@ -240,3 +240,54 @@ async fn a_bad_schedule_is_refused_and_a_good_one_starts_its_batch_once() {
     assert!(fabric.cli(&["schedules", "resume", "digest"]).await.contains("Next: "));
     assert!(fabric.cli(&["schedules"]).await.contains("every 3600 s"));
 }
+
+#[tokio::test]
+async fn a_batch_stays_paused_when_its_schedule_gets_a_new_key_and_holds_up_no_later_firing() {
+    let fabric = Fabric::start("").await;
+    let (api, schedule) =
+        (&fabric.api, json!({"cron": LEAP_DAY, "batch": batch_of(vec![json!({"hold": true}); 2], 5_000_000, 1)}));
+    let key = fabric.put("/v1/schedules/s", schedule.clone()).await["keyId"].take();
+    let trigger = async || api.post("/v1/schedules/s/trigger", json!({})).await.ok();
+    let batch = format!("/v1/batches/{}", trigger().await["batchId"].as_str().unwrap());
+    eventually("an item", async || (fabric.model.open_streams() == 1).then_some(())).await;
+    api.call("DELETE", &format!("/v1/keys/{}", key.as_str().unwrap()), Value::Null).await.ok();
+    fabric.put("/v1/schedules/s", schedule).await;
+    fabric.model.release();
+    eventually("its end", async || (api.get(&batch).await.ok()["counts"]["completed"] == 1).then_some(())).await;
+    ended(api, &format!("/v1/batches/{}", trigger().await["batchId"].as_str().unwrap())).await;
+    let paused = api.get(&batch).await.ok();
+    assert_eq!((&paused["counts"]["waiting"], paused["pausedReason"].is_string()), (&json!(1), true));
+}
+
+#[tokio::test]
+async fn the_times_that_pass_while_the_log_hangs_do_not_all_start_afterwards() {
+    let fabric = Fabric::start("").await;
+    let api = &fabric.api;
+    fabric.put("/v1/schedules/s", json!({"cron": LEAP_DAY, "overlap": "allow", "request": task(json!("go"))})).await;
+    // As such an outage leaves them: only the first has been tried.
+    fabric.sql(
+        "insert into gateway.firings (schedule, tenant_id, due_at, refused_at, give_up_at, reason)
+         select serial, tenant_id, now() + step * interval '1 ms', tried, tried + interval '1 hour', 'Away.'
+         from gateway.schedules, generate_series(0, 3) as step, lateral (select case step when 0 then now() end as tried) as first order by step",
+    ).await;
+    let firings = firings(api, "s", |firings| count(firings, "pending") == 0).await;
+    assert_eq!(
+        Vec::from_iter(firings.iter().map(|firing| &firing["status"])),
+        ["skipped", "skipped", "skipped", "started"]
+    );
+}
+
+#[tokio::test]
+async fn a_file_that_goes_by_its_name_is_run_once_for_each_upload_of_its_makers() {
+    let fabric = Fabric::start("").await;
+    let (api, batch) = (&fabric.api, json!({"request": {}, "fileName": "tickets.csv", "maxCostMicros": 5_000_000}));
+    fabric.put("/v1/schedules/s", json!({"cron": LEAP_DAY, "overlap": "allow", "batch": batch})).await;
+    let mut fates = Vec::new();
+    for uploader in [None, Some(api), None, Some(&fabric.member("carl", &[]).await), Some(api)] {
+        if let Some(uploader) = uploader {
+            uploader.send(uploader.request("POST", "/v1/files?name=tickets.csv").body("input\ngo")).await.ok();
+        }
+        fates.push(api.post("/v1/schedules/s/trigger", json!({})).await.ok()["status"].take());
+    }
+    assert_eq!(fates, ["skipped", "started", "skipped", "skipped", "started"]);
+}

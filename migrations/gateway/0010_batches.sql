@@ -36,6 +36,7 @@ create table batches (
     -- JSON as text. Null once its content has expired.
     request text,
     agent_id text,
+    file_id text,
     file_name text,
     schedule_id text,
     warnings text[] not null,
@@ -70,6 +71,8 @@ create table batch_items (
     id text not null,
     -- Its input and context, as JSON. Null once it has completed, or is erased.
     body text,
+    -- Null if it has files or a conversation of its own, since this then says little of its size.
+    input_bytes integer,
     state text not null default 'waiting',
     attempt integer not null default 0,
     run_id uuid,

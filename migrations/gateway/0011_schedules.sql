@@ -8,11 +8,13 @@ create table schedules (
     timing text not null,
     definition text not null,
     paused boolean not null,
+    warnings text[] not null,
     -- Null while it is paused, and after its last time.
     next_at timestamptz,
     -- What it started last.
     last_run_id uuid,
     last_batch_id uuid,
+    last_file_id text,
     updated_at timestamptz not null default now(),
     -- From a backup. Its times up to then may have fired since that was made.
     restored_at timestamptz,

@@ -24,6 +24,10 @@ pub struct BatchRequest {
     /// In place of `items`: an uploaded file of JSON Lines or CSV.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file_id: Option<Identifier>,
+    /// In place of those: the latest file that you have uploaded under this name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(min_length = 1, max_length = 255)]
+    pub file_name: Option<String>,
     /// The most that all of its runs may cost together.
     #[schema(maximum = 1000000000000000u64)]
     pub max_cost_micros: u64,

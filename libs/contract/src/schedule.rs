@@ -82,6 +82,8 @@ pub struct Schedule {
     /// Set if it is paused because a key has ended. Putting it again gives it a new one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub paused_reason: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// Up to five.
     #[schema(value_type = Vec<String>)]
     pub next_times: Vec<Timestamp>,

@@ -1226,6 +1226,7 @@ class BatchRequest(TypedDict):
     request: dict[str, Any]
     items: NotRequired[list[BatchItem] | None]
     fileId: NotRequired[Identifier | None]
+    fileName: NotRequired[str | None]
     maxCostMicros: int
     concurrency: NotRequired[int | None]
     idempotencyKey: NotRequired[Identifier | None]
@@ -1795,6 +1796,7 @@ class Datum13(TypedDict):
     subject: str
     keyId: str
     pausedReason: NotRequired[str | None]
+    warnings: NotRequired[list[str]]
     nextTimes: list[str]
     firings: list[Firing]
     updatedAt: str
@@ -2114,6 +2116,7 @@ class Schedule(TypedDict):
     subject: str
     keyId: str
     pausedReason: NotRequired[str | None]
+    warnings: NotRequired[list[str]]
     nextTimes: list[str]
     firings: list[Firing]
     updatedAt: str

@@ -206,6 +206,8 @@ export interface components {
             };
             items?: components["schemas"]["BatchItem"][] | null;
             fileId?: components["schemas"]["Identifier"] | null;
+            /** @description In place of those: the latest file that you have uploaded under this name. */
+            fileName?: string | null;
             /**
              * Format: int64
              * @description The most that all of its runs may cost together.
@@ -1988,6 +1990,7 @@ export interface components {
                 keyId: string;
                 /** @description Set if it is paused because a key has ended. Putting it again gives it a new one. */
                 pausedReason?: string | null;
+                warnings?: string[];
                 /** @description Up to five. */
                 nextTimes: string[];
                 /** @description The latest 100, newest first. In a list, only the latest. */
@@ -2750,6 +2753,7 @@ export interface components {
             keyId: string;
             /** @description Set if it is paused because a key has ended. Putting it again gives it a new one. */
             pausedReason?: string | null;
+            warnings?: string[];
             /** @description Up to five. */
             nextTimes: string[];
             /** @description The latest 100, newest first. In a list, only the latest. */

@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use praxa_contract::{ErrorCode, Problem, budget::BudgetPeriod, timestamp};
+use praxa_contract::{ErrorCode, FieldError, Problem, budget::BudgetPeriod, timestamp};
 use praxa_journal::now_ms;
 use praxa_json::text::dollars;
 use praxa_proto::{
@@ -43,6 +43,7 @@ struct Allowance {
     /// What is left once what is held is taken off.
     free: i64,
     held: i64,
+    is_one_users: bool,
 }
 
 /// The caps that some requests are under, and what is used of them.
@@ -158,10 +159,10 @@ impl Billing {
             return Err(Problem::new(ErrorCode::RateLimited, detail).retry_after(1000));
         }
         let (name, Books { available: free, held, .. }) = ("The tenant's credit".to_owned(), account.books);
-        let credit = Allowance { name, source: CapSource::Credit, free, held };
+        let credit = Allowance { name, source: CapSource::Credit, free, held, is_one_users: false };
         let wanted = signed(request.amount_micros);
         let mut granted = (wanted, CapSource::Unspecified);
-        for Allowance { name, source, free, held } in
+        for Allowance { name, source, free, held, is_one_users } in
             [credit].into_iter().chain(caps.of(request)?).filter(|allowance| allowance.free < wanted)
         {
             let may_shrink = request.may_shrink || source == CapSource::Batch;
@@ -172,7 +173,9 @@ impl Billing {
             let [left, others, needed] = [free.max(0), held, wanted].map(dollars);
             let detail =
                 format!("{name} has {left} left, with {others} more held by other runs, and this run needs {needed}.");
-            let problem = Problem::new(ErrorCode::EntitlementFailed, detail);
+            let field_errors =
+                Vec::from_iter(is_one_users.then(|| FieldError::new("context.userId", "budget", &detail)));
+            let problem = Problem { field_errors, ..Problem::new(ErrorCode::EntitlementFailed, detail) };
             let holds_are_the_cause = free + held >= if may_shrink { 1 } else { wanted };
             return Err(if holds_are_the_cause { problem.retry_after(1000) } else { problem });
         }
@@ -239,7 +242,7 @@ impl Caps {
     fn of(&self, request: &ReserveRequest) -> Result<Vec<Allowance>, Problem> {
         let allowance = |name: String, source, cap: i64, tally: &str, period| {
             let Sums { held, spent } = self.used.within(tally, period);
-            Allowance { name, source, free: cap - held - spent, held }
+            Allowance { name, source, free: cap - held - spent, held, is_one_users: false }
         };
         let of_key = [
             ("The key's daily cap", CapSource::DailyCap, request.daily_cap_micros, BudgetPeriod::Day),
@@ -262,7 +265,10 @@ impl Caps {
                 }
                 (true, user) => (format!("This user's part of the budget {id}"), user),
             };
-            Ok(allowance(name, CapSource::Budget, budget.cap, &tallies::of_budget(id, user), budget.period()))
+            Ok(Allowance {
+                is_one_users: budget.is_per_user,
+                ..allowance(name, CapSource::Budget, budget.cap, &tallies::of_budget(id, user), budget.period())
+            })
         });
         let of_batch = batch_tally(request).map(|tally| {
             Ok(allowance(

@@ -167,6 +167,7 @@ export async function schedulePage({ id, signal }) {
       ),
       schedule.pausedReason &&
         note("wait", `It is paused. ${schedule.pausedReason} Choose Change and save it, to resume it as you.`),
+      schedule.warnings?.map((warning) => note("wait", warning)),
       facts([
         ["Status", state(schedule)],
         ["When", when(schedule)],

@@ -1,6 +1,6 @@
 //! Tasks that are kept, to be started later with nobody there.
 
-use praxa_contract::{Problem, batch::BatchItem};
+use praxa_contract::{FieldError, Problem, batch::BatchItem, members};
 use praxa_service::Result;
 use serde_json::{Map, Value};
 
@@ -18,6 +18,17 @@ fn overlay(request: &mut Value, member: &str, more: impl IntoIterator<Item = (St
 }
 
 impl Gateway {
+    /// Nobody reads the warnings of a run that starts itself, so a member that would be ignored is refused.
+    pub fn refuse_unread(request: &Map<String, Value>) -> Result<(), Problem> {
+        let mut body = Value::from(request.clone());
+        overlay(&mut body, "task", [("input".to_owned(), "?".into())]);
+        let complaint = "is not read. A cap or a budget goes in `policy`, and data for the model in `task.input`";
+        let faults = Vec::from_iter(
+            members::ignored_in_task(&body)?.iter().map(|path| FieldError::new(path, "unknown", complaint)),
+        );
+        if faults.is_empty() { Ok(()) } else { Err(Problem::invalid_fields(faults)) }
+    }
+
     /// A kept request, with an item of a batch in it if there is one.
     pub fn kept_task(
         &self,

@@ -55,9 +55,9 @@ pub async fn create(
     Ok(id)
 }
 
-/// Unlike revoking it, this leaves a batch that it made to finish.
+/// Unlike revoking it, this leaves a batch that it made to finish. One that is revoked stays, so that such a batch stays paused.
 pub async fn retire(transaction: &mut PgConnection, id: &str) -> sqlx::Result<()> {
-    sqlx::query("delete from api_keys where id = $1 and works_for is not null")
+    sqlx::query("delete from api_keys where id = $1 and works_for is not null and revoked_at is null")
         .bind(id)
         .execute(transaction)
         .await

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use praxa_contract::{ErrorCode, Problem, batch::BatchRetry};
+use praxa_contract::{ErrorCode, Problem, access::Scope, batch::BatchRetry};
 use praxa_proto::api::Caller;
 use praxa_service::{Result, audit};
 use serde_json::json;
@@ -50,7 +50,7 @@ impl Gateway {
             _ => {}
         }
         sqlx::query("update batches set is_cancelled = true where id = $1").bind(id).execute(&mut *transaction).await?;
-        Ending::skipped(CANCELLED).apply(&mut *transaction, id, Items::Waiting { min_bytes: 0 }).await?;
+        Ending::skipped(CANCELLED).apply(&mut *transaction, id, Items::Waiting).await?;
         audit::record(&mut transaction, caller, "batch.cancelled", json!({"batchId": id})).await?;
         transaction.commit().await?;
         self.batches.changed.notify_waiters();
@@ -62,8 +62,9 @@ impl Gateway {
         let (caller, mut transaction) = (&principal.caller, self.database.begin().await?);
         let open = count_open(&mut transaction, &caller.tenant_id).await?;
         let batch = lock(&mut transaction, caller, id).await?;
-        if batch.sees_whole_tenant != caller.sees_whole_tenant && batch.subject != caller.subject {
-            let detail = "The batch is one person's, and only they can retry it.";
+        // An administrator would lend their rights to a request that a person with fewer had written.
+        if batch.subject != caller.subject && !(batch.sees_whole_tenant && principal.scopes.contains(&Scope::Admin)) {
+            let detail = "Only its maker can retry a batch. An administrator can too, unless it is one person's own.";
             return Err(Problem::new(ErrorCode::AuthorizationFailed, detail).into());
         }
         let key = retry.idempotency_key.map_or_else(|| Uuid::now_v7().to_string(), |key| key.0);
@@ -74,9 +75,10 @@ impl Gateway {
         } else if batch.retries.len() >= MAX_RETRIES {
             return conflict(&format!("A batch may be retried {MAX_RETRIES} times."));
         }
+        // An item with no run keeps its key, in case a replica that stalled has admitted it after all.
         let mut again = async |state: &str| {
             let reset = sqlx::query(
-                "update batch_items set state = 'waiting', attempt = attempt + 1, run_id = null, reason = null
+                "update batch_items set state = 'waiting', attempt = attempt + (run_id is not null)::integer, run_id = null, reason = null
                  where batch_id = $1 and state = $2 and not has_written and body is not null",
             );
             reset.bind(id).bind(state).execute(&mut *transaction).await.map(|done| done.rows_affected() as i32)

@@ -38,19 +38,24 @@ pub enum Origin<'a> {
     },
 }
 
+struct Item {
+    id: String,
+    body: String,
+    input_bytes: Option<i32>,
+}
+
 #[derive(Default)]
 pub struct Checked {
-    /// Each id, and its input and context as JSON.
-    items: Vec<(String, String)>,
+    items: Vec<Item>,
     file_name: Option<String>,
     file_hash: Option<String>,
-    warnings: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 /// Takes items one at a time.
 #[derive(Default)]
 struct Gathered {
-    items: Vec<(String, String)>,
+    items: Vec<Item>,
     ids: HashSet<String>,
     bytes: usize,
     /// The files that items name, each with the id of one that does.
@@ -85,7 +90,10 @@ impl Gathered {
         if self.items.len() == MAX_ITEMS || self.bytes > MAX_ITEMS_BYTES {
             return Err(format!("a batch may have {MAX_ITEMS} items, of 64 MiB together"));
         }
-        self.items.push((id, body));
+        let has_more = item
+            .context
+            .is_some_and(|context| context.contains_key("fileIds") || context.contains_key("conversationId"));
+        self.items.push(Item { id, body, input_bytes: (!has_more).then(|| item.input.to_string().len() as i32) });
         Ok(())
     }
 }
@@ -97,10 +105,20 @@ impl Gateway {
         if request.to_string().len() > MAX_REQUEST_BYTES {
             return Err(Problem::invalid_field("request", "is larger than 1 MiB").with_status(413).into());
         }
+        Self::refuse_unread(&batch.request).map_err(|problem| problem.within("request"))?;
         self.kept_task(principal, &batch.request, Some(any_item())).map_err(|failure| failure.0.within("request"))?;
         let (mut checked, files, caller) = (Checked::default(), &self.catalog.files, &principal.caller);
         if !request["task"]["input"].is_null() {
             checked.warnings.push("The request's task.input is not read, since each item has its own. Put what they share in task.instructions.".to_owned());
+        }
+        if batch.items.is_none()
+            && batch.file_id.is_none()
+            && let Some(name) = &batch.file_name
+        {
+            let missing = || Problem::invalid_field("fileName", "you have uploaded no file of that name");
+            batch.file_id = Some(Identifier(files.latest_named(caller, name).await?.ok_or_else(missing)?));
+        } else if batch.file_name.is_some() {
+            return Err(Problem::invalid_field("fileName", "cannot go with items or fileId").into());
         }
         let _reading = self.batches.readers.acquire().await;
         let (items, bytes) = match (batch.items.take(), &batch.file_id) {
@@ -113,7 +131,7 @@ impl Gateway {
                 checked.file_name = Some(files.get(caller, &id.0).await.map_err(missing)?.name);
                 (Vec::new(), Some(files.content(caller, &id.0).await?))
             }
-            _ => return Err(Problem::invalid_field("items", "give either items or fileId").into()),
+            _ => return Err(Problem::invalid_field("items", "give one of items, fileId and fileName").into()),
         };
         checked.file_hash = bytes.as_ref().map(sha256_hex);
         let context_room = MAX_CONTEXT_BYTES.saturating_sub(request["context"].to_string().len());
@@ -125,24 +143,24 @@ impl Gateway {
                     .map_err(|complaint| Problem::invalid_field(&format!("items.{position}"), complaint))?;
             }
             let read = bytes.map(|bytes| file::read(&bytes, &mut |_, item| gathered.take(&gateway, item)));
-            let warning = read.transpose().map_err(|complaint| Problem::invalid_field("fileId", complaint))?;
-            Ok::<_, Problem>((gathered, warning.flatten()))
+            let warnings = read.transpose().map_err(|complaint| Problem::invalid_field("fileId", complaint))?;
+            Ok::<_, Problem>((gathered, warnings.unwrap_or_default()))
         };
-        let (gathered, warning) = tokio::task::spawn_blocking(gather).await.map_err(Failure::internal)??;
+        let (gathered, warnings) = tokio::task::spawn_blocking(gather).await.map_err(Failure::internal)??;
         if gathered.items.is_empty() {
             return Err(Problem::invalid_field("fileId", "it has no items").into());
         }
         for (file, item) in &gathered.files {
             files.attach(caller, file, &format!("context.fileIds of the item {item:?}")).await?;
         }
-        checked.warnings.extend(warning);
+        checked.warnings.extend(warnings);
         Ok(Checked { items: gathered.items, ..checked })
     }
 
     /// Also looks up what the request names. The items are taken out of `batch`.
     pub async fn check_batch(self: &Arc<Self>, principal: &Principal, batch: &mut BatchRequest) -> Result<Checked> {
         let mut checked = self.read_batch(principal, batch).await?;
-        let first = self.kept_task(principal, &batch.request, Some(serde_json::from_str(&checked.items[0].1)?))?;
+        let first = self.kept_task(principal, &batch.request, Some(serde_json::from_str(&checked.items[0].body)?))?;
         checked
             .warnings
             .extend(self.rehearse_admission(principal, first).await.map_err(|failure| failure.0.within("request"))?);
@@ -189,8 +207,8 @@ impl Gateway {
         let key_id = delegates::create(&mut transaction, principal, &format!("batch {id}"), schedule_key).await?;
         sqlx::query(
             "insert into batches (id, tenant_id, subject, sees_whole_tenant, idempotency_key, request_hashes, request, agent_id, file_name,
-                 schedule_id, warnings, max_cost, concurrency, key_id, items)
-             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)",
+                 schedule_id, warnings, max_cost, concurrency, key_id, items, file_id)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)",
         )
         .bind(id)
         .bind(&caller.tenant_id)
@@ -207,18 +225,20 @@ impl Gateway {
         .bind(batch.concurrency.unwrap_or(DEFAULT_CONCURRENCY).cast_signed())
         .bind(&key_id)
         .bind(items.len() as i32)
+        .bind(batch.file_id.as_ref().map(|id| &id.0))
         .execute(&mut *transaction)
         .await?;
         for (before, chunk) in (0..).step_by(2000).zip(items.chunks(2000)) {
             let insert = sqlx::query(
-                "insert into batch_items (batch_id, position, id, body)
-                 select $1, $2 + place, id, body from unnest($3, $4) with ordinality as item (id, body, place)",
+                "insert into batch_items (batch_id, position, id, body, input_bytes)
+                 select $1, $2 + place, id, body, bytes from unnest($3, $4, $5) with ordinality as item (id, body, bytes, place)",
             );
             let insert = insert
                 .bind(id)
                 .bind(before as i64)
-                .bind(column(chunk, |item| &item.0))
-                .bind(column(chunk, |item| &item.1));
+                .bind(column(chunk, |item| &item.id))
+                .bind(column(chunk, |item| &item.body))
+                .bind(column(chunk, |item| item.input_bytes));
             insert.execute(&mut *transaction).await?;
         }
         let detail =
@@ -230,7 +250,7 @@ impl Gateway {
     }
 }
 
-fn any_item() -> BatchItem {
+pub fn any_item() -> BatchItem {
     BatchItem { id: None, input: "?".into(), context: None }
 }
 

@@ -43,6 +43,8 @@ struct Learned {
     burst: usize,
     /// No item is tried until then, or until one of the batch's own has ended.
     rests_until: Option<Instant>,
+    /// The items up to this one wait for their own users' budgets, and are tried again when the rest have been.
+    passed_over: i32,
     /// How many calls at once its model's provider takes.
     provider_limit: Option<usize>,
     last_failure: Option<String>,
@@ -177,13 +179,15 @@ impl Driver {
         RunKey::for_occasion(&self.tenant, &format!("batch/{}/{}/{}", batch.id, item.position, item.attempt))
     }
 
-    /// Those that were left `starting` come first. Marking comes before admitting, so that a cancel knows where to look.
-    async fn next_items(&self, batch: &Open, count: usize) -> Result<Vec<Item>> {
+    /// Marking comes before admitting, so that a cancel knows where to look.
+    async fn next_items(&self, batch: &Open, after: i32, count: usize) -> Result<Vec<Item>> {
         let find = sqlx::query_as(
-            "(select position, attempt, body from batch_items where batch_id = $1 and state = 'starting' order by position limit $2) union all
-             (select position, attempt, body from batch_items where batch_id = $1 and state = 'waiting' order by position limit $2) limit $2",
+            "(select position, attempt, body from batch_items where batch_id = $1 and state = 'starting' and position > $3 order by position limit $2) union all
+             (select position, attempt, body from batch_items where batch_id = $1 and state = 'waiting' and position > $3 order by position limit $2)
+             order by position limit $2",
         );
-        let mut items: Vec<Item> = find.bind(batch.id).bind(count as i64).fetch_all(&self.gateway.database).await?;
+        let mut items: Vec<Item> =
+            find.bind(batch.id).bind(count as i64).bind(after).fetch_all(&self.gateway.database).await?;
         let mark = sqlx::query_scalar(
             "update batch_items set state = 'starting', run_id = new.run_id from unnest($2, $3, $4) as new (position, attempt, run_id)
              where batch_id = $1 and (batch_items.position, batch_items.attempt) = (new.position, new.attempt) and new.position in (
@@ -211,7 +215,12 @@ impl Driver {
         let database = &self.gateway.database;
         let request: String =
             sqlx::query_scalar("select request from batches where id = $1").bind(batch.id).fetch_one(database).await?;
-        let (request, items) = (serde_json::from_str(&request)?, self.next_items(batch, count).await?);
+        let (request, items) =
+            (serde_json::from_str(&request)?, self.next_items(batch, learned.passed_over, count).await?);
+        if items.is_empty() {
+            learned.passed_over = 0;
+            return Ok(false);
+        }
         let pace = if self.is_paced() { PACE } else { Duration::ZERO };
         let admit = async |(place, item): (u32, &Item)| {
             if !pace.is_zero() {
@@ -222,7 +231,7 @@ impl Driver {
         let admissions = join_all(Vec::from_iter((1..).zip(&items).map(admit))).await;
 
         let (mut started, mut waiting_reason, mut took_the_rest) = (Vec::new(), None, false);
-        let mut has_moved = false;
+        let (mut has_moved, mut is_held_up) = (false, false);
         for (item, admission) in items.iter().zip(admissions) {
             let problem = match admission {
                 Ok(run) => {
@@ -241,6 +250,8 @@ impl Driver {
             let ending = match problem.code {
                 // A suspension, too, is lifted some day.
                 _ if problem.retryable || problem.status >= 500 || problem.status == 403 => {
+                    is_held_up |= problem.field_errors.is_empty();
+                    learned.passed_over = if is_held_up { learned.passed_over } else { item.position };
                     waiting_reason = Some(problem.detail);
                     continue;
                 }
@@ -249,7 +260,7 @@ impl Driver {
             };
             ending.apply(database, batch.id, Items::Starting(item.position)).await?;
             if problem.code == ErrorCode::EntitlementFailed && batch.spent >= batch.max_cost {
-                ending.apply(database, batch.id, Items::Waiting { min_bytes: 0 }).await?;
+                ending.apply(database, batch.id, Items::Waiting).await?;
             }
             has_moved = true;
         }
@@ -262,8 +273,10 @@ impl Driver {
                 .execute(database)
                 .await?;
         }
-        if waiting_reason.is_some() || took_the_rest {
+        if is_held_up || took_the_rest {
             learned.burst = 1;
+        } else if waiting_reason.is_some() {
+            (learned.burst, learned.rests_until) = (PACED_BURST, Some(Instant::now() + MAX_PAUSE / 10));
         } else {
             (learned.burst, learned.rests_until) = (learned.burst * 2, None);
         }

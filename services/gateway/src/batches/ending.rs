@@ -25,7 +25,9 @@ pub struct Ending<'a> {
 pub enum Items<'a> {
     Ended(&'a [i32]),
     Starting(i32),
-    Waiting { min_bytes: i32 },
+    Waiting,
+    /// Those waiting whose input is this long, or longer.
+    Longer(i32),
 }
 
 #[derive(sqlx::FromRow)]
@@ -33,7 +35,7 @@ struct Ended {
     position: i32,
     run_id: Uuid,
     outcome: i32,
-    bytes: Option<i32>,
+    input_bytes: Option<i32>,
 }
 
 impl<'a> Ending<'a> {
@@ -52,9 +54,8 @@ impl<'a> Ending<'a> {
         let (which, numbers) = match items {
             Items::Ended(positions) => ("state = 'ended' and position = any ($2)", positions.to_vec()),
             Items::Starting(position) => ("state = 'starting' and position = any ($2)", vec![position]),
-            Items::Waiting { min_bytes } => {
-                ("state = 'waiting' and coalesce(octet_length(body), 0) >= all ($2)", vec![min_bytes])
-            }
+            Items::Waiting => ("state = 'waiting' and position <> all ($2)", Vec::new()),
+            Items::Longer(bytes) => ("state = 'waiting' and input_bytes >= all ($2)", vec![bytes]),
         };
         let state = self.state;
         let end = format!(
@@ -89,7 +90,7 @@ fn could_not_begin(run: &Run) -> bool {
 impl Gateway {
     pub(super) async fn count_ended_items(&self, tenant: &str, batch: Uuid) -> Result<bool> {
         let find = sqlx::query_as::<_, Ended>(
-            "select batch_items.position, run_id, outcome, octet_length(body) as bytes from batch_items join runs on runs.id = run_id
+            "select batch_items.position, run_id, outcome, input_bytes from batch_items join runs on runs.id = run_id
              where batch_items.batch_id = $1 and state = 'ended' and outcome is not null limit 500",
         );
         let ended = find.bind(batch).fetch_all(&self.database).await?;
@@ -116,8 +117,8 @@ impl Gateway {
             // No item that is as long could begin either, unless what ran out is this user's alone.
             let is_shared =
                 run.terms.user_id.is_empty() || !matches!(source, CapSource::Budget | CapSource::Unspecified);
-            if let Some(min_bytes) = item.bytes.filter(|_| is_shared) {
-                Ending::skipped(&reason).apply(&self.database, batch, Items::Waiting { min_bytes }).await?;
+            if let Some(bytes) = item.input_bytes.filter(|_| is_shared) {
+                Ending::skipped(&reason).apply(&self.database, batch, Items::Longer(bytes)).await?;
             }
             return Ok(Ending::skipped(&reason).apply(&self.database, batch, this).await?);
         }

@@ -6,14 +6,15 @@ use praxa_contract::{batch::BatchItem, parse_exact_body};
 use serde_json::{Map, Value, json};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
+const OWN_COLUMNS: [&str; 6] = ["id", "input", "context", "userId", "conversationId", "organizationId"];
 /// A header is looked for in this many rows.
 const MAX_TITLE_ROWS: usize = 10;
 
 /// It is given each item with its line, and may refuse it.
 pub type Taker<'a> = dyn FnMut(usize, BatchItem) -> Result<(), String> + 'a;
 
-/// Returns a warning, if there is one. An error names its line.
-pub fn read(bytes: &[u8], take: &mut Taker) -> Result<Option<String>, String> {
+/// Returns warnings. An error names its line.
+pub fn read(bytes: &[u8], take: &mut Taker) -> Result<Vec<String>, String> {
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     detector.feed(bytes, true);
     let (text, encoding, is_broken) = detector.guess(None, Utf8Detection::Allow).decode(bytes);
@@ -22,17 +23,21 @@ pub fn read(bytes: &[u8], take: &mut Taker) -> Result<Option<String>, String> {
     }
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut take = |line, item| take(line, item).map_err(|complaint| format!("line {line}: {complaint}"));
-    match text.trim_start().chars().next() {
-        Some('{') => read_lines(&text, &mut take)?,
+    let of_columns = match text.trim_start().chars().next() {
+        Some('{') => read_lines(&text, &mut take).map(|()| None)?,
+        _ if text.trim_start().starts_with("```") => {
+            return Err("it is inside a Markdown fence. Remove the lines of backticks".to_owned());
+        }
         Some('[') => {
             return Err("it is one JSON array. Put each item on a line of its own, with no brackets or commas between"
                 .to_owned());
         }
         _ => read_table(&text, &mut take)?,
-    }
+    };
     let name = encoding.name();
-    Ok((!name.starts_with("UTF"))
-        .then(|| format!("The file is not UTF-8, and was read as {name}. If its letters are wrong, save it as UTF-8.")))
+    let guessed =
+        || format!("The file is not UTF-8, and was read as {name}. If its letters are wrong, save it as UTF-8.");
+    Ok((!name.starts_with("UTF")).then(guessed).into_iter().chain(of_columns).collect())
 }
 
 fn read_lines(text: &str, take: &mut Taker) -> Result<(), String> {
@@ -67,10 +72,11 @@ fn filled(row: &StringRecord) -> usize {
     row.iter().filter(|cell| !cell.trim().is_empty()).count()
 }
 
-/// Ours are known whatever their case.
+/// Ours are known whatever their case, and as `user_id` or `User ID` too.
 fn column_name(cell: &str) -> &str {
-    let known = ["id", "input", "context", "userId", "conversationId", "organizationId"];
-    known.into_iter().find(|name| name.eq_ignore_ascii_case(cell.trim())).unwrap_or(cell.trim())
+    let letters = || cell.trim().bytes().filter(|byte| !b" _-".contains(byte)).map(|byte| byte.to_ascii_lowercase());
+    let is_it = |name: &&str| letters().eq(name.bytes().map(|byte| byte.to_ascii_lowercase()));
+    OWN_COLUMNS.into_iter().find(is_it).unwrap_or(cell.trim())
 }
 
 /// With how many rows are above it. Those can only be titles.
@@ -80,11 +86,12 @@ fn header(text: &str, delimiter: u8) -> Option<(usize, StringRecord)> {
     top.find(|(_, row)| is_header(row) || filled(row) > 1).filter(|(_, row)| is_header(row))
 }
 
-fn read_table(text: &str, take: &mut Taker) -> Result<(), String> {
+/// Returns a warning that says which columns the model sees, if that may surprise.
+fn read_table(text: &str, take: &mut Taker) -> Result<Option<String>, String> {
     let headers = DELIMITERS.into_iter().filter_map(|delimiter| Some((delimiter, header(text, delimiter)?)));
     let (delimiter, (titles, header)) = headers
-        .max_by_key(|(_, (_, header))| header.len())
-        .ok_or("its first row must name its columns, and one of them must be `input` or `id`")?;
+        .max_by_key(|(_, (titles, header))| (std::cmp::Reverse(*titles), header.len()))
+        .ok_or("it must begin with a JSON object, or with a row that names its columns. One of those must be `input` or `id`")?;
     // With one column a comma is only text, and the file has no NUL.
     let delimiter = if header.len() == 1 { 0 } else { delimiter };
     let (names, mut seen) = (Vec::from_iter(header.iter().map(column_name)), std::collections::HashSet::new());
@@ -107,7 +114,12 @@ fn read_table(text: &str, take: &mut Taker) -> Result<(), String> {
             take(line, item_of(&names, seen.contains("input"), &row).map_err(|complaint| refuse(&complaint))?)?;
         }
     }
-    Ok(())
+    let others =
+        Vec::from_iter(names.iter().copied().filter(|name| !name.is_empty() && !OWN_COLUMNS.contains(name))).join(", ");
+    Ok((!others.is_empty()).then(|| match seen.contains("input") {
+        true => format!("The model gets only the column input. Policy can read these, as context: {others:.512}."),
+        false => format!("There is no column named input, so the model gets all of these: {others:.512}."),
+    }))
 }
 
 /// Beside an `input`, other columns are context. Without one, they are the input.
@@ -128,15 +140,19 @@ fn item_of(names: &[&str], has_input: bool, row: &StringRecord) -> Result<BatchI
                     column + 1
                 ));
             }
+            "id" if ["total", "totals", "grand total", "sum"]
+                .iter()
+                .any(|word| cell.trim_end_matches(':').eq_ignore_ascii_case(word)) =>
+            {
+                return Err("it looks like a spreadsheet's total. Remove it, or give it another id".to_owned());
+            }
             "id" => item.id = Some(json!(cell)),
             "input" => item.input = json!(cell),
             "context" => match json_in(cell).map_err(|complaint| format!("context: {complaint}"))? {
                 Value::Object(members) => context.extend(members),
                 _ => return Err("context: is not a JSON object".to_owned()),
             },
-            name if has_input || ["userId", "conversationId", "organizationId"].contains(&name) => {
-                _ = context.insert(name.to_owned(), json!(cell))
-            }
+            name if has_input || OWN_COLUMNS.contains(&name) => _ = context.insert(name.to_owned(), json!(cell)),
             name => _ = data.insert(name.to_owned(), json!(cell)),
         }
     }
@@ -163,7 +179,7 @@ mod tests {
     fn a_table_reads_the_same_however_it_was_saved() {
         let expected = json!([{"id": "007", "input": "Käse, für 4,50 €\nGrüße", "context": {"userId": "ann"}}, {"id": "8", "input": "5\" nail"}]);
         let plain = "id,input,userId\n007,\"Käse, für 4,50 €\nGrüße\",ann\n8,5\" nail,\n";
-        let excel = "sep=;\r\nTickets;;;\r\n;;;\r\n ID;Input ;UserID;\r\n007;\"Käse, für 4,50 €\r\nGrüße\";ann;\r\n;;;\r\n8;\"5\"\" nail\";;";
+        let excel = "sep=;\r\nTickets;;;\r\n;;;\r\n ID;Input ;User ID;\r\n007;\"Käse, für 4,50 €\r\nGrüße\";ann;\r\n;;;\r\n8;\"5\"\" nail\";;";
         let latin = Vec::from_iter(excel.chars().map(|letter| if letter == '€' { 0x80 } else { letter as u8 }));
         let wide =
             Vec::from_iter(format!("\u{feff}{}", excel.replace(';', "\t")).encode_utf16().flat_map(u16::to_le_bytes));
@@ -173,6 +189,7 @@ mod tests {
         {
             assert_eq!(items(&file).unwrap(), expected, "{}", String::from_utf8_lossy(&file));
         }
+        assert_eq!(items("id,input\n1,\"See\n| id | a | b |\"").unwrap()[0]["input"], "See\n| id | a | b |");
         assert_eq!(items("input\na, b; c\n\"d, e\"").unwrap(), json!([{"input": "a, b; c"}, {"input": "d, e"}]));
         assert_eq!(items("id,Subject\n1,Late").unwrap(), json!([{"id": "1", "input": {"id": "1", "Subject": "Late"}}]));
     }
@@ -185,7 +202,9 @@ mod tests {
             ("id,input,team\n1,a", "line 2: it has 2 of"),
             ("id,input\n1,a\nID,input", "line 3: it is the header again"),
             ("id,input,Input\n", "two columns named input"),
-            ("1,a\n2,b", "first row must name its columns"),
+            ("1,a\n2,b", "a row that names its columns"),
+            ("id,amount\n1,5\nTotal,5", "line 3: it looks like a spreadsheet's total"),
+            ("```csv\ninput\na\n```", "Markdown fence"),
             ("{\"input\": 1}\n\n{\"input\": 1, \"contxt\": {}}", "line 3: unknown field `contxt`"),
             ("{\"input\": 1}\n[1, 2, {}]", "line 2: is not an object"),
             ("PK\u{3}\u{4}\0\0", "it is not text"),

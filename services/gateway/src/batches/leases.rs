@@ -1,4 +1,4 @@
-//! One replica at a time drives a tenant's batches. That keeps their concurrency; no promise of money or of "once" rests on it.
+//! One replica at a time drives a tenant's batches, which keeps their concurrency. Neither money nor "once" rests on that.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 

@@ -8,7 +8,7 @@ mod file;
 mod leases;
 mod results;
 
-pub use create::Origin;
+pub use create::{Origin, any_item};
 pub use leases::drive_all;
 use praxa_contract::{
     Page, PageQuery, Problem, Timestamp,

@@ -145,6 +145,15 @@ impl FileStore {
         Ok(file_of(self.row(caller, id).await?.ok_or_else(|| Problem::not_found("file"))?))
     }
 
+    /// Only the caller's own, or anyone who can upload could choose what their work runs on.
+    pub async fn latest_named(&self, caller: &Caller, name: &str) -> Result<Option<String>> {
+        let find = sqlx::query_scalar(
+            "select id from files where tenant_id = $1 and subject = $2 and name = $3 and is_whole and expires_at is null
+             order by serial desc limit 1",
+        );
+        Ok(find.bind(&caller.tenant_id).bind(&caller.subject).bind(name).fetch_optional(&self.database).await?)
+    }
+
     pub async fn content(&self, caller: &Caller, id: &str) -> Result<Vec<u8>> {
         let file = self.get(caller, id).await?;
         Ok(self.bytes.get(&caller.tenant_id, &file.id).await?.ok_or_else(|| Problem::not_found("file"))?)

@@ -48,7 +48,7 @@ pub async fn check_draft(gateway: App, principal: Who, GuardBody(draft): GuardBo
                 Problem::new(ErrorCode::AuthorizationFailed, "A schedule needs the scope execute:write.").into()
             );
         }
-        DraftKind::Schedule => gateway.check_schedule(&principal, id, &bodies.read(body)?).await?,
+        DraftKind::Schedule => _ = gateway.check_schedule(&principal, id, &bodies.read(body)?).await?,
     }
     Ok(Json(DraftCheck::default()))
 }

@@ -71,6 +71,8 @@ async fn forget_old_firings(transaction: &mut PgConnection, schedules: &[i64]) -
 
 impl Gateway {
     pub async fn make_due_firings(&self) -> Result<()> {
+        // Without the log this is an outage, and its times are missed ones.
+        praxa_journal::check_connection(&self.context.nats)?;
         while self.make_some_firings().await? == AT_ONCE {}
         Ok(())
     }

@@ -20,7 +20,7 @@ use sqlx::{AssertSqlSafe, PgConnection};
 use timing::Timing;
 use uuid::Uuid;
 
-use crate::{Gateway, auth::delegates, principal::Principal};
+use crate::{Gateway, auth::delegates, batches::any_item, principal::Principal};
 
 const MAX_SCHEDULES: i64 = 20_000;
 const MAX_DEFINITION_BYTES: usize = 256 << 10;
@@ -37,9 +37,11 @@ struct Row {
     timing: String,
     definition: String,
     paused: bool,
+    warnings: Vec<String>,
     next_at: Option<Timestamp>,
     last_run_id: Option<Uuid>,
     last_batch_id: Option<Uuid>,
+    last_file_id: Option<String>,
     updated_at: Timestamp,
     ended_because: Option<String>,
 }
@@ -134,12 +136,13 @@ fn timing_json(ScheduleRequest { cron, every_seconds, at, timezone, .. }: &Sched
 }
 
 impl Gateway {
+    /// Returns its warnings.
     pub async fn check_schedule(
         self: &Arc<Self>,
         principal: &Principal,
         id: &str,
         request: &ScheduleRequest,
-    ) -> Result<()> {
+    ) -> Result<Vec<String>> {
         Identifier::is_valid(id)
             .then_some(())
             .ok_or_else(|| Problem::invalid_field("id", format!("must be {}", Identifier::RULE)))?;
@@ -160,8 +163,9 @@ impl Gateway {
         let (member, checked) = match (&request.request, request.batch.clone()) {
             (Some(task), None) => (
                 "request",
-                match self.kept_task(principal, task, None) {
-                    Ok(submission) => self.rehearse_admission(principal, submission).await.map(drop),
+                match Self::refuse_unread(task).map_err(Into::into).and_then(|()| self.kept_task(principal, task, None))
+                {
+                    Ok(submission) => self.rehearse_admission(principal, submission).await,
                     Err(failure) => Err(failure),
                 },
             ),
@@ -170,7 +174,13 @@ impl Gateway {
                 Err(Problem::invalid_field("idempotencyKey", "has no place here, since each firing gets its own")
                     .into()),
             ),
-            (None, Some(mut batch)) => ("batch", self.check_batch(principal, &mut batch).await.map(drop)),
+            (None, Some(mut batch)) => {
+                // A file that goes by its name is uploaded later.
+                if batch.items.is_none() && batch.file_id.is_none() && batch.file_name.take().is_some() {
+                    batch.items = Some(vec![any_item()]);
+                }
+                ("batch", self.check_batch(principal, &mut batch).await.map(|checked| checked.warnings))
+            }
             _ => return Err(Problem::invalid_field("request", "give either request or batch").into()),
         };
         Ok(checked.map_err(|failure| failure.0.within(member))?)
@@ -183,7 +193,7 @@ impl Gateway {
         id: &str,
         request: ScheduleRequest,
     ) -> Result<()> {
-        self.check_schedule(principal, id, &request).await?;
+        let warnings = self.check_schedule(principal, id, &request).await?;
         let (timing, paused, caller) = (Timing::of(&request)?, request.paused == Some(true), &principal.caller);
         let stored_timing = timing_json(&request);
         let mut transaction = self.database.begin().await?;
@@ -201,14 +211,14 @@ impl Gateway {
         };
         let key_id = delegates::create(&mut transaction, principal, &format!("schedule {id}"), None).await?;
         let put = sqlx::query(
-            "insert into schedules (tenant_id, id, subject, key_id, timing, definition, paused, next_at)
-             select $1, $2, $3, $4, $5, $6, $7, $8 where (select count(*) from schedules where tenant_id = $1 and id <> $2) < $9
+            "insert into schedules (tenant_id, id, subject, key_id, timing, definition, paused, next_at, warnings)
+             select $1, $2, $3, $4, $5, $6, $7, $8, $10 where (select count(*) from schedules where tenant_id = $1 and id <> $2) < $9
              on conflict (tenant_id, id) do update
-             set subject = $3, key_id = $4, timing = $5, definition = $6, paused = $7, next_at = $8, updated_at = now()",
+             set subject = $3, key_id = $4, timing = $5, definition = $6, paused = $7, next_at = $8, warnings = $10, updated_at = now()",
         );
         let put = put.bind(&caller.tenant_id).bind(id).bind(&caller.subject).bind(&key_id).bind(stored_timing);
         let put = put.bind(json!(request.in_full()).to_string()).bind(paused).bind(next_at.filter(|_| !paused));
-        if put.bind(MAX_SCHEDULES).execute(&mut *transaction).await?.rows_affected() == 0 {
+        if put.bind(MAX_SCHEDULES).bind(warnings).execute(&mut *transaction).await?.rows_affected() == 0 {
             return Err(
                 Problem::new(ErrorCode::Conflict, format!("A tenant may have {MAX_SCHEDULES} schedules.")).into()
             );
@@ -288,6 +298,7 @@ impl Gateway {
                 subject: row.subject,
                 key_id: row.key_id,
                 paused_reason: row.ended_because,
+                warnings: row.warnings,
                 updated_at: row.updated_at,
             })
         };

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use chrono::{TimeDelta, Utc};
 use praxa_contract::{
-    Timestamp,
+    Identifier, Timestamp,
     schedule::{Overlap, ScheduleRequest},
 };
 use praxa_json::text::visible;
 use praxa_run::RunKey;
-use praxa_service::{Result, sweep};
+use praxa_service::{Result, access, sweep};
 use sqlx::AssertSqlSafe;
 use uuid::Uuid;
 
@@ -81,7 +81,8 @@ impl Gateway {
         let record = sqlx::query(
             "with locked as (
                  update schedules set last_run_id = case when $3 = 'started' then $4 else last_run_id end,
-                     last_batch_id = case when $3 = 'started' then $5 else last_batch_id end
+                     last_batch_id = case when $3 = 'started' then $5 else last_batch_id end,
+                     last_file_id = coalesce((select file_id from batches where id = $5), last_file_id)
                  where serial = $2 and exists (select from firings where id = $1 and status = 'pending') returning serial
              )
              update firings set status = $3, run_id = $4, batch_id = $5, reason = $6, refused_at = $7, give_up_at = $8,
@@ -96,6 +97,14 @@ impl Gateway {
             .bind(batch)
             .bind(reason.as_deref().map(visible));
         let give_up_at = refused_at.zip(patience).map(|(since, patience)| since + patience);
+        if let Some((since, until)) = firing.refused_at.zip(firing.give_up_at) {
+            // Those that came due meanwhile were held up as well, though they were never tried.
+            let hold_up = sqlx::query(
+                "update firings set refused_at = due_at, give_up_at = due_at + ($3 - $2), reason = $4
+                 where schedule = $1 and status = 'pending' and triggered_by is null and refused_at is null and due_at > $2",
+            );
+            hold_up.bind(schedule.serial).bind(since).bind(until).bind(&firing.reason).execute(&self.database).await?;
+        }
         Ok(record.bind(refused_at).bind(give_up_at).execute(&self.database).await.map(drop)?)
     }
 
@@ -138,7 +147,14 @@ impl Gateway {
                 Fate::Skipped(why)
             });
         }
-        if let Some(batch) = request.batch {
+        if let Some(mut batch) = request.batch {
+            if let Some(name) = batch.file_name.take() {
+                let latest = self.catalog.files.latest_named(&principal.caller, &name).await?;
+                let Some(id) = latest.filter(|id| Some(id) != schedule.last_file_id.as_ref()) else {
+                    return Ok(Fate::Skipped(format!("{} has uploaded no new file named {name:?}.", schedule.subject)));
+                };
+                batch.file_id = Some(Identifier(id));
+            }
             let origin = Origin::Firing { batch_id: key.run, schedule_id: &schedule.id, key_id: &schedule.key_id };
             return self.create_batch(&principal, batch, origin).await.map(Fate::Batch);
         }
@@ -153,8 +169,14 @@ impl Gateway {
             let history = self.log.load(&RunKey::new(tenant, id)).await?;
             return Ok(history.run().filter(|run| run.finished.is_none()).map(|_| format!("run {id}")));
         }
-        let find = sqlx::query_scalar("select 'batch ' || id from batches where id = $1 and ended_at is null");
-        Ok(find.bind(schedule.last_batch_id).fetch_optional(&self.database).await?)
+        let Some(id) = schedule.last_batch_id else { return Ok(None) };
+        let batch = match self.batch(&access::operator(tenant), id).await {
+            Err(failure) if failure.0.status == 404 => return Ok(None),
+            batch => batch?,
+        };
+        // A paused batch would keep its schedule from firing for ever.
+        let is_still = batch.completed_at.is_some() || batch.paused_reason.is_some() && batch.counts.running == 0;
+        Ok((!is_still).then(|| format!("batch {id}")))
     }
 }
 

@@ -136,7 +136,7 @@ pub async fn run(connection: &Connection, verb: Verb<Batches>) -> anyhow::Result
         Batches::List { limit } => {
             let page = client.list(&["v1", "batches"], &(), limit).await?;
             connection.show_page(&page, ["ID", "CREATED", "STATUS", "ITEMS"], |batch: &Batch| {
-                [batch.id.to_string(), time(batch.created_at), wire_name(batch.status), progress_of(batch)]
+                [batch.id.to_string(), time(batch.created_at), state_of(batch), progress_of(batch)]
             })
         }
         Batches::Show { id } => show(connection, &client.get(&["v1", "batches", &id]).await?),
@@ -147,7 +147,7 @@ pub async fn run(connection: &Connection, verb: Verb<Batches>) -> anyhow::Result
             let retry = json!({"skipped": skipped, "maxCostMicros": max_cost, "idempotencyKey": idempotency_key});
             let batch: Batch = connection.post_once(&["v1", "batches", &id, "retry"], retry).await?;
             if batch.completed_at.is_some() {
-                output::note("Nothing runs again. An item that made a write, or may have, is never retried, and a skipped one only with --skipped.");
+                output::note("Nothing runs again, and the total is as it was. An item that made a write, or may have, is never retried, and a skipped one only with --skipped.");
             }
             show(connection, &batch)
         }
@@ -228,6 +228,7 @@ async fn follow(connection: &Connection, id: &str, results: Destination) -> anyh
 /// Until it has ended, or is paused with nothing running.
 async fn until_still(client: &Client, id: &str) -> Result<Batch, praxa_client::Error> {
     let (mut bar, mut heard_at, mut reported) = (Progress::new(""), Instant::now(), (Instant::now(), String::new()));
+    let mut advised = 0;
     loop {
         match client.get::<Batch>(&["v1", "batches", id]).await {
             Ok(batch) if batch.completed_at.is_some() || batch.paused_reason.is_some() && batch.counts.running == 0 => {
@@ -235,6 +236,11 @@ async fn until_still(client: &Client, id: &str) -> Result<Batch, praxa_client::E
             }
             Ok(batch @ Batch { counts, .. }) => {
                 let (line, all) = (progress_of(&batch), total(counts));
+                if let Some(advice) = advice_on(&batch).filter(|advice| advice.len() > advised) {
+                    bar.clear();
+                    advised = advice.len();
+                    output::note(advice);
+                }
                 let is_drawn = bar.bar(all - counts.waiting - counts.running, all, &line);
                 if !is_drawn && reported.0.elapsed() > REPORT && reported.1 != line {
                     output::note(&line);
@@ -247,6 +253,17 @@ async fn until_still(client: &Client, id: &str) -> Result<Batch, praxa_client::E
         }
         tokio::time::sleep(LOOK).await;
     }
+}
+
+fn state_of(batch: &Batch) -> String {
+    if batch.paused_reason.is_some() { "paused".to_owned() } else { wire_name(batch.status) }
+}
+
+/// What a person could do to let it go on.
+fn advice_on(batch: &Batch) -> Option<String> {
+    let parked = "Items are parked. `praxa approvals` lists those that wait for a person.";
+    let holds = " Each keeps its cap held meanwhile, so others wait too. A smaller --item-max-cost leaves more room.";
+    (batch.parked > 0).then(|| parked.to_owned() + if batch.waiting_reason.is_some() { holds } else { "" })
 }
 
 fn total(BatchCounts { waiting, running, completed, failed, skipped }: BatchCounts) -> u32 {
@@ -272,12 +289,10 @@ fn progress_of(batch @ Batch { counts, parked, .. }: &Batch) -> String {
 
 fn show(connection: &Connection, batch: &Batch) -> anyhow::Result<()> {
     connection.show(batch, |batch| {
-        output::print(format_args!("Batch {} is {}: {}.", batch.id, wire_name(batch.status), progress_of(batch)))?;
+        output::print(format_args!("Batch {} is {}: {}.", batch.id, state_of(batch), progress_of(batch)))?;
+        advice_on(batch).iter().try_for_each(output::print)?;
         batch.waiting_reason.iter().try_for_each(|why| output::print(format_args!("Its next item waits. {why}")))?;
-        batch
-            .paused_reason
-            .iter()
-            .try_for_each(|why| output::print(format_args!("It is paused. {why} A retry resumes it.")))
+        batch.paused_reason.iter().try_for_each(|why| output::print(format_args!("{why} A retry resumes it.")))
     })
 }
 

@@ -55,7 +55,12 @@ fn read_document(path: &Path) -> anyhow::Result<Value> {
         // Without a snippet, since the file could hold a secret by mistake.
         let options = serde_saphyr::options! { strict_booleans: true, leading_zero_numbers_as_strings: true, with_snippet: false };
         let read = serde_saphyr::from_str_with_options::<Value>(&text, options);
-        text = read.map_err(|error| anyhow::anyhow!("{} is not YAML: {error}", path.display()))?.to_string();
+        let explain = |error: serde_saphyr::Error| {
+            let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            let hint = if text.contains(": *") { ". A value that starts with * needs quotation marks" } else { "" };
+            anyhow::anyhow!("{} is not YAML: {cause}{hint}", path.display())
+        };
+        text = read.map_err(explain)?.to_string();
     }
     praxa_json::refuse_repeats(text.as_bytes())
         .map_err(|repeat| anyhow::anyhow!("{}: {}: {repeat}", path.display(), repeat.path))?;

@@ -128,6 +128,7 @@ fn fate(firing: &Firing) -> String {
 
 fn describe(schedule: &Schedule) -> anyhow::Result<()> {
     let Schedule { id, subject, key_id, next_times, .. } = schedule;
+    schedule.warnings.iter().for_each(output::note);
     output::print(format_args!("{id}: {}, as {subject}, with the key {key_id}", when(schedule)))?;
     output::print(match &schedule.paused_reason {
         Some(why) => format!("It is paused. {why} Put it again to resume it."),

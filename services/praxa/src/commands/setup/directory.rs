@@ -61,10 +61,15 @@ pub fn find(directory: &Path) -> anyhow::Result<BTreeMap<Name, PathBuf>> {
 }
 
 pub fn read(directory: &Path) -> anyhow::Result<Vec<(Name, PathBuf, Value)>> {
-    find(directory)?
-        .into_iter()
-        .map(|(name, path)| read_document(&path).map(|document| (name, path, document)))
-        .collect()
+    let (mut files, mut faults) = (Vec::new(), Vec::new());
+    for (name, path) in find(directory)? {
+        match read_document(&path) {
+            Ok(document) => files.push((name, path, document)),
+            Err(fault) => faults.push(format!("{fault:#}")),
+        }
+    }
+    ensure!(faults.is_empty(), "nothing was changed.\n{}", faults.join("\n"));
+    Ok(files)
 }
 
 pub fn yaml(value: &Value) -> String {

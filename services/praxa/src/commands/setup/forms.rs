@@ -69,8 +69,16 @@ fn picked(listed: &Value, members: &[&str]) -> Value {
     members.iter().filter_map(|name| Some((*name, listed.get(name)?.clone()))).collect()
 }
 
-/// What the tenant has now, and its pack's version. Secrets are [`HIDDEN`].
-pub async fn current(client: &Client) -> anyhow::Result<(BTreeMap<Name, Value>, u64)> {
+/// What the tenant has now.
+pub struct Current {
+    /// Secrets are [`HIDDEN`].
+    pub definitions: BTreeMap<Name, Value>,
+    pub pack_version: u64,
+    pub schedules: BTreeMap<Name, Schedule>,
+}
+
+pub async fn current(client: &Client) -> anyhow::Result<Current> {
+    let mut schedules = BTreeMap::new();
     let pack: Value = client.get(&["v1", "policy"]).await?;
     let stored = Some(normal(Kind::Pack, &pack)?).filter(|pack| *pack != no_pack());
     let mut current = BTreeMap::from_iter(stored.map(|pack| (Name { kind: Kind::Pack, id: "pack".to_owned() }, pack)));
@@ -98,10 +106,13 @@ pub async fn current(client: &Client) -> anyhow::Result<(BTreeMap<Name, Value>, 
                 Kind::Schedule => json!(typed::<Schedule>(&listed)?.definition),
             };
             let id = listed["id"].as_str().or(listed["name"].as_str()).unwrap_or_default().to_owned();
+            if kind == Kind::Schedule {
+                schedules.insert(Name { kind, id: id.clone() }, typed(&listed)?);
+            }
             current.insert(Name { kind, id }, normal(kind, &definition)?);
         }
     }
-    Ok((current, pack["version"].as_u64().unwrap_or_default()))
+    Ok(Current { definitions: current, pack_version: pack["version"].as_u64().unwrap_or_default(), schedules })
 }
 
 /// What a definition names of the others, each with where.

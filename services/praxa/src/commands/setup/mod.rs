@@ -17,7 +17,7 @@ use anyhow::{Context, ensure};
 use clap::Args;
 use plan::{Change, Planner};
 use praxa_client::{Client, Method};
-use praxa_contract::draft::DraftKind as Kind;
+use praxa_contract::{access::Identity, draft::DraftKind as Kind};
 use serde_json::{Value, json};
 
 use crate::{connection::Connection, output};
@@ -41,6 +41,9 @@ pub struct Arguments {
     /// Remove what the directory does not have
     #[arg(long)]
     prune: bool,
+    /// Store unchanged schedules too, so that they run as this key and outlive the one before
+    #[arg(long, conflicts_with = "check")]
+    adopt: bool,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,14 +67,23 @@ impl fmt::Display for Name {
 
 pub async fn apply(
     connection: &Connection,
-    Arguments { directory, check, prune }: Arguments,
+    Arguments { directory, check, prune, adopt }: Arguments,
 ) -> anyhow::Result<ExitCode> {
     let (client, files) = (&connection.client, directory::read(&directory)?);
-    let (current, pack_version) = forms::current(client).await?;
+    let forms::Current { definitions: current, pack_version, schedules } = forms::current(client).await?;
     ensure!(!files.is_empty() || current.is_empty(), "{} has no definitions", directory.display());
-    let planner = Planner { client, current, prunes: prune, only_compares: check };
+    let planner = Planner { client, current, prunes: prune, adopts: adopt, only_compares: check };
     let plan = planner.plan(files).await?;
     plan.notes.iter().for_each(output::note);
+    let me: Identity = client.get(&["v1", "me"]).await?;
+    for Change { name, .. } in plan.changes.iter().filter(|change| change.after.is_some()) {
+        if let Some(earlier) = schedules.get(name).filter(|earlier| earlier.subject != me.subject) {
+            output::note(format_args!(
+                "{name} runs as {}. Once it is stored, it runs as {}.",
+                earlier.subject, me.subject
+            ));
+        }
+    }
     plan.others
         .keys()
         .for_each(|name| output::note(format_args!("{name} is not in the directory. --prune would remove it.")));
@@ -229,7 +241,7 @@ impl Writer<'_> {
 }
 
 pub async fn export(connection: &Connection, directory: &Path) -> anyhow::Result<()> {
-    let (current, _) = forms::current(&connection.client).await?;
+    let forms::Current { definitions: current, schedules, .. } = forms::current(&connection.client).await?;
     std::fs::create_dir_all(directory).with_context(|| directory.display().to_string())?;
     ensure!(
         directory::find(directory)?.is_empty(),
@@ -238,6 +250,11 @@ pub async fn export(connection: &Connection, directory: &Path) -> anyhow::Result
     );
     let (mut files, mut variables) = (Vec::new(), Vec::new());
     for (name, mut body) in current {
+        if let Some(schedule) = schedules.get(&name) {
+            output::note(format_args!("{name} runs as {}, which its file does not say.", schedule.subject));
+            // A key that has ended is no part of its definition.
+            body["paused"] = (body["paused"] == true && schedule.paused_reason.is_none()).into();
+        }
         variables.extend(secrets::name_variables(&name, &mut body));
         directory::write(directory, &name, &body)?;
         files.push(format!("{name}.yaml"));

@@ -37,6 +37,7 @@ pub struct Planner<'a> {
     pub client: &'a Client,
     pub current: BTreeMap<Name, Value>,
     pub prunes: bool,
+    pub adopts: bool,
     /// Nothing will be stored, so no secret is needed.
     pub only_compares: bool,
 }
@@ -126,8 +127,10 @@ impl Planner<'_> {
         let looks_same = before
             .as_ref()
             .map_or(kind == Kind::Pack && body == forms::no_pack(), |before| shown(before) == shown(&body));
+        let looks_same = looks_same && !(self.adopts && kind == Kind::Schedule);
         let is_whole = kind != Kind::ToolServer || secrets::is_whole(&body);
-        if looks_same && (kind != Kind::ToolServer || !is_whole) {
+        // A server's secret may have changed, and a schedule's file may be gone.
+        if looks_same && !(matches!(kind, Kind::ToolServer | Kind::Schedule) && is_whole) {
             return Ok(None);
         }
         ensure!(is_whole || self.only_compares, "storing it needs {}, which is not set", unset.join(" and "));
@@ -135,7 +138,11 @@ impl Planner<'_> {
             draft.as_object_mut().map(|members| members.shift_remove("enabled"));
         }
         let draft = json!({"kind": kind, "id": name.id, "body": draft});
-        let DraftCheck { changes_secrets } = self.client.post(&["v1", "drafts", "check"], &draft).await?;
+        let DraftCheck { changes_secrets } = match self.client.post(&["v1", "drafts", "check"], &draft).await {
+            // A key that only compares need not be able to store a schedule.
+            Err(praxa_client::Error::Refused(problem)) if problem.status == 403 && looks_same => DraftCheck::default(),
+            checked => checked?,
+        };
         let changes_secrets = changes_secrets && is_whole;
         Ok((!looks_same || changes_secrets).then(|| Change {
             name: stored_name.unwrap_or(name),
