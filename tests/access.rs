@@ -45,6 +45,8 @@ fn routes(digest: &Value) -> Vec<(&'static str, &'static str, Value)> {
         ("GET /v1/runs/{id}", "runs:read", none.clone()),
         ("GET /v1/runs/{id}/events", "runs:read", none.clone()),
         ("GET /v1/runs/{id}/receipt", "runs:read", none.clone()),
+        ("GET /v1/runs/{id}/steps", "runs:read audit:read", none.clone()),
+        ("GET /v1/runs/{id}/steps/{n}/request", "audit:read", none.clone()),
         ("GET /v1/runs/{id}/log", "audit:read", none.clone()),
         ("POST /v1/runs/{id}/cancel", "runs:write", json!({})),
         ("DELETE /v1/runs/{id}/content", "admin", none.clone()),
@@ -221,7 +223,12 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
         let id =
             ids.iter().find(|(collection, _)| template.split('/').nth(2) == Some(collection)).map_or("", |(_, id)| id);
         let fill = |id: &str| {
-            template.replace("{id}", id).replace("{name}", id).replace("{provider}", id).replace("{run}", id_of(&run))
+            template
+                .replace("{n}", "1")
+                .replace("{id}", id)
+                .replace("{name}", id)
+                .replace("{provider}", id)
+                .replace("{run}", id_of(&run))
         };
         let call = async |api: &praxa_testkit::Api, id: &str| api.call(method, &fill(id), body.clone()).await;
         if scope == "a code" {

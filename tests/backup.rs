@@ -157,6 +157,8 @@ async fn what_each_release_stored_opens_whole_and_work_goes_on_from_it() {
         let (resumed, expected) = restore(&release, "resume").await;
         let (api, parked) = (&resumed.api, expected["parked"].as_str().unwrap());
         resumed.until_messages_in("RUNS", 0).await;
+        let sent = api.get(&format!("{parked}/steps/1/request")).await.ok();
+        assert!(sent["exact"] == false && sent["request"]["messages"].to_string().contains("parked"), "{sent}");
         let approval = api.follow(parked, 0).await.until("approval.required").await;
         let expires_at: chrono::DateTime<chrono::Utc> = approval["expiresAt"].as_str().unwrap().parse().unwrap();
         if expires_at > chrono::Utc::now() {

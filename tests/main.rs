@@ -39,6 +39,7 @@ mod schedules;
 mod sdks;
 mod secrets;
 mod sign_in;
+mod steps;
 mod telemetry;
 mod tenants;
 mod totals;

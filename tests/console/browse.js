@@ -88,6 +88,15 @@ await ui.finish(async () => {
 
   await see("You (owner) rejected this");
   await audit("run");
+  await follow("Steps");
+  await see("shop.refund");
+  await audit("steps");
+  await follow("Step 2");
+  await see("This is exactly what the provider got.");
+  await audit("step");
+  assert.equal(await page.locator("main img, main b").count(), 0);
+  await follow("All steps");
+  await follow("The run");
   await follow("Receipt");
   await see("Signature verified");
   await audit("receipt");

@@ -72,6 +72,7 @@ assert.deepEqual(made, [1, 2, 3, 4]);
 const steps = [[["praxa.ask", { question: "Which?" }]]];
 const asked = await praxa.run(JSON.stringify({ steps }), { onQuestion: ({ question }) => `${question} Nine.` });
 assert.equal((await praxa.calls(asked.id))[0].questions[0].answer.reason, "Which? Nine.");
+assert.match((await praxa.stepRequest(asked.id, (await praxa.steps(asked.id)).length)).transcript.at(-1).text, /Nine/);
 const lowering = praxa.guard({ name: "refund", execute: ({ amount, at }) => [amount, at.getUTCFullYear()] })({
   amount: 600,
   at: new Date(0),

@@ -136,6 +136,9 @@ async def main():
         steps = [[["praxa.ask", {"question": "Which?"}]]]
         run = await praxa.run(json.dumps({"steps": steps}), on_question=lambda asked: asked["question"] + " Nine.")
         assert (await praxa.calls(run["id"]))[0]["questions"][0]["answer"]["reason"] == "Which? Nine."
+        assert (
+            "Nine" in (await praxa.step_request(run["id"], len(await praxa.steps(run["id"]))))["transcript"][-1]["text"]
+        )
 
         @tool(name="refund")
         def lowered(amount: int, fee: Decimal, connection: object) -> list:

@@ -16,7 +16,7 @@ const RESERVED_MEMBERS: [&str; 8] =
 const RESERVED_IN_RESPONSES: [&str; 4] = ["input", "instructions", "max_output_tokens", "store"];
 
 /// The wire format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ProviderKind {
     Openai,
@@ -25,7 +25,7 @@ pub enum ProviderKind {
 }
 
 /// A cloud with addresses and an envelope of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Host {
     Azure,

@@ -12,7 +12,7 @@ pub enum MaxTokensMember {
     MaxCompletionTokens,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Quirks {
     /// Request members that are never sent, unless `extra_body` has them.

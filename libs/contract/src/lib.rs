@@ -25,6 +25,7 @@ pub mod run;
 pub mod schedule;
 mod schema;
 mod status;
+pub mod step;
 pub mod telemetry;
 pub mod ui;
 mod validate;

@@ -27,7 +27,7 @@ fn decide(policy: &Policy, terms: Admitted, calls: &[(&str, Value)], grants: &[A
         ..Proposal::default()
     };
     let mut draft = Draft::new(log.run.as_ref().unwrap(), 0);
-    draft.decide(Input::StartModel { extra_size: TokenCount::default() }).unwrap();
+    draft.decide(Input::StartModel { setting_hash: String::new(), extra_size: TokenCount::default() }).unwrap();
     draft
         .decide(Input::ModelReplied(ModelReply {
             calls: calls.iter().map(proposal).collect(),

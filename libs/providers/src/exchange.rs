@@ -6,7 +6,7 @@ use praxa_config::{
     ConfigError, Host, ModelConfig, ProviderConfig, ProviderKind, Variables, headers_from_env, required_variable,
 };
 use praxa_json::text::root_cause;
-use praxa_run::{ModelFault, Progress};
+use praxa_run::{ModelFault, Progress, events::SentRequest};
 use reqwest::{
     Client, Response,
     header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
@@ -15,13 +15,13 @@ use reqwest::{
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::{
-    Reply, Request, anthropic,
+    Format, Reply, Request,
     credentials::Credentials,
-    fault, hosting, openai,
+    fault, hosting,
     outages::Outages,
     receiving::{read_text, receive},
     reply::Meter,
-    responses, table,
+    table,
 };
 
 const MAX_ERROR_BYTES: usize = 64 << 10;
@@ -72,6 +72,10 @@ impl Provider {
         })
     }
 
+    pub fn format(&self) -> Format {
+        Format { kind: self.config.kind, host: self.config.host }
+    }
+
     /// An empty one. `name` is what the provider calls the model.
     pub fn request(&self, name: &str, model: Option<&ModelConfig>) -> Request {
         let mut extra_body = self.config.extra_body.clone();
@@ -93,10 +97,12 @@ impl Provider {
     /// Dropping the future closes the connection.
     pub async fn call(&self, mut request: Request, mut on_progress: impl FnMut(Progress)) -> Result<Reply, ModelFault> {
         request.fit().map_err(fault::permanent)?;
-        let (mut secrets, mut forgot_reasoning) = (self.secrets.clone(), false);
+        let (mut secrets, mut sent) = (self.secrets.clone(), SentRequest::default());
         let outcome = async {
             let response = loop {
-                let response = self.send(&request, &mut secrets).await?;
+                let body = self.format().body(&request);
+                sent.sha256 = praxa_json::sha256_hex(&body);
+                let response = self.send(&request, body, &mut secrets).await?;
                 let (status, headers) = (response.status(), response.headers().clone());
                 if status.is_success() {
                     break response;
@@ -106,11 +112,15 @@ impl Provider {
                 let is_refusal = matches!(status.as_u16(), 400 | 413 | 422);
                 let names_images = fault.message.to_lowercase().contains("image");
                 if fault.refuses_reasoning && request.forget_reasoning() {
-                    forgot_reasoning = true;
-                } else if !(names_images && request.drop_result_images()
+                    sent.without_reasoning = true;
+                } else if names_images && request.drop_result_images() {
+                    sent.without_result_images = true;
+                } else if is_refusal && request.output_schema.take().is_some() {
                     // Servers differ in which schemas they take. The instructions have the schema too.
-                    || is_refusal && (request.output_schema.take().is_some() || request.drop_result_images()))
-                {
+                    sent.without_schema = true;
+                } else if is_refusal && request.drop_result_images() {
+                    sent.without_result_images = true;
+                } else {
                     return Err(fault);
                 }
             };
@@ -122,16 +132,19 @@ impl Provider {
         if request.own_key.is_none() {
             self.outages.note(&request.model, outcome.as_ref().is_err_and(|fault| fault.is_outage));
         }
-        outcome.map(|reply| Reply { forgot_reasoning, ..reply }).map_err(|fault| fit_to_show(fault, &secrets))
+        match outcome {
+            Ok(reply) => Ok(Reply { sent, ..reply }),
+            Err(fault) => Err(ModelFault { sent: Some(sent.into()), ..fit_to_show(fault, &secrets) }),
+        }
     }
 
     /// Adds what it authenticates with to `secrets`.
-    async fn send(&self, request: &Request, secrets: &mut Vec<SecretString>) -> Result<Response, ModelFault> {
-        let body = match self.config.kind {
-            ProviderKind::Openai => openai::body(request),
-            ProviderKind::OpenaiResponses => responses::body(request),
-            ProviderKind::Anthropic => anthropic::body(request, self.config.host),
-        };
+    async fn send(
+        &self,
+        request: &Request,
+        body: Vec<u8>,
+        secrets: &mut Vec<SecretString>,
+    ) -> Result<Response, ModelFault> {
         let (url, mut headers) = (hosting::endpoint(&self.config, &request.model), HeaderMap::new());
         let traceparent = HeaderValue::try_from(&request.traceparent).ok().filter(|value| !value.is_empty());
         headers.extend(traceparent.map(|value| (HeaderName::from_static("traceparent"), value)));

@@ -5,6 +5,7 @@ mod anthropic;
 mod credentials;
 mod exchange;
 mod fault;
+mod format;
 mod hosting;
 mod openai;
 mod outages;
@@ -17,6 +18,7 @@ mod trial;
 
 pub use adoption::{NO_MODEL_ADVICE, adopt_model};
 pub use exchange::Provider;
+pub use format::Format;
 pub use reply::{Reply, ToolUse};
 pub use request::{AssistantPart, Image, Message, PastCall, Request, ToolResult, ToolSpec, UserPart, takes_sampling};
 pub use table::{prices, warnings};

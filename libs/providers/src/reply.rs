@@ -15,8 +15,7 @@ pub struct Reply {
     pub calls: Vec<ToolUse>,
     pub finish_reason: FinishReason,
     pub tokens: ReportedTokens,
-    /// The provider refused the model's earlier reasoning, so it was asked without.
-    pub forgot_reasoning: bool,
+    pub sent: praxa_run::events::SentRequest,
 }
 
 pub struct ToolUse {
@@ -151,7 +150,7 @@ pub(crate) fn assemble(
     // Some servers report a cut-off call as finished, and only the count gives it away.
     let at_limit = tokens.output.is_some_and(|output| output >= max_output_tokens);
     let out_of_tokens = finish_reason == FinishReason::Length || at_limit;
-    let mut reply = Reply { blocks: Vec::new(), calls: Vec::new(), finish_reason, tokens, forgot_reasoning: false };
+    let mut reply = Reply { blocks: Vec::new(), calls: Vec::new(), finish_reason, tokens, sent: Default::default() };
     let is_signed = parts.iter().any(|part| matches!(part, Part::Native(_)));
     for part in parts {
         let kind = match part {

@@ -56,7 +56,7 @@ impl Provider {
         }
         let second = self.step(model, vec![task(), Message::Assistant(parts), Message::Results(results)], trial).await;
         let second = second.map_err(|cause| format!("Its second step failed. {cause}"))?;
-        if second.forgot_reasoning {
+        if second.sent.without_reasoning {
             trial.remarks.push("It refused its own reasoning from the first step, and answered without it.".to_owned());
         }
         let is_empty = second.calls.is_empty() && praxa_run::text_of(&second.blocks).trim().is_empty();

@@ -88,12 +88,12 @@ events! {
         StopRequested { nested: ending; }
         Finished { facts: outcome cancelled_by finish_reason code retryable; content: message; }
 
-        ModelStarted { facts: position model max_output_tokens cut_by_budget estimated_input_tokens input_size judges; }
+        ModelStarted { facts: position model max_output_tokens cut_by_budget estimated_input_tokens input_size judges setting_hash; }
         ModelStreamed { facts: estimated_output_tokens reported_input; content: text; }
         ReasoningBegan {}
         ModelEnded {
             facts: model result finish_reason tokens estimated billed_micros judges forgot_reasoning;
-            content: blocks;
+            content: blocks sent;
             internal: counted_micros excess_micros;
         }
         RetryScheduled { facts: attempt position delay_ms judges postpones; content: reason; }

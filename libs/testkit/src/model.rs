@@ -8,7 +8,7 @@ use std::{
     },
 };
 
-use axum::{Json, Router, body::Body, http::HeaderMap, response::Response};
+use axum::{Router, body::Body, http::HeaderMap, response::Response};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -34,6 +34,7 @@ pub type Answer = Vec<Piece>;
 pub struct Model {
     pub url: String,
     requests: Arc<Mutex<Vec<(HeaderMap, Value)>>>,
+    bodies: Arc<Mutex<Vec<String>>>,
     queued: Arc<Mutex<VecDeque<Answer>>>,
     released: watch::Sender<bool>,
     open: Arc<AtomicUsize>,
@@ -53,13 +54,17 @@ impl Model {
         let mut model = Self {
             url: String::new(),
             requests: Arc::default(),
+            bodies: Arc::default(),
             queued: Arc::default(),
             released: watch::Sender::new(false),
             open: Arc::default(),
         };
         let state = model.clone();
-        let answer =
-            move |headers: HeaderMap, Json(request): Json<Value>| async move { state.answer(headers, request) };
+        let answer = move |headers: HeaderMap, body: String| async move {
+            let request = serde_json::from_str(&body).unwrap();
+            state.bodies.lock().push(body);
+            state.answer(headers, request)
+        };
         model.url = crate::serve(Router::new().fallback(answer)).await;
         model
     }
@@ -84,6 +89,11 @@ impl Model {
 
     pub fn requests(&self) -> Vec<Value> {
         self.requests.lock().iter().map(|(_, body)| body.clone()).collect()
+    }
+
+    /// Of the requests, byte for byte.
+    pub fn bodies(&self) -> Vec<String> {
+        self.bodies.lock().clone()
     }
 
     pub fn last(&self) -> (HeaderMap, Value) {

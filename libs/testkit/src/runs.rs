@@ -65,7 +65,7 @@ pub async fn decide(log: &Log, key: &RunKey, inputs: &[Input]) -> Run {
 }
 
 pub fn start_model() -> [Input; 2] {
-    [Input::Claim { token: 1 }, Input::StartModel { extra_size: Default::default() }]
+    [Input::Claim { token: 1 }, Input::StartModel { setting_hash: String::new(), extra_size: Default::default() }]
 }
 
 pub fn reply(output_tokens: u64, calls: Vec<Proposal>) -> Input {

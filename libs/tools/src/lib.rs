@@ -26,7 +26,7 @@ pub use praxa_contract::call::{excerpt, result_text};
 pub use server::{ListRequest, Server};
 pub use task::{Task, TaskWatch};
 pub use tool::{Listing, Tool};
-pub use toolset::Toolset;
+pub use toolset::{Toolset, legal_alias};
 
 /// The most that is read of one message from a server.
 const MAX_MESSAGE_BYTES: usize = 16 << 20;

@@ -83,15 +83,11 @@ impl Toolset {
             .or_else(|| all().find(|((_, tool), _)| tool.name == written));
         found.map(|((_, tool), offered)| (tool, offered))
     }
+}
 
-    /// A legal name for a call that was made earlier, also if its tool is gone.
-    pub fn alias_of(&self, tool: &str, written: &str) -> String {
-        match self.tools.iter().find(|(_, offered)| offered.name == tool) {
-            Some((alias, _)) => alias.clone(),
-            None if is_legal(written) => written.to_owned(),
-            None => with_hash(&legalised(written), written, MAX_ALIAS_CHARS),
-        }
-    }
+/// For a call that was made earlier, of a tool that is gone.
+pub fn legal_alias(written: &str) -> String {
+    if is_legal(written) { written.to_owned() } else { with_hash(&legalised(written), written, MAX_ALIAS_CHARS) }
 }
 
 /// A tool keeps its own name if that is legal and no other tool has it. Failing that it gets its server's name in

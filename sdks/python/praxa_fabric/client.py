@@ -40,6 +40,8 @@ from .types import (
     Schedule,
     ScheduleRequest,
     SignedReceipt,
+    Step,
+    StepRequest,
 )
 from .verify import verify_receipt, verify_webhook
 
@@ -202,6 +204,16 @@ class AsyncPraxa:
     async def put_budget(self, budget_id: str, budget: BudgetRequest) -> Budget:
         stored: Budget = await self.request("PUT", route("budgets", budget_id), budget)
         return stored
+
+    async def steps(self, run_id: str) -> list[Step]:
+        """The run's model calls."""
+        steps: list[Step] = (await self.request("GET", route("runs", run_id, "steps")))["data"]
+        return steps
+
+    async def step_request(self, run_id: str, step: int) -> StepRequest:
+        """What the model was sent at that step."""
+        sent: StepRequest = await self.request("GET", route("runs", run_id, "steps", str(step), "request"))
+        return sent
 
     async def submit_batch(self, batch: BatchRequest) -> Batch:
         """Starts a batch, and returns at once."""

@@ -49,6 +49,8 @@ class Praxa:
     limit = blocking(AsyncPraxa.limit)
     budget = blocking(AsyncPraxa.budget)
     put_budget = blocking(AsyncPraxa.put_budget)
+    steps = blocking(AsyncPraxa.steps)
+    step_request = blocking(AsyncPraxa.step_request)
     submit_batch = blocking(AsyncPraxa.submit_batch)
     batch = blocking(AsyncPraxa.batch)
     wait_batch = blocking(AsyncPraxa.wait_batch)

@@ -793,7 +793,7 @@ class PageSignInProvider(TypedDict):
     nextCursor: NotRequired[str | None]
 
 
-class Datum18(TypedDict):
+class Datum19(TypedDict):
     id: str
     name: str
     key: NotRequired[str | None]
@@ -802,7 +802,7 @@ class Datum18(TypedDict):
 
 
 class PageTenant(TypedDict):
-    data: list[Datum18]
+    data: list[Datum19]
     nextCursor: NotRequired[str | None]
 
 
@@ -996,6 +996,9 @@ class SignedReceipt(TypedDict):
     jws: str
 
 
+Speaker: TypeAlias = Literal['instructions', 'user', 'model', 'call', 'result', 'error']
+
+
 Status: TypeAlias = Literal[
     'queued',
     'running',
@@ -1019,6 +1022,9 @@ class StepRecord(TypedDict):
     by: NotRequired[str | None]
     text: str
     calls: list[StepCall]
+
+
+StepStatus: TypeAlias = Literal['running', 'replied', 'failed', 'abandoned']
 
 
 class StreamOptions(TypedDict):
@@ -1827,6 +1833,25 @@ class PageSignal(TypedDict):
 
 
 class Datum17(TypedDict):
+    step: int
+    model: str
+    status: StepStatus
+    judges: NotRequired[bool]
+    inputTokens: int
+    outputTokens: int
+    billableAmountMicros: int
+    estimated: NotRequired[bool]
+    calls: list[str]
+    startedAt: str
+    durationMs: NotRequired[int | None]
+
+
+class PageStep(TypedDict):
+    data: list[Datum17]
+    nextCursor: NotRequired[str | None]
+
+
+class Datum18(TypedDict):
     vendorId: str
     surfaceHash: str
     firstSeenAt: str
@@ -1839,11 +1864,11 @@ class Datum17(TypedDict):
 
 
 class PageSurface(TypedDict):
-    data: list[Datum17]
+    data: list[Datum18]
     nextCursor: NotRequired[str | None]
 
 
-class Datum19(TypedDict):
+class Datum20(TypedDict):
     calls: int
     errors: int
     errorRate: float
@@ -1857,11 +1882,11 @@ class Datum19(TypedDict):
 
 
 class PageToolFigures(TypedDict):
-    data: list[Datum19]
+    data: list[Datum20]
     nextCursor: NotRequired[str | None]
 
 
-class Datum20(TypedDict):
+class Datum21(TypedDict):
     name: str
     url: str
     headerNames: list[str]
@@ -1874,11 +1899,11 @@ class Datum20(TypedDict):
 
 
 class PageToolServer(TypedDict):
-    data: list[Datum20]
+    data: list[Datum21]
     nextCursor: NotRequired[str | None]
 
 
-class Datum22(TypedDict):
+class Datum23(TypedDict):
     id: str
     url: str
     events: list[str]
@@ -1897,7 +1922,7 @@ class Datum22(TypedDict):
 
 
 class PageWebhookEndpoint(TypedDict):
-    data: list[Datum22]
+    data: list[Datum23]
     nextCursor: NotRequired[str | None]
 
 
@@ -2102,6 +2127,11 @@ class RunSummary(TypedDict):
     links: Links
 
 
+class Said(TypedDict):
+    role: Speaker
+    text: str
+
+
 class Schedule(TypedDict):
     cron: NotRequired[str | None]
     everySeconds: NotRequired[int | None]
@@ -2157,6 +2187,31 @@ class SimulateRequest(TypedDict):
     maxRepeats: NotRequired[int | None]
     undeclared: NotRequired[Tier | None]
     tests: NotRequired[list[PackTest]]
+
+
+class Step(TypedDict):
+    step: int
+    model: str
+    status: StepStatus
+    judges: NotRequired[bool]
+    inputTokens: int
+    outputTokens: int
+    billableAmountMicros: int
+    estimated: NotRequired[bool]
+    calls: list[str]
+    startedAt: str
+    durationMs: NotRequired[int | None]
+
+
+class StepRequest(TypedDict):
+    step: int
+    model: str
+    format: str
+    exact: bool
+    reason: NotRequired[str | None]
+    tools: list[str]
+    transcript: list[Said]
+    request: dict[str, Any]
 
 
 class Surface(TypedDict):
@@ -2401,7 +2456,7 @@ class PageCallRecord(TypedDict):
     nextCursor: NotRequired[str | None]
 
 
-class Datum21(TypedDict):
+class Datum22(TypedDict):
     id: str
     webhookId: str
     runId: str
@@ -2416,7 +2471,7 @@ class Datum21(TypedDict):
 
 
 class PageWebhookDelivery(TypedDict):
-    data: list[Datum21]
+    data: list[Datum22]
     nextCursor: NotRequired[str | None]
 
 

@@ -152,6 +152,16 @@ export class Praxa {
     return this.request("PUT", route("budgets", budgetId), budget);
   }
 
+  /** The run's model calls. */
+  async steps(runId: string): Promise<Api["Step"][]> {
+    return (await this.request<Api["Page_Step"]>("GET", route("runs", runId, "steps"))).data;
+  }
+
+  /** What the model was sent at that step. */
+  stepRequest(runId: string, step: number): Promise<Api["StepRequest"]> {
+    return this.request("GET", route("runs", runId, "steps", String(step), "request"));
+  }
+
   /** Starts a batch, and returns at once. */
   submitBatch(batch: Api["BatchRequest"]): Promise<Api["Batch"]> {
     return this.request("POST", route("batches"), batch, batch.idempotencyKey ?? undefined);

@@ -2058,6 +2058,38 @@ export interface components {
             /** @description Pass it as `cursor` for the next page. Absent on the last. */
             nextCursor?: string | null;
         };
+        Page_Step: {
+            data: {
+                /**
+                 * Format: int32
+                 * @description From 1.
+                 */
+                step: number;
+                model: string;
+                status: components["schemas"]["StepStatus"];
+                /** @description It held the answer against the acceptance criteria. */
+                judges?: boolean;
+                /**
+                 * Format: int64
+                 * @description Cached tokens included.
+                 */
+                inputTokens: number;
+                /** Format: int64 */
+                outputTokens: number;
+                /** Format: int64 */
+                billableAmountMicros: number;
+                /** @description Some of its tokens are our estimate. */
+                estimated?: boolean;
+                /** @description The tools that its reply called. */
+                calls: string[];
+                /** Format: date-time */
+                startedAt: string;
+                /** Format: int64 */
+                durationMs?: number | null;
+            }[];
+            /** @description Pass it as `cursor` for the next page. Absent on the last. */
+            nextCursor?: string | null;
+        };
         Page_Surface: {
             data: {
                 vendorId: string;
@@ -2725,6 +2757,10 @@ export interface components {
             inFlightEstimateMicros?: number | null;
             links: components["schemas"]["Links"];
         };
+        Said: {
+            role: components["schemas"]["Speaker"];
+            text: string;
+        };
         Schedule: {
             /** @description Minute, hour, day of the month, month and day of the week. */
             cron?: string | null;
@@ -2928,7 +2964,38 @@ export interface components {
             warnings?: string[];
         };
         /** @enum {string} */
+        Speaker: "instructions" | "user" | "model" | "call" | "result" | "error";
+        /** @enum {string} */
         Status: "queued" | "running" | "waiting_approval" | "waiting_caller" | "waiting_input" | "reconcile_required" | "completed" | "failed" | "cancelled";
+        /** @description One model call. A retry is a step of its own, and so is the judging of an answer. */
+        Step: {
+            /**
+             * Format: int32
+             * @description From 1.
+             */
+            step: number;
+            model: string;
+            status: components["schemas"]["StepStatus"];
+            /** @description It held the answer against the acceptance criteria. */
+            judges?: boolean;
+            /**
+             * Format: int64
+             * @description Cached tokens included.
+             */
+            inputTokens: number;
+            /** Format: int64 */
+            outputTokens: number;
+            /** Format: int64 */
+            billableAmountMicros: number;
+            /** @description Some of its tokens are our estimate. */
+            estimated?: boolean;
+            /** @description The tools that its reply called. */
+            calls: string[];
+            /** Format: date-time */
+            startedAt: string;
+            /** Format: int64 */
+            durationMs?: number | null;
+        };
         StepCall: {
             summary: string;
             status: components["schemas"]["CallStatus"];
@@ -2941,6 +3008,25 @@ export interface components {
             text: string;
             calls: components["schemas"]["StepCall"][];
         };
+        StepRequest: {
+            /** Format: int32 */
+            step: number;
+            model: string;
+            /** @description `openai`, `openai-responses` or `anthropic`. */
+            format: string;
+            /** @description Whether `request` has, byte for byte, the hash that was recorded when it was sent. */
+            exact: boolean;
+            /** @description Why it is not exact. */
+            reason?: string | null;
+            /** @description The names under which tools were offered. */
+            tools: string[];
+            /** @description Its instructions and messages as plain text, whatever the format. */
+            transcript: components["schemas"]["Said"][];
+            /** @description The body that the provider got. Headers, and so credentials, are no part of it. */
+            request: Record<string, unknown>;
+        };
+        /** @enum {string} */
+        StepStatus: "running" | "replied" | "failed" | "abandoned";
         StreamOptions: {
             include_usage?: boolean | null;
         };

@@ -20,6 +20,7 @@ import { runsPage } from "./pages/runs.js";
 import { schedulePage, schedulesPage } from "./pages/schedules.js";
 import { serversPage } from "./pages/servers.js";
 import { finishSignIn, redeemLink, signInPage } from "./pages/sign-in.js";
+import { stepPage, stepsPage } from "./pages/steps.js";
 import { sessionPage, toolsPage } from "./pages/tools.js";
 import { usagePage } from "./pages/usage.js";
 import { webhookPage, webhooksPage } from "./pages/webhooks.js";
@@ -36,6 +37,8 @@ const ROUTES = [
   [/^\/runs\/schedules\/([^/]+)$/, schedulePage],
   [/^\/runs\/([^/]+)$/, runPage],
   [/^\/runs\/([^/]+)\/receipt$/, receiptPage],
+  [/^\/runs\/([^/]+)\/steps$/, stepsPage],
+  [/^\/runs\/([^/]+)\/request$/, stepPage],
   [/^\/inbox$/, inboxPage],
   [/^\/inbox\/([^/]+)$/, approvalPage],
   [/^\/usage$/, usagePage],

@@ -49,6 +49,7 @@ const FILES: &[(&str, &str)] = &embedded![
     "pages/schedules.js",
     "pages/servers.js",
     "pages/sign-in.js",
+    "pages/steps.js",
     "pages/tools.js",
     "pages/usage.js",
     "pages/webhooks.js",

@@ -66,6 +66,11 @@ impl SchedulerService for Api {
         done(self.0.check_arguments(&access::run_key(&caller, &run_id)?, tool, arguments).await)
     }
 
+    async fn get_step_request(&self, request: Request<PutRequest>) -> Answer<Document> {
+        let (caller, run_id, step) = unpack(request)?;
+        answer(self.0.step_request(&caller, &access::run_key(&caller, &run_id)?, step).await)
+    }
+
     async fn list_connections(&self, request: Request<FilteredListRequest>) -> Answer<Document> {
         let ((caller, standing, page), toolbox) = (unpack_list(request)?, &self.0.toolbox);
         answer(

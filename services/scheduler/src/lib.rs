@@ -9,6 +9,7 @@ mod dispatch;
 mod effects;
 mod fair;
 mod held;
+mod inspect;
 mod judge;
 mod memory;
 mod model_call;
@@ -17,6 +18,7 @@ mod own_servers;
 mod proposals;
 mod retention;
 mod rules;
+mod setting;
 mod streaming;
 mod supplies;
 mod task_watch;
@@ -51,6 +53,7 @@ pub const SCHEMA: Schema = Schema {
         ("own resources", include_str!("../../../migrations/scheduler/0003_own_resources.sql")),
         audit::MIGRATION,
         ("connections", include_str!("../../../migrations/scheduler/0004_connections.sql")),
+        ("request settings", include_str!("../../../migrations/scheduler/0005_settings.sql")),
     ],
 };
 
@@ -74,6 +77,7 @@ struct Shared {
     emitter: Arc<baton::Emitter>,
     toolbox: Toolbox,
     memories: Memories,
+    settings: Arc<setting::Settings>,
     rules: RuleBook,
     vault: Vault,
     /// Workers, and writes, which outlive a worker that loses its run.
@@ -107,6 +111,7 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
         toolbox: Toolbox::new(&context, vault.clone(), connections, emitter.clone())?,
         emitter,
         memories: Memories(database.clone()),
+        settings: Arc::new(setting::Settings::new(database.clone())),
         rules: RuleBook::new(&context.environment)?,
         vault,
         tasks,

@@ -7,9 +7,8 @@ use praxa_contract::{ForeignSchema, stored_json, ui};
 use praxa_providers::{Message, Reply, Request, UserPart};
 use praxa_run::{
     Input, ModelFault, ModelReply, Progress, Reading, Run,
-    context::is_said_by_user,
-    events::{Model, OutputMode, Proposer, TokenCount, prompt_part},
-    functions, money,
+    events::{Model, OutputMode, TokenCount, prompt_part},
+    money,
 };
 use praxa_service::Result;
 use praxa_tools::Toolset;
@@ -20,6 +19,7 @@ use crate::{
     Shared,
     fair::Place,
     judge,
+    setting::Setting,
     transcript::{self, Files},
     vault::Secret,
 };
@@ -28,6 +28,9 @@ use crate::{
 #[derive(Default)]
 pub struct ModelSupply {
     toolset: Toolset,
+    /// Absent if its provider is no longer configured.
+    setting: Option<Setting>,
+    setting_hash: String,
     /// With its settings and tools, and no transcript yet.
     request: Request,
     files: Files,
@@ -51,10 +54,19 @@ impl ModelSupply {
         let (model, tenant) = (run.model(), &run.key.tenant);
         let mut supply = Self { model: model.id.clone(), judges: run.awaits_verdict, ..Self::default() };
         let Some((provider, gate)) = shared.providers.get(&model.provider) else { return supply };
-        supply.request = provider.request(&model.name, shared.context.config.models.get(&model.id));
+        if !supply.judges {
+            supply.toolset = shared.toolbox.toolset(run).await;
+            supply.files = fetch_files(shared, run, &mut supply.toolset.warnings).await;
+        }
+        let setting = Setting::of(shared, provider, run, &mut supply.toolset);
+        let offered = Vec::from_iter(supply.toolset.tools.iter().map(|(_, tool)| tool.clone()));
+        supply.request = setting.begin_request(run, &offered);
+        (supply.setting_hash, supply.setting) = (shared.settings.keep(tenant, &setting).await, Some(setting));
+        let ignored = supply.request.sampling.keys().filter(|name| supply.request.quirks.omit.contains(name));
+        let told = |name| ("setting_ignored", format!("{} takes no {name}, so that is left out.", model.id));
+        supply.toolset.warnings.extend(ignored.map(told));
         let mut texts = Vec::new();
         if supply.judges {
-            judge::write(run, &mut supply.request);
             if let Some(Message::User(parts)) = supply.request.messages.last()
                 && let Some(UserPart::Text(evidence)) = parts.first()
             {
@@ -62,7 +74,6 @@ impl ModelSupply {
             }
             texts.extend(supply.request.output_schema.iter().map(Value::to_string));
         } else {
-            supply.gather(shared, run).await;
             // A provider may put its own copy of the schema before the model.
             texts.extend(Some(run.prompt().output_schema_json.clone()).filter(|schema| !schema.is_empty()));
         }
@@ -78,23 +89,6 @@ impl ModelSupply {
         Self { _place: Some(gate.enter(tenant).await), ..supply }
     }
 
-    /// The tools, the files and the caller's settings.
-    async fn gather(&mut self, shared: &Shared, run: &Run) {
-        self.toolset = shared.toolbox.toolset(run).await;
-        self.files = fetch_files(shared, run, &mut self.toolset).await;
-        let request = &mut self.request;
-        // A client's loop has no place for a call of ours, so its model gets all of its functions.
-        let room = request.quirks.max_tools.get();
-        let is_crowded = self.toolset.tools.len() > room && run.terms.proposer() == Proposer::Unspecified;
-        let shortlist = is_crowded.then(|| self.toolset.shortlist(run, room));
-        request.tools = transcript::tool_specs(&self.toolset, shortlist.as_ref());
-        request.instructions = self.toolset.instructions.join("\n\n");
-        request.sampling = stored_json(&run.prompt().sampling_json).as_object().cloned().unwrap_or_default();
-        let ignored = request.sampling.keys().filter(|name| request.quirks.omit.contains(name));
-        let told = |name| ("setting_ignored", format!("{} takes no {name}, so that is left out.", run.model().id));
-        self.toolset.warnings.extend(ignored.map(told));
-    }
-
     pub fn is_for(&self, run: &Run) -> bool {
         self.model == run.model().id && self.judges == run.awaits_verdict
     }
@@ -103,17 +97,21 @@ impl ModelSupply {
         let warnings = self.toolset.warnings.iter().take(32);
         let warnings =
             warnings.map(|(code, message)| Input::Warn { code: (*code).to_owned(), message: message.clone() });
-        warnings.chain([Input::StartModel { extra_size: self.extra_size }]).collect()
+        warnings
+            .chain([Input::StartModel { extra_size: self.extra_size, setting_hash: self.setting_hash.clone() }])
+            .collect()
     }
 
     /// `run` is as the commit that started the call left it.
     pub async fn call(mut self, shared: &Shared, run: &Run, on_progress: impl FnMut(Progress)) -> Input {
         let refuse =
             |message: &str| Input::ModelFailed(ModelFault { message: message.to_owned(), ..Default::default() });
-        let (model, mut request) = (run.model(), self.request(shared, run));
-        let Some((provider, _)) = shared.providers.get(&model.provider) else {
+        let model = run.model();
+        let Some(((provider, _), setting)) = shared.providers.get(&model.provider).zip(self.setting.take()) else {
             return refuse("Its provider is no longer configured.");
         };
+        let mut request =
+            setting.finish_request(std::mem::take(&mut self.request), run, &std::mem::take(&mut self.files));
         // The operator's key must never stand in, since such a call is not billed at its price.
         request.own_key = self.own_key.take();
         if request.own_key.is_some() != model.own_key {
@@ -126,30 +124,6 @@ impl ModelSupply {
         }
     }
 
-    fn request(&mut self, shared: &Shared, run: &Run) -> Request {
-        let (config, mut request) = (shared.context.config.models.get(&self.model), std::mem::take(&mut self.request));
-        request.max_output_tokens = run.model_call.as_ref().map_or(0, |call| call.max_output_tokens);
-        if self.judges {
-            return request;
-        }
-        // Only the first reply is held to a choice, or a model whose call was denied could never answer.
-        let (choice, is_first) = (run.prompt().tool_choice.clone().unwrap_or_default(), run.steps.is_empty());
-        if is_first && !choice.only.is_empty() {
-            let alias = self.toolset.alias_of(&format!("{}{}", functions::PREFIX, choice.only), &choice.only);
-            request.tools.retain(|tool| tool.name == alias);
-        }
-        let is_told_results =
-            run.prompt().messages.last().is_some_and(|last| !last.from_assistant && !is_said_by_user(last));
-        let needs_a_push = config.is_some_and(|config| config.require_first_tool_call) && !is_told_results;
-        request.require_tool_call = is_first && !request.tools.is_empty() && (choice.required || needs_a_push);
-        request.one_call_at_a_time = choice.one_at_a_time;
-        request.output_schema = Some(stored_json(&run.prompt().output_schema_json))
-            .filter(|schema| schema.is_object() && !request.require_tool_call);
-        request.is_repair = run.repairs > 0;
-        transcript::write(run, &self.toolset, &std::mem::take(&mut self.files), &mut request);
-        request
-    }
-
     async fn read(&self, run: &Run, reply: Reply) -> Input {
         let text = || praxa_run::text_of(&reply.blocks);
         let reading = if self.judges {
@@ -159,6 +133,7 @@ impl ModelSupply {
                     message,
                     retryable: true,
                     tokens: Some(reply.tokens),
+                    sent: Some(reply.sent.into()),
                     ..Default::default()
                 });
             };
@@ -210,15 +185,13 @@ fn check_answer(run: &Run, text: &str) -> Result<String, String> {
     Ok(value.to_string())
 }
 
-async fn fetch_files(shared: &Shared, run: &Run, toolset: &mut Toolset) -> Files {
+pub async fn fetch_files(shared: &Shared, run: &Run, warnings: &mut Vec<(&'static str, String)>) -> Files {
     let mut files = Files::new();
     for part in run.shown_messages().iter().flat_map(|message| &message.parts) {
         let Some(prompt_part::Kind::File(file)) = &part.kind else { continue };
         match while_away(|| async { Ok(shared.files.get(&run.key.tenant, &file.id).await?) }).await {
             Ok(Some(bytes)) => _ = files.insert(file.id.clone(), bytes),
-            _ => toolset
-                .warnings
-                .push(("file_deleted", format!("The file {} has been deleted, so it is left out.", file.id))),
+            _ => warnings.push(("file_deleted", format!("The file {} has been deleted, so it is left out.", file.id))),
         }
     }
     files

@@ -179,6 +179,11 @@ impl Toolbox {
         toolset
     }
 
+    /// Like [`toolset`](Self::toolset), for a run that is only being looked at, and so emits nothing.
+    pub async fn toolset_in_silence(&self, run: &Run) -> Toolset {
+        self.gather(&run.key.tenant, &run.terms, self.serverless(run).await).await.0
+    }
+
     /// What a call run with these terms could call.
     pub async fn offered(&self, tenant: &str, terms: &Admitted) -> Vec<OfferedTool> {
         let (toolset, _) = self.gather(tenant, terms, self.serverless_of(terms, &[]).await).await;

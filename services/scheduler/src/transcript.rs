@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use praxa_contract::{call::answer_text, stored_json};
-use praxa_providers::{AssistantPart, Image, Message, PastCall, Reply, Request, ToolResult, ToolSpec, UserPart};
+use praxa_providers::{AssistantPart, Image, Message, PastCall, Reply, Request, ToolResult, UserPart};
 use praxa_run::{
     Call, ModelReply, Run, Step,
     events::{FileForm, Native, PromptFile, PromptMessage, block, prompt_part},
@@ -11,30 +11,16 @@ use praxa_run::{
 };
 use praxa_tools::{Toolset, excerpt};
 
-use crate::proposals;
+use crate::{proposals, setting::Setting};
 
 /// By id. A file that has been deleted is missing.
 pub type Files = HashMap<String, Vec<u8>>;
 
-pub fn tool_specs(toolset: &Toolset, shortlist: Option<&HashSet<String>>) -> Vec<ToolSpec> {
-    let spec = |(alias, tool): &(String, std::sync::Arc<praxa_tools::Tool>)| ToolSpec {
-        name: alias.clone(),
-        description: tool.description.clone(),
-        schema: tool.portable_schema.clone(),
-    };
-    toolset
-        .tools
-        .iter()
-        .filter(|(_, tool)| shortlist.is_none_or(|names| names.contains(&tool.name)))
-        .map(spec)
-        .collect()
-}
-
 /// Puts the run's instructions before those about its tools, and fills in the messages.
-pub fn write(run: &Run, toolset: &Toolset, files: &Files, request: &mut Request) {
+pub fn write(run: &Run, setting: &Setting, files: &Files, request: &mut Request) {
     let paragraphs = [run.system_prompt(), std::mem::take(&mut request.instructions)];
     request.instructions = Vec::from_iter(paragraphs.into_iter().filter(|text| !text.is_empty())).join("\n\n");
-    request.messages.extend(run.shown_messages().iter().map(|message| prompt_message(run, message, toolset, files)));
+    request.messages.extend(run.shown_messages().iter().map(|message| prompt_message(run, message, setting, files)));
     let parts = run.shown_messages().iter().flat_map(|message| &message.parts);
     let mut used_ids = HashSet::from_iter(parts.filter_map(|part| match &part.kind {
         Some(prompt_part::Kind::Call(call)) => Some(call.id.as_str()),
@@ -50,7 +36,7 @@ pub fn write(run: &Run, toolset: &Toolset, files: &Files, request: &mut Request)
         if step.forgot_reasoning {
             request.forget_reasoning();
         }
-        request.messages.extend(step_messages(run, step, toolset, &mut used_ids));
+        request.messages.extend(step_messages(run, step, setting, &mut used_ids));
         request
             .messages
             .extend(step.correction.iter().map(|text| Message::User(vec![UserPart::Text(text.to_string())])));
@@ -58,7 +44,7 @@ pub fn write(run: &Run, toolset: &Toolset, files: &Files, request: &mut Request)
     }
 }
 
-fn prompt_message(run: &Run, message: &PromptMessage, toolset: &Toolset, files: &Files) -> Message {
+fn prompt_message(run: &Run, message: &PromptMessage, setting: &Setting, files: &Files) -> Message {
     use prompt_part::Kind;
     let parts = message.parts.iter().filter_map(|part| part.kind.as_ref());
     let own = |native: &Native| (native.model == run.model().id).then(|| stored_json(&native.json));
@@ -69,7 +55,7 @@ fn prompt_message(run: &Run, message: &PromptMessage, toolset: &Toolset, files: 
             Kind::Native(native) => own(native).map(AssistantPart::Native),
             Kind::Call(call) => Some(AssistantPart::Call(PastCall {
                 id: call.id.clone(),
-                name: toolset.alias_of(&format!("{}{}", functions::PREFIX, call.name), &call.name),
+                name: setting.alias_of(&format!("{}{}", functions::PREFIX, call.name), &call.name),
                 arguments_json: call.arguments_json.clone(),
                 native: call.native.as_ref().and_then(own),
             })),
@@ -108,7 +94,7 @@ fn file_part(file: &PromptFile, bytes: Option<&Vec<u8>>) -> UserPart {
 }
 
 /// A model gets back its own signed blocks, and a provider its own call ids. Any other gets our ids and no blocks.
-fn step_messages<'a>(run: &Run, step: &'a Step, toolset: &Toolset, used_ids: &mut HashSet<&'a str>) -> [Message; 2] {
+fn step_messages<'a>(run: &Run, step: &'a Step, setting: &Setting, used_ids: &mut HashSet<&'a str>) -> [Message; 2] {
     let (author, reader) = (&run.terms.models[step.position], run.model());
     let native = |json: &str| Some(stored_json(json)).filter(|value| author.id == reader.id && !value.is_null());
     let (mut parts, mut results, mut calls) = (Vec::new(), Vec::new(), step.calls.iter());
@@ -124,7 +110,7 @@ fn step_messages<'a>(run: &Run, step: &'a Step, toolset: &Toolset, used_ids: &mu
                 results.push(result_of(step, call, id.clone()));
                 parts.push(AssistantPart::Call(PastCall {
                     id,
-                    name: toolset.alias_of(&call.proposed.tool, &written.name),
+                    name: setting.alias_of(&call.proposed.tool, &written.name),
                     arguments_json: match &written.arguments_json {
                         as_written if as_written.is_empty() => call.proposed.arguments_json.clone(),
                         as_written => as_written.clone(),
@@ -158,7 +144,8 @@ pub fn read_reply(reply: Reply, toolset: &Toolset) -> ModelReply {
         calls,
         finish_reason: reply.finish_reason,
         tokens: reply.tokens,
-        forgot_reasoning: reply.forgot_reasoning,
+        forgot_reasoning: reply.sent.without_reasoning,
+        sent: Some(reply.sent.into()),
         ..ModelReply::default()
     }
 }

@@ -3,7 +3,7 @@ use crate::{
     Person,
     events::{
         Block, FailureCode, FinishReason, Finished, Judged, MemoryRead, MessageReceived, Question, QuestionAnswered,
-        TokenCount, Tokens, ToolTraits, Verdict,
+        SentRequest, TokenCount, Tokens, ToolTraits, Verdict,
     },
     family::Report,
 };
@@ -30,6 +30,7 @@ pub enum Input {
     /// What memory holds that bears on the task, or why it could not be read.
     Recalled(Result<Vec<MemoryRead>, String>),
     StartModel {
+        setting_hash: String,
         /// What is sent beside the transcript: the tools' definitions, or all of a judge's request.
         extra_size: TokenCount,
     },
@@ -164,6 +165,7 @@ pub struct ModelReply {
     pub tokens: ReportedTokens,
     pub reading: Reading,
     pub forgot_reasoning: bool,
+    pub sent: Option<Box<SentRequest>>,
 }
 
 /// What the text of a reply without calls turned out to be.
@@ -213,6 +215,7 @@ pub struct ModelFault {
     pub tokens: Option<ReportedTokens>,
     /// Spreads out retries.
     pub jitter: u8,
+    pub sent: Option<Box<SentRequest>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

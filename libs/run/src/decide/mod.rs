@@ -94,7 +94,7 @@ impl Draft {
             Input::Abort { reason } => self.stop(ending::failure(FailureCode::Internal, reason, false)),
 
             Input::Recalled(recall) => self.take_recall(recall)?,
-            Input::StartModel { extra_size } => self.start_model(extra_size)?,
+            Input::StartModel { extra_size, setting_hash } => self.start_model(extra_size, setting_hash)?,
             Input::SkipModel => self.skip_model()?,
             Input::ModelStreamed(progress) => self.stream(&progress)?,
             Input::ModelReplied(reply) => self.take_reply(reply)?,

@@ -21,7 +21,7 @@ const MAX_BUSY_BACKOFF_MS: u64 = 40_000;
 const MAX_RETRY_AFTER_MS: u64 = 60_000;
 
 impl Draft {
-    pub(super) fn start_model(&mut self, extra_size: TokenCount) -> Result<(), Refusal> {
+    pub(super) fn start_model(&mut self, extra_size: TokenCount, setting_hash: String) -> Result<(), Refusal> {
         let Next::CallModel(model) = self.next() else { return Err(Refusal::Stale) };
         let (model, judges) = (model.clone(), self.run.awaits_verdict);
         let (size, input) = if judges { (extra_size, extra_size) } else { self.fit_window(extra_size) };
@@ -42,6 +42,7 @@ impl Draft {
             cut_by_budget: affordable < wanted,
             estimated_input_tokens: input.typical,
             input_size: Some(size),
+            setting_hash,
             judges,
         }));
         self.effects.push(Effect::CallModel);
@@ -91,8 +92,12 @@ impl Draft {
 
     pub(super) fn take_reply(&mut self, reply: ModelReply) -> Result<(), Refusal> {
         let cut_by_budget = self.run.model_call.as_ref().ok_or(Refusal::Stale)?.cut_by_budget;
-        let ended =
-            ModelEnded { blocks: reply.blocks, forgot_reasoning: reply.forgot_reasoning, ..ModelEnded::default() };
+        let ended = ModelEnded {
+            blocks: reply.blocks,
+            forgot_reasoning: reply.forgot_reasoning,
+            sent: reply.sent.map(|sent| *sent),
+            ..ModelEnded::default()
+        };
         self.end_model_call(ModelResult::Replied, Some(reply.tokens), reply.finish_reason, ended);
         let max_steps = self.run.limits().max_steps;
         if let Reading::Verdicts(judged) = reply.reading {
@@ -114,12 +119,13 @@ impl Draft {
     pub(super) fn take_fault(&mut self, fault: ModelFault) -> Result<(), Refusal> {
         let ModelStarted { cut_by_budget, judges, input_size, .. } =
             self.run.model_call.clone().ok_or(Refusal::Stale)?;
+        let ended = ModelEnded { sent: fault.sent.map(|sent| *sent), ..ModelEnded::default() };
         if fault.out_of_tokens && cut_by_budget {
-            self.end_model_call(ModelResult::Abandoned, fault.tokens, FinishReason::Length, ModelEnded::default());
+            self.end_model_call(ModelResult::Abandoned, fault.tokens, FinishReason::Length, ended);
             self.stop_at_cost_ceiling();
             return Ok(());
         }
-        self.end_model_call(ModelResult::Failed, fault.tokens, FinishReason::Unspecified, ModelEnded::default());
+        self.end_model_call(ModelResult::Failed, fault.tokens, FinishReason::Unspecified, ended);
 
         let (lane, models) = (self.run.lane, self.run.terms.models.len());
         let reason = format!("{}: {}", self.run.model().id, fault.message);

@@ -103,7 +103,9 @@ impl World {
                 Next::Wait | Next::Leave => break,
                 Next::Recall => Input::Recalled(Ok(Vec::new())),
                 Next::Propose(call) => Input::Propose(proposal(&call.name)),
-                Next::CallModel(_) => Input::StartModel { extra_size: TokenCount::default() },
+                Next::CallModel(_) => {
+                    Input::StartModel { setting_hash: String::new(), extra_size: TokenCount::default() }
+                }
                 Next::Start(call) => Input::StartCall { call_id: call.id().into(), timeout_ms: 1000 },
                 Next::Rule(call) => {
                     let tier = if call.is_safe_to_repeat() { Tier::Auto } else { Tier::HumanApproval };

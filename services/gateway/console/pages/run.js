@@ -127,6 +127,7 @@ function controls(run, onErased) {
         erase,
         "Erased.",
       ),
+    run.usage.modelCalls > 0 && link(path`/runs/${run.id}/steps`, "Steps", "button"),
     link(path`/runs/${run.id}/receipt`, "Receipt", "button"),
   ];
 }

@@ -24,6 +24,7 @@ mod provider_keys;
 pub mod runs;
 mod schedules;
 mod sign_in;
+mod steps;
 mod telemetry;
 mod tools;
 mod usage;
@@ -51,6 +52,8 @@ pub fn all() -> OpenApiRouter<Arc<Gateway>> {
         .routes(routes!(runs::list_runs))
         .routes(routes!(runs::get_run))
         .routes(routes!(runs::list_run_calls))
+        .routes(routes!(steps::list_run_steps))
+        .routes(routes!(steps::get_step_request))
         .routes(routes!(runs::stream_run_events))
         .routes(routes!(runs::cancel_run))
         .routes(routes!(messages::send_message))

@@ -16,6 +16,7 @@ pub mod run;
 pub mod runs;
 pub mod schedules;
 pub mod setup;
+mod steps;
 pub mod telemetry;
 pub mod tools;
 pub mod usage;

@@ -12,7 +12,7 @@ use praxa_json::text::clip;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{prompts, watch};
+use super::{prompts, steps, watch};
 use crate::words::term;
 use crate::{
     connection::Connection,
@@ -35,7 +35,14 @@ enum Command {
     List(Filter),
     /// Show one run
     #[command(alias = "get")]
-    Show { run: String },
+    Show {
+        run: String,
+        /// What the model was sent at this step
+        #[arg(long, value_name = "N")]
+        step: Option<u32>,
+    },
+    /// List a run's model calls
+    Steps { run: String },
     /// Say what became of each of a run's calls, and who decided
     Calls { run: String },
     /// Follow a run from its start; exits 0 only if it completes
@@ -106,7 +113,9 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     match arguments.command.unwrap_or(Command::List(arguments.filter)) {
         Command::Watch { run } => return watch::watch(connection, &run).await,
         Command::List(filter) => list(connection, &["v1", "runs"], filter).await,
-        Command::Show { run } => connection.show(&client.get(&["v1", "runs", &run]).await?, describe),
+        Command::Steps { run } => steps::list(connection, &run).await,
+        Command::Show { run, step: Some(step) } => steps::show(connection, &run, step).await,
+        Command::Show { run, step: None } => connection.show(&client.get(&["v1", "runs", &run]).await?, describe),
         Command::Calls { run } => {
             let page = client.get(&["v1", "runs", &run, "calls"]).await?;
             connection.show_page(&page, ["CALL", "TOOL", "ACCOUNT"], |call: &CallRecord| {

@@ -5,7 +5,13 @@ use std::{
     process::{Command, Stdio},
 };
 
-use praxa_run::events::{Admitted, OutputMode, PromptMessage, Status, ToolChoice};
+use praxa_contract::step::StepRequest;
+use praxa_proto::api::{PutRequest, scheduler_service_client::SchedulerServiceClient};
+use praxa_run::{
+    Run,
+    events::{Admitted, OutputMode, PromptMessage, Status, ToolChoice},
+};
+use praxa_service::{access, grpc};
 use praxa_testkit::{
     formats::{End, Said, reply, server_error},
     installed,
@@ -68,6 +74,20 @@ impl Suite {
         self.rig.model.last().1.to_string()
     }
 
+    /// Each step is, in order, one of the bodies that came after the first `before`. The others were refused, and sent again.
+    async fn check_rebuilt(&self, run: &Run, before: usize) {
+        let mut bodies = self.rig.model.bodies().into_iter().skip(before);
+        let peer = self.rig.backing.peer(&self.rig.url);
+        for step in 1..=run.usage.model_calls {
+            let (caller, id) = (Some(access::operator(&run.key.tenant)), run.key.run.to_string());
+            let request = PutRequest { caller, id, document: Some(grpc::document(step)) };
+            let answer = SchedulerServiceClient::new(peer.clone()).get_step_request(request).await.unwrap();
+            let sent: StepRequest = serde_json::from_str(&answer.get_ref().json).unwrap();
+            assert!(sent.exact && bodies.any(|body| body == sent.request.get()), "{step}: {sent:?}");
+        }
+        assert_eq!(bodies.next(), None);
+    }
+
     /// The requests that the run made, and its events. It must complete.
     async fn complete(&self, answers: Vec<Answer>, change: impl FnOnce(&mut Admitted)) -> (Vec<Value>, Vec<Value>) {
         let (before, count, mut terms) =
@@ -75,6 +95,7 @@ impl Suite {
         self.rig.model.queue(answers);
         change(&mut terms);
         let (run, events) = self.rig.ended(&self.rig.admit(terms).await).await;
+        self.check_rebuilt(&run, before).await;
         let requests = self.rig.model.requests().split_off(before);
         assert_eq!((run.status(), requests.len()), (Status::Completed, count), "{events:?}");
         (requests, events)
@@ -89,6 +110,7 @@ impl Suite {
         let key = self.rig.admit(runs::terms("go", &[self.kind])).await;
         self.rig.restart_and_decide(&key, &[true]).await;
         let (run, events) = self.rig.ended(&key).await;
+        self.check_rebuilt(&run, 0).await;
 
         assert_eq!((text_of(&events), run.text()), ("One moment. Done.".to_owned(), "Done.".to_owned()));
         assert_eq!((run.usage.input_tokens, run.usage.billed_micros), (200, 2 * (40 + 6 + 5)));

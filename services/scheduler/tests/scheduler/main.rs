@@ -18,6 +18,7 @@ struct Rig {
     backing: Backing,
     config: String,
     context: Context,
+    url: String,
     log: praxa_journal::Log,
     model: Model,
     tools: Tools,
@@ -42,8 +43,8 @@ impl Rig {
             more_config.replace("MODEL_URL", &model.url),
         ]
         .concat();
-        let (context, _) = backing.run(praxa_scheduler::SCHEMA, praxa_scheduler::run, &config).await;
-        Self { log: context.open_log().await.unwrap(), backing, config, context, model, tools }
+        let (context, url) = backing.run(praxa_scheduler::SCHEMA, praxa_scheduler::run, &config).await;
+        Self { log: context.open_log().await.unwrap(), backing, config, context, url, model, tools }
     }
 
     async fn admit(&self, terms: Admitted) -> RunKey {
@@ -62,7 +63,7 @@ impl Rig {
     async fn restart_and_decide(&mut self, key: &RunKey, answers: &[bool]) {
         let run = runs::until(&self.log, key, |run| run.phase == praxa_run::Phase::Parked).await;
         self.context.shutdown.cancel();
-        (self.context, _) = self.backing.run(praxa_scheduler::SCHEMA, praxa_scheduler::run, &self.config).await;
+        (self.context, self.url) = self.backing.run(praxa_scheduler::SCHEMA, praxa_scheduler::run, &self.config).await;
         let decisions = run.open_calls().zip(answers).map(|(call, approved)| Input::Approve {
             digest: call.digest.clone(),
             approved: *approved,
