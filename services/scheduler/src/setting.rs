@@ -1,6 +1,10 @@
 //! What a model's request has from outside its run's log. A request is made from the two, when it is sent and when it is inspected.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    hash::{BuildHasher, Hash, Hasher, RandomState},
+    sync::Arc,
+    time::Duration,
+};
 
 use praxa_config::Quirks;
 use praxa_contract::stored_json;
@@ -142,29 +146,48 @@ impl Setting {
 /// Each distinct setting is stored once for a tenant, however many runs have it.
 pub struct Settings {
     database: PgPool,
-    /// By tenant and hash.
-    stored: Cache<(String, String), ()>,
+    /// Their hashes, by tenant and fingerprint.
+    stored: Cache<(String, u64), String>,
+    seed: RandomState,
 }
 
 impl Settings {
     pub fn new(database: PgPool) -> Self {
-        Self { database, stored: Cache::new(Duration::from_secs(3600)) }
+        Self { database, stored: Cache::new(Duration::from_secs(3600)), seed: RandomState::new() }
+    }
+
+    /// Far cheaper than writing it out and taking its hash, which every model call would otherwise do.
+    fn fingerprint(&self, setting: &Setting) -> u64 {
+        let Setting { format, quirks, extra_body, requires_first_tool_call, instructions, tools } = setting;
+        let mut hasher = self.seed.build_hasher();
+        (serde_json::to_vec(&(format, quirks, extra_body, requires_first_tool_call)).ok(), instructions)
+            .hash(&mut hasher);
+        for Offered { alias, name, definition } in tools {
+            (alias, name, std::mem::discriminant(definition)).hash(&mut hasher);
+            if let Definition::Given { description, schema } = definition {
+                (description, schema.get()).hash(&mut hasher);
+            }
+        }
+        hasher.finish()
     }
 
     /// Returns its hash. A run waits only a moment for the database: without its setting a request is only shown less exactly.
     pub async fn keep(self: &Arc<Self>, tenant: &str, setting: &Setting) -> String {
+        let key = (tenant.to_owned(), self.fingerprint(setting));
+        if let Some(hash) = self.stored.get(&key).await {
+            return hash;
+        }
         let json = serde_json::to_string(setting).unwrap_or_default();
         let hash = praxa_json::sha256_hex(&json)[..32].to_owned();
-        let (settings, key) = (self.clone(), (tenant.to_owned(), hash.clone()));
-        if self.stored.get(&key).await.is_none() {
-            let storing = tokio::spawn(async move {
-                let insert = sqlx::query("insert into request_settings values ($1, $2, $3) on conflict do nothing");
-                let insert = insert.bind(&key.0).bind(&key.1).bind(json);
-                let inserted = async { Ok::<_, Failure>(insert.execute(&settings.database).await.map(drop)?) };
-                _ = settings.stored.get_or_load(key.clone(), inserted).await;
-            });
-            _ = tokio::time::timeout(Duration::from_millis(100), storing).await;
-        }
+        let (settings, own_hash) = (self.clone(), hash.clone());
+        let storing = tokio::spawn(async move {
+            let insert = sqlx::query("insert into request_settings values ($1, $2, $3) on conflict do nothing");
+            let insert = insert.bind(&key.0).bind(&own_hash).bind(json);
+            let inserted =
+                async { Ok::<_, Failure>(insert.execute(&settings.database).await.map(|_| own_hash.clone())?) };
+            _ = settings.stored.get_or_load(key.clone(), inserted).await;
+        });
+        _ = tokio::time::timeout(Duration::from_millis(100), storing).await;
         hash
     }
 

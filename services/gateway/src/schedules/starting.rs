@@ -18,11 +18,11 @@ use crate::{Gateway, auth::delegates, batches::Origin};
 
 /// A firing that the tenant's other work leaves no money or room for is tried for at least this long.
 const PATIENCE_WHEN_BUSY: TimeDelta = TimeDelta::minutes(10);
-/// Tenants take turns.
+/// Tenants take turns. A subquery, since a join that was planned while none were pending would compare every pair.
 const PENDING: &str = "select id from firings
-    where status = 'pending' and next_try_at <= now() and not exists (
-        select from firings as earlier where earlier.schedule = firings.schedule and status = 'pending' and earlier.serial < firings.serial
-    ) order by row_number() over (partition by tenant_id order by next_try_at)";
+    where status = 'pending' and next_try_at <= now()
+        and serial = (select min(serial) from firings as first where first.schedule = firings.schedule and status = 'pending')
+    order by row_number() over (partition by tenant_id order by next_try_at)";
 
 #[derive(sqlx::FromRow)]
 struct Pending {
