@@ -62,7 +62,7 @@ enum Command {
     /// Submit a task, stream its answer, and ask for each approval
     Run(Box<run::Arguments>),
     /// List, show, watch and cancel runs
-    Runs(runs::Arguments),
+    Runs(Box<runs::Arguments>),
     /// Run one task for each row of a file, under one total
     #[command(alias = "batches")]
     #[command(
@@ -172,7 +172,7 @@ async fn dispatch(Arguments { json, command }: Arguments) -> anyhow::Result<Exit
     let connect = || Connection::for_tenant(json);
     match command {
         Command::Run(arguments) => return run::run(&connect()?, *arguments).await,
-        Command::Runs(arguments) => return runs::run(&connect()?, arguments).await,
+        Command::Runs(arguments) => return runs::run(&connect()?, *arguments).await,
         Command::Calls(command) => return calls::run(&connect()?, command).await,
         Command::Batch(verb) => return batches::run(&connect()?, verb).await,
         Command::Apply(arguments) => return setup::apply(&connect()?, arguments).await,

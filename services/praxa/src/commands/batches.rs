@@ -206,9 +206,10 @@ async fn start_batch(connection: &Connection, start: Start) -> anyhow::Result<Ex
 async fn follow(connection: &Connection, id: &str, results: Destination) -> anyhow::Result<ExitCode> {
     let advice = format!("The batch goes on. To follow it again: praxa batch attach {id}");
     let batch = tokio::select! {
-        ended = until_still(&connection.client, id) => ended.map_err(|error| {
-            error.is_passing().then(|| output::note(&advice));
-            error
+        ended = until_still(&connection.client, id) => ended.inspect_err(|error| {
+            if error.is_passing() {
+                output::note(&advice);
+            }
         })?,
         _ = tokio::signal::ctrl_c() => {
             output::note(format_args!("\n{advice}"));
