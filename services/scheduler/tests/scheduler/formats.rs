@@ -180,6 +180,7 @@ impl Suite {
     async fn a_schema_and_the_callers_settings_are_sent(&self) {
         let structured = |terms: &mut Admitted| {
             terms.set_output_mode(OutputMode::Structured);
+            terms.schema_id = "count".to_owned();
             let prompt = terms.prompt.as_mut().unwrap();
             prompt.output_schema_json = json!({"type": "object", "properties": {"n": {"type": "integer"}}}).to_string();
             prompt.sampling_json = json!({"temperature": 0.5, "stop": ["END"]}).to_string();
