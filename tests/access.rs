@@ -47,6 +47,12 @@ fn routes(digest: &Value) -> Vec<(&'static str, &'static str, Value)> {
         ("GET /v1/runs/{id}/receipt", "runs:read", none.clone()),
         ("GET /v1/runs/{id}/steps", "runs:read audit:read", none.clone()),
         ("GET /v1/runs/{id}/steps/{n}/request", "audit:read", none.clone()),
+        ("POST /v1/runs/{id}/fork", "execute:write", json!({"step": 1})),
+        ("GET /v1/runs/{id}/case", "audit:read", none.clone()),
+        ("POST /v1/evals", "execute:write", json!({"runs": {}, "maxCostMicros": 0})),
+        ("GET /v1/evals", "runs:read", none.clone()),
+        ("GET /v1/evals/{id}", "runs:read", none.clone()),
+        ("GET /v1/evals/{id}/cases", "runs:read", none.clone()),
         ("GET /v1/runs/{id}/log", "audit:read", none.clone()),
         ("POST /v1/runs/{id}/cancel", "runs:write", json!({})),
         ("DELETE /v1/runs/{id}/content", "admin", none.clone()),
@@ -176,7 +182,10 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
     fabric.put("/v1/schedules/ours-only", yearly()).await;
     let batch =
         api.post("/v1/batches", json!({"request": {}, "items": [{"input": "go"}], "maxCostMicros": 0})).await.ok();
+    api.events(&api.submit(json!("go"), json!({})).await).await;
+    let evaluation = api.post("/v1/evals", json!({"runs": {}, "maxCostMicros": 0})).await.ok();
     let ids = [
+        ("evals", &evaluation["id"]),
         ("batches", &batch["id"]),
         ("schedules", &own_name),
         ("budgets", &own_name),

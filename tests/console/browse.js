@@ -34,6 +34,7 @@ await ui.finish(async () => {
     ["usage/budgets", "No budgets."],
     ["runs/batches", "No batches."],
     ["runs/schedules", "No schedules."],
+    ["runs/evals", "No evaluations."],
     ["catalog/agents", "No agents."],
     ["catalog/files", "No files."],
     ["catalog/schemas", "No schemas."],
@@ -88,6 +89,7 @@ await ui.finish(async () => {
 
   await see("You (owner) rejected this");
   await audit("run");
+  const refunded = page.url();
   await follow("Steps");
   await see("shop.refund");
   await audit("steps");
@@ -96,7 +98,31 @@ await ui.finish(async () => {
   await audit("step");
   assert.equal(await page.locator("main img, main b").count(), 0);
   await follow("All steps");
-  await follow("The run");
+  await press("Fork from here");
+  const changed = { steps: [[["refund", { order_id: 7, amount: 70 }]]], say: MARKUP };
+  await page.getByRole("textbox", { name: "Task" }).fill(JSON.stringify(changed));
+  await audit("fork");
+  await press("Fork");
+  await see("It was not sent, and has no recorded result.");
+  await see("No write was made");
+  await follow("Compare");
+  await page.locator(".diff ins", { hasText: "70" }).waitFor();
+  await audit("compare");
+  await page.goto(`${origin}/console#/runs/evals`);
+  await press("New evaluation");
+  await page
+    .getByLabel("Conditions in CEL")
+    .fill(`calls.all(call, call.args != {'note': '${MARKUP}'})\ncostMicros < 1000`);
+  await page.getByLabel("Total in dollars").fill("1");
+  await audit("new-evaluation");
+  await press("Start");
+  await see("passes 1 of 2 checks");
+  await audit("evaluation");
+  assert.equal(await page.locator("main img, main b").count(), 0);
+  await follow("The try");
+  await see("Nothing differs.");
+  await page.goto(refunded);
+  await see("You (owner) rejected this");
   await follow("Receipt");
   await see("Signature verified");
   await audit("receipt");

@@ -73,6 +73,15 @@ const steps = [[["praxa.ask", { question: "Which?" }]]];
 const asked = await praxa.run(JSON.stringify({ steps }), { onQuestion: ({ question }) => `${question} Nine.` });
 assert.equal((await praxa.calls(asked.id))[0].questions[0].answer.reason, "Which? Nine.");
 assert.match((await praxa.stepRequest(asked.id, (await praxa.steps(asked.id)).length)).transcript.at(-1).text, /Nine/);
+assert.equal((await praxa.wait((await praxa.fork(asked.id, { step: 1 })).id)).rehearsal, true);
+assert.equal((await praxa.exportCase(asked.id)).calls[0].tool, "praxa.ask");
+const evaluation = await praxa.submitEval({
+  runs: { limit: 1 },
+  checks: [{ cel: "answer == 'done'" }],
+  maxCostMicros: 1e6,
+});
+assert.equal((await praxa.waitEval(evaluation.id)).cases.unchanged, 1);
+assert.equal((await praxa.evalCases(evaluation.id))[0].id, asked.id);
 const lowering = praxa.guard({ name: "refund", execute: ({ amount, at }) => [amount, at.getUTCFullYear()] })({
   amount: 600,
   at: new Date(0),

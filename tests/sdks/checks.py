@@ -139,6 +139,11 @@ async def main():
         assert (
             "Nine" in (await praxa.step_request(run["id"], len(await praxa.steps(run["id"]))))["transcript"][-1]["text"]
         )
+        assert (await praxa.wait((await praxa.fork(run["id"], {"step": 1}))["id"]))["rehearsal"]
+        assert (await praxa.export_case(run["id"]))["calls"][0]["tool"] == "praxa.ask"
+        evaluation = (await praxa.submit_eval({"runs": {"limit": 1}, "maxCostMicros": 1_000_000}))["id"]
+        assert (await praxa.wait_eval(evaluation))["cases"]["unchanged"] == 1
+        assert (await praxa.eval_cases(evaluation))[0]["id"] == run["id"]
 
         @tool(name="refund")
         def lowered(amount: int, fee: Decimal, connection: object) -> list:

@@ -110,6 +110,9 @@ pub struct Batch {
     pub file_name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule_id: Option<String>,
+    /// It is an evaluation, whose report is at `/v1/evals/{id}`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub evaluation: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
     #[schema(value_type = String, format = DateTime)]

@@ -31,7 +31,7 @@ pub struct CallRequest {
     #[serde(default)]
     pub arguments: Map<String, Value>,
     /// Make the call within this agent's tools and ceilings.
-    pub agent_id: Option<Identifier>,
+    pub agent_id: Option<crate::AgentName>,
     /// Whether the tool's server may put questions to a person. The default is the agent's word, or else false.
     pub questions: Option<bool>,
     pub context: Option<TaskContext>,

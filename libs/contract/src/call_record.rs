@@ -12,7 +12,9 @@ use uuid::Uuid;
 
 use crate::{
     Timestamp,
+    approval::Ruling,
     call::{answer_text, excerpt},
+    fork::Replay,
     run::{Outcome, Status, Usage, context_of},
     timestamp, wire_name,
 };
@@ -50,6 +52,12 @@ pub struct CallRecord {
     /// Why it did not complete, up to 2 KiB.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// How a fork answered it, in place of making it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replay: Option<Replay>,
+    /// In a rehearsal: what policy says of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy: Option<Ruling>,
     /// How often it was sent.
     pub attempts: u32,
     pub billable_amount_micros: u64,
@@ -163,7 +171,7 @@ impl From<&Run> for AskingRun {
         for done in 0..=run.steps.len() {
             let said = run.messages.iter().filter(|message| message.after_steps == done).map(|message| &message.said);
             steps.extend(said.map(|said| StepRecord {
-                by: Some(said.by.clone()),
+                by: Some(if said.by.is_empty() { "someone in the original run" } else { &said.by }.to_owned()),
                 text: brief(&said.text),
                 calls: Vec::new(),
             }));
@@ -263,6 +271,8 @@ impl CallRecord {
             reconciliations: findings.collect(),
             claimed_by: call.claims.last().map(|claim| claim.subject.clone()),
             reason: reason.map(|(text, _)| excerpt(text, MAX_REASON_BYTES)),
+            replay: Replay::of(call),
+            policy: call.verdict.as_ref().filter(|_| run.is_rehearsal()).map(Ruling::from),
             attempts: call.attempts,
             billable_amount_micros: call.billed_micros,
             cancelled_by: run
@@ -302,7 +312,14 @@ impl fmt::Display for CallRecord {
             CallStatus::Ready => "about to be sent".to_owned(),
             status => wire_name(status).replace('_', " "),
         };
+        if let Some(Ruling { tier, rule, .. }) = &self.policy {
+            write!(formatter, "Policy says {} ({rule}). ", wire_name(tier).replace('_', " "))?;
+        }
         match self.attempts {
+            0 if self.replay == Some(Replay::Recorded) => {
+                write!(formatter, "It was not sent, and got its recorded result.")
+            }
+            0 if self.replay.is_some() => write!(formatter, "It was not sent, and has no recorded result."),
             0 => write!(formatter, "Its status is {status}, and it has not run."),
             1 => write!(formatter, "Its status is {status}."),
             times => write!(formatter, "Its status is {status}, and it has been sent {times} times."),

@@ -7,7 +7,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::{
-    Identifier, Timestamp,
+    AgentName, Identifier, Timestamp,
     approval::Tier,
     call::Function,
     connection::{OauthSettings, ServerAuth},
@@ -63,7 +63,7 @@ pub struct AgentDefinition {
     /// The agents that it can hand work to.
     #[serde(default)]
     #[schema(max_items = 32)]
-    pub agents: Vec<Identifier>,
+    pub agents: Vec<AgentName>,
     /// Any key with the scope `calls:execute` can claim their calls.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(max_items = 512)]

@@ -51,6 +51,17 @@ impl Identifier {
     }
 }
 
+/// An agent's id for its current version, or as `support@3` for that one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[schema(min_length = 1, max_length = 138, pattern = "^[A-Za-z0-9][A-Za-z0-9._:-]*(@[1-9][0-9]{0,8})?$")]
+pub struct AgentName(pub String);
+
+impl AgentName {
+    pub fn split(name: &str) -> (&str, Option<u32>) {
+        name.split_once('@').and_then(|(id, version)| Some((id, Some(version.parse().ok()?)))).unwrap_or((name, None))
+    }
+}
+
 /// The person or service that a credential stands for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[schema(min_length = 1, max_length = 256, pattern = r"^[^\x00-\x1F\x7F]*$")]

@@ -174,6 +174,9 @@ fn view(event: &Kind) -> Option<EventBody> {
         Kind::CallStarted(call) => {
             EventBody::ToolStarted { tool_call_id: call.call_id.clone(), tool: shorten_name(&call.tool, 128) }
         }
+        Kind::CallReplayed(call) => {
+            EventBody::ToolStarted { tool_call_id: call.call_id.clone(), tool: shorten_name(&call.tool, 128) }
+        }
         Kind::CallOffered(call) => EventBody::Warning {
             code: "waiting_caller".to_owned(),
             message: format!("{} ({}) waits for the caller's code to claim it.", call.tool, call.call_id),

@@ -13,7 +13,9 @@ pub mod catalog;
 mod common;
 pub mod connection;
 pub mod draft;
+pub mod eval;
 pub mod event;
+pub mod fork;
 pub mod members;
 pub mod memory;
 pub mod message;
@@ -31,7 +33,9 @@ pub mod ui;
 mod validate;
 pub mod webhook;
 
-pub use common::{ApiVersion, Identifier, Page, PageQuery, Subject, Timestamp, stored_json, time_range, timestamp};
+pub use common::{
+    AgentName, ApiVersion, Identifier, Page, PageQuery, Subject, Timestamp, stored_json, time_range, timestamp,
+};
 pub use problem::{ErrorCode, FieldError, Problem};
 pub use schema::ForeignSchema;
 pub use validate::{BodyReader, parse_body, parse_exact_body};

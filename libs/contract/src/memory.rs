@@ -65,3 +65,13 @@ impl From<stored::MemoryScope> for MemoryScope {
         }
     }
 }
+
+impl From<MemoryScope> for stored::MemoryScope {
+    fn from(scope: MemoryScope) -> Self {
+        match scope {
+            MemoryScope::Conversation => Self::Conversation,
+            MemoryScope::User => Self::User,
+            MemoryScope::Organization => Self::Organization,
+        }
+    }
+}

@@ -215,7 +215,7 @@ pub struct Task {
     /// What to do. Anything but a string goes to the model as JSON, and so does a whole task that has no `input`.
     pub input: Option<Value>,
     pub instructions: Option<String>,
-    pub agent_id: Option<Identifier>,
+    pub agent_id: Option<crate::AgentName>,
     #[serde(default)]
     #[schema(max_items = 32)]
     pub acceptance: Vec<Criterion>,

@@ -11,6 +11,7 @@ use crate::{
     ErrorCode, Timestamp,
     approval::{Pending, PendingApproval, PendingReconciliation},
     call::{PendingCall, answer_text},
+    fork::{Divergence, Origin},
     message::PendingQuestion,
     stored_json, timestamp,
 };
@@ -39,6 +40,11 @@ pub struct RunSummary {
     pub batch_id: Option<Uuid>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forked_from: Option<Origin>,
+    /// It is a fork that is not live, or a case of an evaluation. None of its writes were made.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rehearsal: bool,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
     #[schema(value_type = String, format = DateTime)]
@@ -72,6 +78,8 @@ pub struct RunResource {
     pub notes: CallerNotes,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub children: Vec<ChildRun>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub divergences: Vec<Divergence>,
     /// A model's verdicts on the latest answer that was judged.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub acceptance: Vec<Verdict>,
@@ -262,7 +270,7 @@ impl From<&Run> for RunResource {
             tool_call_id: child.spawned.call_id.clone(),
         });
         let verdicts = run.judgements.last().into_iter().flat_map(|judged| judged.met.iter().zip(&judged.reasons));
-        let acceptance = run.prompt().acceptance.iter().zip(verdicts).map(|(criterion, (&met, reason))| Verdict {
+        let acceptance = run.criteria().into_iter().zip(verdicts).map(|(criterion, (&met, reason))| Verdict {
             criterion: criterion.clone(),
             met,
             reason: reason.clone(),
@@ -276,7 +284,10 @@ impl From<&Run> for RunResource {
                 subject: run.terms.subject.clone(),
                 status,
                 outcome: ending.map(|ending| ending.outcome().into()),
-                conversation_id: Some(run.terms.conversation_id.clone()).filter(|id| !id.is_empty()),
+                conversation_id: Some(run.terms.conversation_id.clone())
+                    .filter(|id| !id.is_empty() && !run.is_rehearsal()),
+                forked_from: run.terms.fork.as_ref().and_then(Origin::of),
+                rehearsal: run.is_rehearsal(),
                 agent_id: Some(run.terms.agent_id.clone()).filter(|id| !id.is_empty()),
                 parent_run_id: run.parent().map(|parent| parent.run),
                 batch_id: run.terms.batch_id.parse().ok(),
@@ -294,6 +305,7 @@ impl From<&Run> for RunResource {
             agent_version: Some(run.terms.agent_version).filter(|version| *version > 0),
             notes: serde_json::from_str(&run.prompt().caller_notes_json).unwrap_or_default(),
             children: children.collect(),
+            divergences: Divergence::all_of(run),
             acceptance: acceptance.collect(),
             result: ending.and_then(|_| result_of(run)),
             failure: ending.filter(|_| status == Status::Failed).map(|ending| Failure {

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use cel::{
-    IdedExpr, Value,
+    Context, IdedExpr, Value,
     common::ast::{EntryExpr, Expr},
     parser::Parser,
 };
@@ -11,7 +11,7 @@ use praxa_json::text::clip;
 
 use crate::{
     Facts, arithmetic,
-    facts::{Longest, VARIABLES},
+    facts::{Longest, VARIABLES, context_of},
     names::Mentions,
 };
 
@@ -33,6 +33,7 @@ pub struct Condition {
 /// What an expression's cost depends on. The evaluator has no fuel, so the worst case is worked out beforehand.
 #[derive(Debug, Default)]
 struct Shape {
+    variables: &'static [&'static str],
     nodes: u64,
     source_bytes: u64,
     loop_depth: u32,
@@ -45,6 +46,11 @@ struct Shape {
 impl Condition {
     /// The error names the position.
     pub fn compile(source: &str) -> Result<Self, String> {
+        Self::compile_over(source, &VARIABLES)
+    }
+
+    /// For [`holds_of`](Self::holds_of) these variables, in place of a call's.
+    pub fn compile_over(source: &str, variables: &'static [&'static str]) -> Result<Self, String> {
         if source.chars().count() > MAX_CHARS {
             return Err(format!("a condition may have {MAX_CHARS} characters"));
         }
@@ -61,10 +67,10 @@ impl Condition {
         });
         let mut expression = parsed.ok_or("it cannot be parsed")??;
 
-        let mut shape = Shape { copies: 1, source_bytes: source.len() as u64, ..Shape::default() };
+        let mut shape = Shape { variables, copies: 1, source_bytes: source.len() as u64, ..Shape::default() };
         shape.measure(&expression, &mut Vec::new(), 0).map_err(|fault| match fault {
             Fault::TooDeep => format!("it is nested more than {MAX_NESTING} levels deep"),
-            Fault::Unknown(name) => located(source, &name, &format!("is none of {}", VARIABLES.join(", "))),
+            Fault::Unknown(name) => located(source, &name, &format!("is none of {}", variables.join(", "))),
         })?;
         if shape.steps(Longest { collection: 1, text_bytes: 0 }) > MAX_STEPS {
             return Err(format!("it could take more than {MAX_STEPS} steps"));
@@ -83,21 +89,34 @@ impl Condition {
     }
 
     pub fn holds(&self, facts: &Facts<'_>) -> Result<bool, String> {
-        match self.value(facts)? {
-            Value::Bool(holds) => Ok(holds),
-            _ => Err("its value is not true or false".to_owned()),
-        }
+        truth(self.value(facts)?)
+    }
+
+    pub fn holds_of(
+        &self,
+        variables: impl IntoIterator<Item = (&'static str, serde_json::Value)>,
+    ) -> Result<bool, String> {
+        let (context, longest) = context_of(variables);
+        truth(self.evaluate(&context, self.shape.steps(longest))?)
     }
 
     pub(crate) fn value(&self, facts: &Facts<'_>) -> Result<Value, String> {
         let (context, longest) = facts.variables();
         facts.steps_taken.update(|taken| taken.saturating_add(self.shape.steps(longest)));
-        if facts.steps_taken.get() > MAX_STEPS {
+        self.evaluate(context, facts.steps_taken.get())
+    }
+
+    fn evaluate(&self, context: &Context<'static, 'static>, steps: u64) -> Result<Value, String> {
+        if steps > MAX_STEPS {
             return Err(format!("on values this large the conditions could take more than {MAX_STEPS} steps"));
         }
         let evaluated = catch_unwind(AssertUnwindSafe(|| context.resolve(&self.expression)));
         evaluated.map_err(|_| "the evaluator failed")?.map_err(|error| clip(&error.to_string(), 300))
     }
+}
+
+fn truth(value: Value) -> Result<bool, String> {
+    if let Value::Bool(holds) = value { Ok(holds) } else { Err("its value is not true or false".to_owned()) }
 }
 
 /// The parser's own message lists the tokens of its grammar.
@@ -158,7 +177,8 @@ impl Shape {
         match &node.expr {
             Expr::Ident(name) => match bound.iter_mut().rfind(|(variable, _)| variable == name) {
                 Some((_, uses)) => *uses += 1,
-                None if name.starts_with('@') || VARIABLES.iter().chain(&TYPE_NAMES).any(|known| known == name) => {}
+                None if name.starts_with('@')
+                    || self.variables.iter().chain(&TYPE_NAMES).any(|known| known == name) => {}
                 None => return Err(Fault::Unknown(name.clone())),
             },
             Expr::Call(call) => self.additions += u64::from(call.func_name == "_+_"),

@@ -40,18 +40,14 @@ impl<'a> Facts<'a> {
 
     pub(crate) fn variables(&self) -> (&Context<'static, 'static>, Longest) {
         let (context, longest) = self.variables.get_or_init(|| {
-            let (mut context, mut longest) = (Context::with_env(STANDARD_LIBRARY.clone()), Longest::default());
-            crate::arithmetic::declare(&mut context);
             let request_context = self.run.terms.prompt.as_ref().map(|prompt| stored_json(&prompt.context_json));
-            for (name, value) in [
+            let (mut context, longest) = context_of([
                 ("args", stored_json(&self.call.proposed.arguments_json)),
                 ("tool", self.tool()),
                 ("subject", json!(self.run.terms.subject)),
                 ("context", request_context.filter(Json::is_object).unwrap_or_else(|| json!({}))),
                 ("run", self.run_so_far()),
-            ] {
-                context.add_variable_from_value(name, convert(value, &mut longest));
-            }
+            ]);
             context.add_variable_from_value("now", Value::Timestamp(timestamp(self.now_ms).fixed_offset()));
             (context, longest)
         });
@@ -102,6 +98,17 @@ impl<'a> Facts<'a> {
             "labels": self.run.labels_before(self.call),
         })
     }
+}
+
+pub(crate) fn context_of(
+    variables: impl IntoIterator<Item = (&'static str, Json)>,
+) -> (Context<'static, 'static>, Longest) {
+    let (mut context, mut longest) = (Context::with_env(STANDARD_LIBRARY.clone()), Longest::default());
+    crate::arithmetic::declare(&mut context);
+    for (name, value) in variables {
+        context.add_variable_from_value(name, convert(value, &mut longest));
+    }
+    (context, longest)
 }
 
 /// Integers become `int`, which is what CEL's literals are and what its arithmetic needs.

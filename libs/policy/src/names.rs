@@ -96,6 +96,7 @@ impl Fixed {
                 (Some((_, fixed)), _) => *fixed,
                 (None, "tool") => Some(Self::Tool),
                 (None, "run") => Some(Self::Run),
+                (None, "calls") => Some(Self::Calls),
                 (None, _) => None,
             },
             Expr::Select(select) if select.field == "calls" => {

@@ -3,8 +3,8 @@
 use praxa_contract::policy::MAX_WINDOW_SECONDS;
 use praxa_json::{canonical_hash, sha256_hex};
 use praxa_run::{
-    CallState, Run,
-    events::{Notice, Proposer, Tier},
+    CallState, Run, Share,
+    events::{ForkTools, Notice, Proposer, Tier},
 };
 use rust_decimal::Decimal;
 use serde_json::{Value, json};
@@ -34,6 +34,30 @@ impl Assessment {
         } else if let Some(times) = Some(times_in_own_log(facts)).filter(|times| *times >= max as usize) {
             self.raise(&consequence, times.into());
         }
+        self
+    }
+
+    /// A reworded refund is still a second one, so a live fork asks before it writes where its lineage has written.
+    pub(crate) fn with_lineage(mut self, Facts { run, call, .. }: &Facts<'_>) -> Self {
+        let fork = run.terms.fork.as_ref().filter(|fork| fork.tools() == ForkTools::Live);
+        let Some(fork) = fork.filter(|_| call.has_outside_effects() && !self.is_denied()) else { return self };
+        let notice = |_| Notice {
+            code: "repeated_call".to_owned(),
+            message: "The run that this one is a fork of, or another fork of that, has called this tool already."
+                .to_owned(),
+        };
+        let (tool, rule) = (&call.proposed.tool, "fork".to_owned());
+        let consequence = Consequence { tier: Tier::HumanApproval, rule, notice: Box::new(notice) };
+        if fork.written_tools.contains(tool) {
+            self.raise(&consequence, Decimal::ONE);
+            return self;
+        }
+        // Only the ledger knows of a fork that runs at the same time. There is room in it for this run's own calls alone.
+        let before = run.own_calls().take_while(|earlier| earlier.id() != call.id());
+        let own = before.filter(|earlier| earlier.proposed.tool == *tool && earlier.share(false) != Share::Returned);
+        let account = canonical_hash(&json!([run.key.tenant, "fork", fork.lineage_id, tool]));
+        let (max, window_ms) = ((own.count() + 1).into(), i64::from(MAX_WINDOW_SECONDS) * 1000);
+        self.charge(Charge { account, amount: Decimal::ONE, max, window_ms, denies: false }, consequence);
         self
     }
 }

@@ -69,7 +69,10 @@ impl Policy {
             verdict.grant_id.clone_from(&grant.id);
             verdict.set_tier(stored::Tier::Auto);
         }
-        Assessment::new(bounds.apply(verdict), bounds).with_repeats(facts, max_repeats).with_limits(current, facts)
+        Assessment::new(bounds.apply(verdict), bounds)
+            .with_repeats(facts, max_repeats)
+            .with_lineage(facts)
+            .with_limits(current, facts)
     }
 
     /// Whether this pack forbids a call that an earlier one let through.

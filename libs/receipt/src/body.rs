@@ -3,6 +3,7 @@
 use praxa_contract::{
     ErrorCode, Timestamp,
     approval::Tier,
+    fork::{Origin, Replay},
     run::{Mode, Outcome, RunResource, Status, Usage},
     timestamp,
 };
@@ -40,6 +41,11 @@ pub struct Receipt {
     pub batch_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forked_from: Option<Origin>,
+    /// None of its writes were made.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rehearsal: bool,
     pub policy_version: u32,
     pub price_version: String,
     pub created_at: Timestamp,
@@ -129,6 +135,9 @@ pub struct ToolCall {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub answers: Vec<Attestation>,
     pub reconciliations: Vec<Attestation>,
+    /// How a fork answered it. It was not sent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replay: Option<Replay>,
     /// How many times it was started.
     pub attempts: u32,
     /// For a function: the subject that claimed each attempt, on whose word its result rests.
@@ -226,6 +235,8 @@ impl Receipt {
             budget_ids: terms.budget_ids.clone(),
             batch_id: present(&terms.batch_id),
             schedule_id: present(&terms.schedule_id),
+            forked_from: resource.summary.forked_from,
+            rehearsal: resource.summary.rehearsal,
             policy_version: terms.policy_version,
             price_version: terms.pricing.as_ref().map(|pricing| pricing.version.clone()).unwrap_or_default(),
             created_at: resource.summary.created_at,
@@ -244,9 +255,13 @@ impl Receipt {
                 .collect(),
             previous_run_id: resource.previous_run_id,
             reported_calls: terms.reported_calls.iter().cloned().map(ReportedCall::of).collect(),
-            messages: run.messages.iter().map(|message| attest("steered", &message.said.by, message.at_ms)).collect(),
+            messages: run
+                .own_messages()
+                .iter()
+                .map(|message| attest("steered", &message.said.by, message.at_ms))
+                .collect(),
             model_calls,
-            tool_calls: run.calls().map(ToolCall::of).collect(),
+            tool_calls: run.own_calls().map(ToolCall::of).collect(),
             usage: resource.summary.usage,
             cap_micros: run.budget().cap_micros,
             log_head: hex::encode(&chain.head_hash),
@@ -342,6 +357,7 @@ impl ToolCall {
                     attest(if found.happened { "happened" } else { "not_happened" }, &found.reconciler, *at)
                 })
                 .collect(),
+            replay: Replay::of(call),
             attempts: call.attempts,
             claimed_by: call.claims.iter().map(|claim| claim.subject.clone()).collect(),
             result: result.to_owned(),

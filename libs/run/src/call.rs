@@ -3,8 +3,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use crate::{
     ASK, Asked, Resumption,
     events::{
-        ApprovalDecided, CallAmended, CallFailed, CallProposed, CallReconciled, CallStarted, Claimant, FailureCode,
-        Finding, TaskWatched, Tier, Verdict,
+        ApprovalDecided, CallAmended, CallFailed, CallProposed, CallReconciled, CallReplayed, CallStarted, Claimant,
+        FailureCode, Finding, TaskWatched, Tier, Verdict,
     },
     family::{Child, DELEGATE},
 };
@@ -15,7 +15,12 @@ pub const SEARCH_TOOLS: &str = "praxa.search_tools";
 pub const CONNECT_SERVER: &str = "praxa.connect_server";
 const FRICTION_TOOL: &str = "praxa.report_friction";
 
-/// Who does what a call asks for.
+/// Nine letters and digits, which even the strictest providers accept as a call's id.
+pub(crate) fn id_of(number: usize) -> String {
+    format!("call{number:05}")
+}
+
+/// Who does what a call asks for, unless a fork's recording stands in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Executor {
     Server,
@@ -94,6 +99,8 @@ pub struct Call {
     pub ended_at_ms: Option<i64>,
     /// It is a read that the run had made before, with the same result.
     pub is_repeated_read: bool,
+    /// A fork's recording answered it, and nothing was sent.
+    pub replay: Option<Arc<CallReplayed>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -155,6 +162,44 @@ pub enum CallState {
 }
 
 impl Call {
+    pub(crate) fn new(proposed: CallProposed, proposed_at_ms: i64, spent_before_micros: u64) -> Self {
+        Self {
+            executor: Executor::of(&proposed),
+            proposed: Arc::new(proposed),
+            proposed_at_ms,
+            spent_before_micros,
+            state: CallState::Proposed,
+            verdict: None,
+            digest: String::new(),
+            decision: None,
+            earlier_approvals: Vec::new(),
+            was_put_to_people: false,
+            amendment: None,
+            reconciliations: Vec::new(),
+            asked: Vec::new(),
+            resumption: None,
+            last_start: None,
+            started_at_ms: None,
+            attempts: 0,
+            billed_micros: 0,
+            may_have_run: false,
+            extensions: Default::default(),
+            task: None,
+            pictured: None,
+            child: None,
+            claims: Vec::new(),
+            ended_at_ms: None,
+            is_repeated_read: false,
+            replay: None,
+        }
+    }
+
+    pub(crate) fn complete(&mut self, result_json: &str) {
+        let pictured = (self.executor == Executor::Server).then(|| crate::images::count(result_json));
+        self.pictured = pictured.flatten().map(|(json, count)| (json.into(), count));
+        self.state = CallState::Completed { result_json: result_json.into() };
+    }
+
     pub fn id(&self) -> &str {
         &self.proposed.call_id
     }

@@ -89,7 +89,12 @@ impl Chain {
     /// The commit that follows the head: to store, and to [`extend`](Self::extend) with once it is stored.
     pub fn seal(&self, decision: Decision, entropy: [[u8; 16]; 3]) -> (SealedCommit, Commit) {
         let [nonce, salts @ ..] = entropy;
+        let admitted = decision
+            .events
+            .iter()
+            .find_map(|event| if let Kind::Admitted(terms) = event { Some(&**terms) } else { None });
         let record = Record {
+            is_rehearsal: admitted.or(self.run.as_ref().map(|run| &*run.terms)).is_some_and(crate::fork::is_rehearsal),
             tenant_id: self.key.tenant.clone(),
             run_id: self.key.run.to_string(),
             request_id: decision.request_id,

@@ -13,7 +13,7 @@ use crate::{
 /// The newest [`Record::format`] that this release reads. A commit has the lowest format that its events allow, so
 /// that older replicas go on serving the runs that use nothing new.
 ///
-/// Format 2 has the calls that callers propose or execute, amendments, questions, messages, and the log's bookmarks.
+/// Format 2 has the calls that callers propose or execute, amendments, questions, messages, forks, and the log's bookmarks.
 pub const FORMAT: u32 = 2;
 
 /// The events of one decision. A [`SealedCommit`] is the same as it is stored.

@@ -9,8 +9,8 @@ use serde_json::Value;
 use crate::{
     Call, CallState, Chain, Decision, Input, Run, RunKey,
     events::{
-        Admitted, Agent, ApprovalMode, Budget, ChildAsked, ChildEnded, ChildSpawned, Finished, MessageReceived, Mode,
-        OutputMode, Parent, Prompt, PromptMessage, PromptPart, Proposer, Tier, prompt_part,
+        Admitted, Agent, ApprovalMode, Budget, ChildAsked, ChildEnded, ChildSpawned, Finished, Fork, MessageReceived,
+        Mode, OutputMode, Parent, Prompt, PromptMessage, PromptPart, Proposer, Recording, Tier, prompt_part,
     },
 };
 
@@ -173,6 +173,12 @@ impl Run {
             batch_id: String::new(),
             schedule_id: String::new(),
             reported_calls: Vec::new(),
+            fork: self.terms.fork.clone().map(|fork| Fork { origin_id: String::new(), step: 0, ..fork }),
+            recording: self
+                .terms
+                .recording
+                .as_ref()
+                .map(|_| Recording { calls: self.recorded_writes(), ..Recording::default() }),
             prompt: Some(Prompt {
                 instructions: agent.instructions.clone(),
                 messages: vec![PromptMessage { parts: vec![task], ..PromptMessage::default() }],

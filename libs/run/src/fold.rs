@@ -10,7 +10,7 @@ use crate::{
         Proposer, QuestionAnswered, QuestionAsked, RetryScheduled, Tier, event::Kind,
     },
     family::Child,
-    images, money,
+    money,
     state::{LanePosition, MeasuredInput},
 };
 
@@ -31,7 +31,7 @@ impl Run {
     }
 
     pub(crate) fn open(key: RunKey, request_id: String, terms: Arc<Admitted>, at_ms: i64) -> Self {
-        Self {
+        let run = Self {
             key,
             request_id,
             terms,
@@ -63,7 +63,8 @@ impl Run {
             streamed_tokens: 0,
             streamed_input: None,
             last_input: None,
-        }
+        };
+        run.with_its_past()
     }
 
     pub(crate) fn apply(&mut self, event: &Kind, at_ms: i64) -> Folded {
@@ -126,34 +127,7 @@ impl Run {
                     require(self.steps.is_empty(), "a caller proposed a second call")?;
                     self.begin_step(&ModelEnded::default());
                 }
-                let call = Call {
-                    executor: Executor::of(proposed),
-                    proposed: Arc::new(proposed.clone()),
-                    proposed_at_ms: at_ms,
-                    spent_before_micros: self.usage.billed_micros,
-                    state: CallState::Proposed,
-                    verdict: None,
-                    digest: String::new(),
-                    decision: None,
-                    earlier_approvals: Vec::new(),
-                    was_put_to_people: false,
-                    amendment: None,
-                    reconciliations: Vec::new(),
-                    asked: Vec::new(),
-                    resumption: None,
-                    last_start: None,
-                    started_at_ms: None,
-                    attempts: 0,
-                    billed_micros: 0,
-                    may_have_run: false,
-                    extensions: Default::default(),
-                    task: None,
-                    pictured: None,
-                    child: None,
-                    claims: Vec::new(),
-                    ended_at_ms: None,
-                    is_repeated_read: false,
-                };
+                let call = Call::new(proposed.clone(), at_ms, self.usage.billed_micros);
                 self.last_step()?.calls.push(call);
             }
             Kind::CallRuled(ruled) => {
@@ -244,12 +218,16 @@ impl Run {
                 (call.may_have_run, call.task) = (false, None);
             }
             Kind::CallCompleted(completed) => {
-                let state = CallState::Completed { result_json: completed.result_json.as_str().into() };
-                let is_repeated_read = self.has_read(&completed.call_id, &state);
+                let is_repeated_read = self.has_read(&completed.call_id, &completed.result_json);
                 let call = self.call_in(&completed.call_id, |state| *state == CallState::InFlight)?;
-                (call.state, call.ended_at_ms, call.is_repeated_read) = (state, Some(at_ms), is_repeated_read);
-                let pictured = (call.executor == Executor::Server).then(|| images::count(&completed.result_json));
-                call.pictured = pictured.flatten().map(|(json, count)| (json.into(), count));
+                (call.ended_at_ms, call.is_repeated_read) = (Some(at_ms), is_repeated_read);
+                call.complete(&completed.result_json);
+            }
+            Kind::CallReplayed(replay) => {
+                let call = self.call_in(&replay.call_id, |state| {
+                    matches!(state, CallState::Proposed | CallState::Ruled | CallState::Ready)
+                })?;
+                (call.state, call.replay) = (CallState::InFlight, Some(Arc::new(replay.clone())));
             }
             Kind::CallFailed(failed) => {
                 let call = self.call_in(&failed.call_id, |_| true)?;
@@ -298,16 +276,18 @@ impl Run {
         }
     }
 
-    /// Whether the call is a read, and another just like it has ended this way.
-    fn has_read(&self, call_id: &str, ending: &CallState) -> bool {
+    /// Whether the call is a read, and another just like it has had this result.
+    fn has_read(&self, call_id: &str, result_json: &str) -> bool {
         self.call(call_id).filter(|call| call.is_read_only()).is_some_and(|Call { proposed, .. }| {
-            self.calls().any(|call| call.is_same_as(&proposed.tool, &proposed.arguments_json) && call.state == *ending)
+            self.calls().any(|call| {
+                call.is_same_as(&proposed.tool, &proposed.arguments_json) && call.answer() == Some((result_json, false))
+            })
         })
     }
 
     fn begin_step(&mut self, reply: &ModelEnded) {
         self.steps.push(Arc::new(Step {
-            position: self.lane.position,
+            author: self.terms.models.get(self.lane.position).cloned().unwrap_or_default().into(),
             blocks: reply.blocks[..].into(),
             forgot_reasoning: reply.forgot_reasoning,
             calls: Vec::new(),

@@ -8,6 +8,13 @@ impl Call {
     pub fn labels(&self) -> &[String] {
         self.proposed.traits.as_ref().map_or(&[], |traits| &traits.labels)
     }
+
+    /// Of what its answer holds. A call that failed counts too, since an error is also the tool's text.
+    pub(crate) fn labels_seen(&self) -> impl Iterator<Item = &String> {
+        let below = self.child.iter().flat_map(|child| &child.ended).flat_map(|ended| &ended.labels);
+        let replayed = self.replay.iter().flat_map(|replay| &replay.labels);
+        self.labels().iter().filter(|_| self.attempts > 0).chain(below).chain(replayed)
+    }
 }
 
 impl Run {
@@ -20,13 +27,8 @@ impl Run {
         self.labels_through(self.steps_before(call))
     }
 
-    /// A call that failed counts too, since an error is also the tool's text.
     fn labels_through(&self, steps: &[Arc<Step>]) -> Vec<String> {
-        let sent = steps.iter().flat_map(|step| &step.calls).filter(|call| call.attempts > 0);
-        let seen = sent.flat_map(|call| {
-            let below = call.child.iter().flat_map(|child| &child.ended).flat_map(|ended| &ended.labels);
-            call.labels().iter().chain(below)
-        });
+        let seen = steps.iter().flat_map(|step| &step.calls).flat_map(Call::labels_seen);
         BTreeSet::from_iter(seen.chain(&self.terms.labels)).into_iter().cloned().collect()
     }
 }

@@ -13,6 +13,7 @@ mod decide;
 pub mod family;
 mod filter;
 mod fold;
+pub mod fork;
 pub mod functions;
 pub mod images;
 mod key;

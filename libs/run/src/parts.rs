@@ -74,8 +74,8 @@ events! {
             facts: mode subject api_key_id request_hash user_id conversation_id organization_id traceparent limits tools
                 policy_version risk_ceiling approval_mode hold_id budget models webhook_ids confined memory agent_id
                 agent_version parent own_tool_servers output_mode schema_id proposer previous_run_id reported_calls is_from_mcp
-                labels asks_questions steerers issuer key_uses_connections budget_ids batch_id schedule_id;
-            content: prompt;
+                labels asks_questions steerers issuer key_uses_connections budget_ids batch_id schedule_id fork;
+            content: prompt recording;
             internal: pricing;
         }
         HoldFenced { facts: hold_id; }
@@ -136,6 +136,7 @@ events! {
         CallExtended { facts: call_id attempt until_ms; }
         TaskWatched { facts: call_id watched_until_ms deadline_ms; content: task_id; }
         TaskEnded { facts: call_id; }
+        CallReplayed { facts: call_id tool diverges labels; content: remarks; }
 
         InputRequested { facts: call_id; content: questions state; }
         QuestionAsked { facts: call_id question_id tool expires_at_ms is_live; content: question; }
@@ -161,6 +162,7 @@ fn needs_format_2(terms: &Admitted) -> bool {
         || !terms.previous_run_id.is_empty()
         || !terms.steerers.is_empty()
         || !terms.budget_ids.is_empty()
+        || terms.fork.is_some()
         || !terms.batch_id.is_empty()
         || !terms.schedule_id.is_empty()
         || terms.pricing.as_ref().is_some_and(|pricing| !pricing.tiers.is_empty())

@@ -124,6 +124,15 @@ impl Run {
 impl Step {
     /// The call as it ended after any amendments, and the lines that follow its result for the model.
     pub fn outcome_of<'a>(&'a self, written: &'a Call) -> (&'a Call, String) {
+        let (call, remarks) = self.remarks_on(written);
+        (call, if call.is_repeated_read { format!("{remarks}\n{REPEATED_READ}") } else { remarks })
+    }
+
+    /// Like [`outcome_of`](Self::outcome_of), with only what people had to say.
+    pub(crate) fn remarks_on<'a>(&'a self, written: &'a Call) -> (&'a Call, String) {
+        if let Some(replay) = &written.replay {
+            return (written, replay.remarks.clone());
+        }
         let (mut call, mut reasons) = (written, Vec::new());
         while let Some((amended, _)) = &call.amendment
             && let Some(later) = self.calls.iter().find(|later| later.proposed.amends == call.id())
@@ -143,7 +152,6 @@ impl Step {
             .into_iter()
             .filter(|reason| !reason.is_empty())
             .map(|reason| format!("[The approver's note: {reason}]"));
-        let lines = change.into_iter().chain(notes).chain(call.is_repeated_read.then(|| REPEATED_READ.to_owned()));
-        (call, lines.map(|line| format!("\n{line}")).collect())
+        (call, change.into_iter().chain(notes).map(|line| format!("\n{line}")).collect())
     }
 }

@@ -19,6 +19,7 @@ pub struct Run {
     pub phase: Phase,
     /// The token of the worker that last claimed the run.
     pub claim: u64,
+    /// A fork begins with some of its origin's steps, and their messages.
     pub steps: Vec<Arc<Step>>,
     /// What people have said to steer it.
     pub messages: Vec<Message>,
@@ -40,11 +41,13 @@ pub struct Run {
     pub(crate) recalled: Vec<(MemoryScope, Arc<str>)>,
     pub(crate) has_recalled: bool,
     pub(crate) window: ContextShortened,
-    pub(crate) active_ms: u64,
+    /// Neither queued nor parked.
+    pub active_ms: u64,
     pub(crate) takeovers: u32,
     pub(crate) counted_micros: u64,
     pub(crate) announced_usage: UsageTotalled,
-    pub(crate) warnings: Vec<(String, String)>,
+    /// Codes and messages.
+    pub warnings: Vec<(String, String)>,
     pub(crate) lane: LanePosition,
     pub(crate) streamed_text: String,
     pub(crate) streamed_tokens: u64,
@@ -62,8 +65,7 @@ pub enum Phase {
 /// A model's reply, and the calls it made. A call that the caller proposes is a step with no reply.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
-    /// The model's position in the lane.
-    pub position: usize,
+    pub author: Arc<Model>,
     pub blocks: Arc<[Block]>,
     pub calls: Vec<Call>,
     /// The most that the model is still sent of each of the calls' results.
@@ -188,7 +190,8 @@ impl Run {
         if !self.streamed_text.is_empty() {
             return self.streamed_text.clone();
         }
-        self.steps.iter().rev().map(|step| step.text()).find(|text| !text.is_empty()).unwrap_or_default()
+        let steps = if self.value.is_some() || !self.judgements.is_empty() { &self.steps } else { self.own_steps() };
+        steps.iter().rev().map(|step| step.text()).find(|text| !text.is_empty()).unwrap_or_default()
     }
 
     pub fn calls(&self) -> impl DoubleEndedIterator<Item = &Call> {

@@ -188,12 +188,16 @@ pub fn anthropic(blocks: &[Value], usage: [Value; 2]) -> Answer {
 
 /// The task is JSON. `steps` lists each reply's calls as `[name, arguments]`, and `forever` repeats the first. Then the
 /// model says `say`, or "done", pausing after each word with `slow`, and with `hold` waits before it ends. Each reply
-/// costs 15 micros.
+/// costs 15 micros. `if told` has other scripts, each for when its name is in the instructions.
 pub fn script(request: &Value) -> Answer {
     let messages = request["messages"].as_array().unwrap();
     let task =
         messages.iter().find(|message| message["role"] == "user").and_then(|message| message["content"].as_str());
     let script: Value = serde_json::from_str(task.unwrap_or_default()).unwrap_or_default();
+    let instructions = messages[0]["content"].as_str().filter(|_| messages[0]["role"] == "system").unwrap_or_default();
+    let variant =
+        script["if told"].as_object().and_then(|it| it.iter().find(|(words, _)| instructions.contains(*words)));
+    let script = variant.map_or(&script, |(_, variant)| variant);
     let step = if script["forever"] == true {
         0
     } else {

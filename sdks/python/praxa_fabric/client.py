@@ -20,12 +20,17 @@ from .types import (
     Budget,
     BudgetRequest,
     CallRecord,
+    Case,
+    CaseReport,
     ClaimedCall,
     Connection,
     ConnectionList,
     Decided,
+    Eval,
+    EvalRequest,
     Event,
     Firing,
+    ForkRequest,
     Identity,
     InboxItem,
     ItemResult,
@@ -215,6 +220,35 @@ class AsyncPraxa:
         sent: StepRequest = await self.request("GET", route("runs", run_id, "steps", str(step), "request"))
         return sent
 
+    async def fork(self, run_id: str, fork: ForkRequest) -> RunResource:
+        """Starts a new run from one of this run's steps, and returns at once."""
+        key = fork.get("idempotencyKey")
+        run: RunResource = await self.request("POST", route("runs", run_id, "fork"), fork, idempotency_key=key)
+        return run
+
+    async def export_case(self, run_id: str) -> Case:
+        """The run as one line of a file of cases."""
+        case: Case = await self.request("GET", route("runs", run_id, "case"))
+        return case
+
+    async def submit_eval(self, request: EvalRequest) -> Eval:
+        """Starts an evaluation, and returns at once."""
+        made: Eval = await self.request("POST", route("evals"), request, idempotency_key=request.get("idempotencyKey"))
+        return made
+
+    async def evaluation(self, eval_id: str) -> Eval:
+        found: Eval = await self.request("GET", route("evals", eval_id))
+        return found
+
+    async def wait_eval(self, eval_id: str) -> Eval:
+        """Returns the evaluation once it has ended, or is paused with nothing running."""
+        await self.wait_batch(eval_id)
+        return await self.evaluation(eval_id)
+
+    async def eval_cases(self, eval_id: str) -> list[CaseReport]:
+        """Each case beside its baseline, regressions first."""
+        return await self._all(route("evals", eval_id, "cases"), {})
+
     async def submit_batch(self, batch: BatchRequest) -> Batch:
         """Starts a batch, and returns at once."""
         made: Batch = await self.request("POST", route("batches"), batch, idempotency_key=batch.get("idempotencyKey"))
@@ -234,14 +268,17 @@ class AsyncPraxa:
 
     async def batch_results(self, batch_id: str, status: ItemStatus | None = None) -> list[ItemResult]:
         """What has become of its items so far, in their order."""
-        results: list[ItemResult] = []
-        query = {"format": "json", "limit": "200", **({"status": status} if status else {})}
+        query = {"format": "json", **({"status": status} if status else {})}
+        return await self._all(route("batches", batch_id, "results"), query)
+
+    async def _all(self, path: str, query: dict[str, str]) -> list[Any]:
+        items: list[Any] = []
         while True:
-            page = await self.request("GET", f"{route('batches', batch_id, 'results')}?{urlencode(query)}")
-            results += page["data"]
+            page = await self.request("GET", f"{path}?{urlencode({'limit': '200', **query})}")
+            items += page["data"]
             if "nextCursor" not in page:
-                return results
-            query["cursor"] = page["nextCursor"]
+                return items
+            query = {**query, "cursor": page["nextCursor"]}
 
     async def cancel_batch(self, batch_id: str) -> Batch:
         batch: Batch = await self.request("POST", route("batches", batch_id, "cancel"))

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
+AgentName: TypeAlias = str
+
+
 ApiVersion: TypeAlias = Literal['v1']
 
 
@@ -104,6 +107,17 @@ class CancelledRuns(TypedDict):
 Capability: TypeAlias = str
 
 
+class CaseCall(TypedDict):
+    tool: str
+    arguments: Any
+    result: NotRequired[Any]
+    error: NotRequired[str | None]
+    remarks: NotRequired[str]
+    write: NotRequired[bool]
+    denied: NotRequired[bool]
+    labels: NotRequired[list[str]]
+
+
 class ChatError(TypedDict):
     message: str
     type: str
@@ -126,6 +140,21 @@ class ChatUsage(TypedDict):
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
+
+
+class Check(TypedDict):
+    name: NotRequired[str | None]
+    cel: NotRequired[str | None]
+    schema: NotRequired[Any]
+    acceptance: NotRequired[str | None]
+
+
+class CheckResult(TypedDict):
+    name: str
+    basis: str
+    passed: bool
+    baseline: NotRequired[bool | None]
+    reason: NotRequired[str | None]
 
 
 class ChildRun(TypedDict):
@@ -188,6 +217,12 @@ class DeliveryAttempt(TypedDict):
 DeliveryStatus: TypeAlias = Literal['pending', 'succeeded', 'dead']
 
 
+class Divergence(TypedDict):
+    toolCallId: str
+    tool: str
+    summary: str
+
+
 class DraftCheck(TypedDict):
     changesSecrets: bool
 
@@ -195,6 +230,17 @@ class DraftCheck(TypedDict):
 DraftKind: TypeAlias = Literal[
     'pack', 'budget', 'schema', 'tool-server', 'agent', 'webhook', 'schedule'
 ]
+
+
+class EarlierMessage1(TypedDict):
+    user: str
+
+
+class EarlierMessage2(TypedDict):
+    assistant: str
+
+
+EarlierMessage: TypeAlias = EarlierMessage1 | EarlierMessage2
 
 
 class Envelope(TypedDict):
@@ -494,10 +540,27 @@ class File(TypedDict):
     createdAt: str
 
 
+Finding: TypeAlias = Literal[
+    'regressed', 'flaky', 'inconclusive', 'improved', 'unchanged', 'pending'
+]
+
+
+class Findings(TypedDict):
+    regressed: int
+    flaky: int
+    inconclusive: int
+    improved: int
+    unchanged: int
+    pending: int
+
+
 FinishReason: TypeAlias = Literal['stop', 'length', 'content_filter', 'other']
 
 
 FiringStatus: TypeAlias = Literal['pending', 'started', 'skipped']
+
+
+ForkTools: TypeAlias = Literal['recorded', 'reads', 'live']
 
 
 class Grant(TypedDict):
@@ -655,6 +718,12 @@ class NamedUsage(TypedDict):
     id: str
 
 
+class Origin(TypedDict):
+    runId: str
+    step: int
+    tools: ForkTools
+
+
 Outcome: TypeAlias = Literal[
     'completed', 'partial', 'failed', 'cancelled', 'expired', 'outcome_unknown'
 ]
@@ -692,7 +761,7 @@ class PageEnvelope(TypedDict):
     nextCursor: NotRequired[str | None]
 
 
-class Datum5(TypedDict):
+class Datum7(TypedDict):
     id: str
     name: str
     mediaType: str
@@ -702,11 +771,11 @@ class Datum5(TypedDict):
 
 
 class PageFile(TypedDict):
-    data: list[Datum5]
+    data: list[Datum7]
     nextCursor: NotRequired[str | None]
 
 
-class Datum6(TypedDict):
+class Datum8(TypedDict):
     id: str
     tool: str
     when: NotRequired[str | None]
@@ -715,11 +784,11 @@ class Datum6(TypedDict):
 
 
 class PageGrant(TypedDict):
-    data: list[Datum6]
+    data: list[Datum8]
     nextCursor: NotRequired[str | None]
 
 
-class Datum8(TypedDict):
+class Datum10(TypedDict):
     id: str
     scope: MemoryScope
     scopeId: str
@@ -729,32 +798,32 @@ class Datum8(TypedDict):
 
 
 class PageMemory(TypedDict):
-    data: list[Datum8]
+    data: list[Datum10]
     nextCursor: NotRequired[str | None]
 
 
-class Datum9(TypedDict):
+class Datum11(TypedDict):
     provider: str
     createdAt: str
 
 
 class PageProviderKey(TypedDict):
-    data: list[Datum9]
+    data: list[Datum11]
     nextCursor: NotRequired[str | None]
 
 
-class Datum10(TypedDict):
+class Datum12(TypedDict):
     version: int
     createdBy: str
     createdAt: str
 
 
 class PagePublishedVersion(TypedDict):
-    data: list[Datum10]
+    data: list[Datum12]
     nextCursor: NotRequired[str | None]
 
 
-class Datum11(TypedDict):
+class Datum13(TypedDict):
     id: str
     version: int
     schema: Any
@@ -762,11 +831,11 @@ class Datum11(TypedDict):
 
 
 class PageRegisteredSchema(TypedDict):
-    data: list[Datum11]
+    data: list[Datum13]
     nextCursor: NotRequired[str | None]
 
 
-class Datum14(TypedDict):
+class Datum16(TypedDict):
     vendorId: str
     sessionId: str
     client: NotRequired[str | None]
@@ -778,22 +847,22 @@ class Datum14(TypedDict):
 
 
 class PageSession(TypedDict):
-    data: list[Datum14]
+    data: list[Datum16]
     nextCursor: NotRequired[str | None]
 
 
-class Datum15(TypedDict):
+class Datum17(TypedDict):
     id: str
     name: str
     issuer: str
 
 
 class PageSignInProvider(TypedDict):
-    data: list[Datum15]
+    data: list[Datum17]
     nextCursor: NotRequired[str | None]
 
 
-class Datum19(TypedDict):
+class Datum21(TypedDict):
     id: str
     name: str
     key: NotRequired[str | None]
@@ -802,7 +871,7 @@ class Datum19(TypedDict):
 
 
 class PageTenant(TypedDict):
-    data: list[Datum19]
+    data: list[Datum21]
     nextCursor: NotRequired[str | None]
 
 
@@ -822,6 +891,15 @@ class PendingQuestion(TypedDict):
     schema: NotRequired[Any]
     url: NotRequired[str | None]
     expiresAt: str
+
+
+class Performance(TypedDict):
+    runId: NotRequired[str | None]
+    outcome: Outcome
+    answer: NotRequired[str]
+    value: NotRequired[Any]
+    costMicros: NotRequired[int]
+    durationMs: NotRequired[int]
 
 
 class PeriodFigures(TypedDict):
@@ -880,6 +958,11 @@ class QuestionRecord(TypedDict):
     answer: NotRequired[Attestation | None]
 
 
+class RecalledNote(TypedDict):
+    scope: MemoryScope
+    text: str
+
+
 Reconciled: TypeAlias = Literal['happened', 'not_happened']
 
 
@@ -888,6 +971,9 @@ class RegisteredSchema(TypedDict):
     version: int
     schema: Any
     createdAt: str
+
+
+Replay: TypeAlias = Literal['recorded', 'unavailable']
 
 
 ReplayRange = TypedDict(
@@ -1162,6 +1248,14 @@ class WebhookRegistration(TypedDict):
     approvers: NotRequired[list[Subject] | None]
 
 
+class WriteChange(TypedDict):
+    tool: str
+    before: NotRequired[Any]
+    after: NotRequired[Any]
+    arguments: list[str]
+    tier: NotRequired[Tier | None]
+
+
 class AgentCeilings(TypedDict):
     budgetId: NotRequired[Identifier | None]
     maxCostMicros: NotRequired[int | None]
@@ -1216,6 +1310,7 @@ class Batch(TypedDict):
     agentId: NotRequired[str | None]
     fileName: NotRequired[str | None]
     scheduleId: NotRequired[str | None]
+    evaluation: NotRequired[bool]
     warnings: NotRequired[list[str]]
     createdAt: str
     completedAt: NotRequired[str | None]
@@ -1259,6 +1354,18 @@ class BudgetRequest(TypedDict):
     capMicros: int
     period: NotRequired[BudgetPeriod | None]
     per: NotRequired[BudgetShare | None]
+
+
+class Case(TypedDict):
+    id: NotRequired[Any]
+    input: Any
+    context: NotRequired[dict[str, Any]]
+    request: NotRequired[dict[str, Any]]
+    earlier: NotRequired[list[EarlierMessage]]
+    memories: NotRequired[list[RecalledNote]]
+    calls: NotRequired[list[CaseCall]]
+    baseline: NotRequired[Performance | None]
+    checks: NotRequired[list[Check]]
 
 
 class ChatRequest(TypedDict):
@@ -1355,6 +1462,29 @@ class Draft(TypedDict):
     kind: DraftKind
     id: Identifier
     body: dict[str, Any]
+
+
+class Eval(TypedDict):
+    id: str
+    status: BatchStatus
+    counts: BatchCounts
+    parked: int
+    usage: Usage
+    maxCostMicros: int
+    concurrency: int
+    subject: str
+    keyId: NotRequired[str | None]
+    pausedReason: NotRequired[str | None]
+    waitingReason: NotRequired[str | None]
+    agentId: NotRequired[str | None]
+    fileName: NotRequired[str | None]
+    scheduleId: NotRequired[str | None]
+    evaluation: NotRequired[bool]
+    warnings: NotRequired[list[str]]
+    createdAt: str
+    completedAt: NotRequired[str | None]
+    repeats: int
+    cases: Findings
 
 
 class Event10(TypedDict):
@@ -1676,6 +1806,7 @@ class Datum2(TypedDict):
     agentId: NotRequired[str | None]
     fileName: NotRequired[str | None]
     scheduleId: NotRequired[str | None]
+    evaluation: NotRequired[bool]
     warnings: NotRequired[list[str]]
     createdAt: str
     completedAt: NotRequired[str | None]
@@ -1683,6 +1814,34 @@ class Datum2(TypedDict):
 
 class PageBatch(TypedDict):
     data: list[Datum2]
+    nextCursor: NotRequired[str | None]
+
+
+class Datum6(TypedDict):
+    id: str
+    status: BatchStatus
+    counts: BatchCounts
+    parked: int
+    usage: Usage
+    maxCostMicros: int
+    concurrency: int
+    subject: str
+    keyId: NotRequired[str | None]
+    pausedReason: NotRequired[str | None]
+    waitingReason: NotRequired[str | None]
+    agentId: NotRequired[str | None]
+    fileName: NotRequired[str | None]
+    scheduleId: NotRequired[str | None]
+    evaluation: NotRequired[bool]
+    warnings: NotRequired[list[str]]
+    createdAt: str
+    completedAt: NotRequired[str | None]
+    repeats: int
+    cases: Findings
+
+
+class PageEval(TypedDict):
+    data: list[Datum6]
     nextCursor: NotRequired[str | None]
 
 
@@ -1743,7 +1902,7 @@ class PageInboxItem(TypedDict):
     nextCursor: NotRequired[str | None]
 
 
-class Datum7(TypedDict):
+class Datum9(TypedDict):
     position: int
     id: str
     status: ItemStatus
@@ -1757,11 +1916,11 @@ class Datum7(TypedDict):
 
 
 class PageItemResult(TypedDict):
-    data: list[Datum7]
+    data: list[Datum9]
     nextCursor: NotRequired[str | None]
 
 
-class Datum12(TypedDict):
+class Datum14(TypedDict):
     id: str
     run_id: str
     requestId: str
@@ -1774,6 +1933,8 @@ class Datum12(TypedDict):
     parentRunId: NotRequired[str | None]
     batchId: NotRequired[str | None]
     scheduleId: NotRequired[str | None]
+    forkedFrom: NotRequired[Origin | None]
+    rehearsal: NotRequired[bool]
     createdAt: str
     updatedAt: str
     completedAt: NotRequired[str | None]
@@ -1784,11 +1945,11 @@ class Datum12(TypedDict):
 
 
 class PageRunSummary(TypedDict):
-    data: list[Datum12]
+    data: list[Datum14]
     nextCursor: NotRequired[str | None]
 
 
-class Datum13(TypedDict):
+class Datum15(TypedDict):
     cron: NotRequired[str | None]
     everySeconds: NotRequired[int | None]
     at: NotRequired[str | None]
@@ -1809,11 +1970,11 @@ class Datum13(TypedDict):
 
 
 class PageSchedule(TypedDict):
-    data: list[Datum13]
+    data: list[Datum15]
     nextCursor: NotRequired[str | None]
 
 
-class Datum16(TypedDict):
+class Datum18(TypedDict):
     kind: SignalKind
     vendorId: str
     sessionId: NotRequired[str | None]
@@ -1828,11 +1989,11 @@ class Datum16(TypedDict):
 
 
 class PageSignal(TypedDict):
-    data: list[Datum16]
+    data: list[Datum18]
     nextCursor: NotRequired[str | None]
 
 
-class Datum17(TypedDict):
+class Datum19(TypedDict):
     step: int
     model: str
     status: StepStatus
@@ -1847,11 +2008,11 @@ class Datum17(TypedDict):
 
 
 class PageStep(TypedDict):
-    data: list[Datum17]
+    data: list[Datum19]
     nextCursor: NotRequired[str | None]
 
 
-class Datum18(TypedDict):
+class Datum20(TypedDict):
     vendorId: str
     surfaceHash: str
     firstSeenAt: str
@@ -1864,11 +2025,11 @@ class Datum18(TypedDict):
 
 
 class PageSurface(TypedDict):
-    data: list[Datum18]
+    data: list[Datum20]
     nextCursor: NotRequired[str | None]
 
 
-class Datum20(TypedDict):
+class Datum22(TypedDict):
     calls: int
     errors: int
     errorRate: float
@@ -1882,11 +2043,11 @@ class Datum20(TypedDict):
 
 
 class PageToolFigures(TypedDict):
-    data: list[Datum20]
+    data: list[Datum22]
     nextCursor: NotRequired[str | None]
 
 
-class Datum21(TypedDict):
+class Datum23(TypedDict):
     name: str
     url: str
     headerNames: list[str]
@@ -1899,11 +2060,11 @@ class Datum21(TypedDict):
 
 
 class PageToolServer(TypedDict):
-    data: list[Datum21]
+    data: list[Datum23]
     nextCursor: NotRequired[str | None]
 
 
-class Datum23(TypedDict):
+class Datum25(TypedDict):
     id: str
     url: str
     events: list[str]
@@ -1922,7 +2083,7 @@ class Datum23(TypedDict):
 
 
 class PageWebhookEndpoint(TypedDict):
-    data: list[Datum23]
+    data: list[Datum25]
     nextCursor: NotRequired[str | None]
 
 
@@ -2075,6 +2236,8 @@ class RunResource(TypedDict):
     parentRunId: NotRequired[str | None]
     batchId: NotRequired[str | None]
     scheduleId: NotRequired[str | None]
+    forkedFrom: NotRequired[Origin | None]
+    rehearsal: NotRequired[bool]
     createdAt: str
     updatedAt: str
     completedAt: NotRequired[str | None]
@@ -2089,6 +2252,7 @@ class RunResource(TypedDict):
     context: NotRequired[Any]
     agentVersion: NotRequired[int | None]
     children: NotRequired[list[ChildRun]]
+    divergences: NotRequired[list[Divergence]]
     acceptance: NotRequired[list[Verdict]]
     result: NotRequired[RunResult | None]
     failure: NotRequired[Failure | None]
@@ -2105,6 +2269,23 @@ class RunResource(TypedDict):
     replayed: NotRequired[bool | None]
 
 
+RunSelection = TypedDict(
+    'RunSelection',
+    {
+        'limit': NotRequired[int | None],
+        'agentId': NotRequired[AgentName | None],
+        'status': NotRequired[Status | None],
+        'outcome': NotRequired[Outcome | None],
+        'q': NotRequired[str | None],
+        'from': NotRequired[str | None],
+        'to': NotRequired[str | None],
+        'conversationId': NotRequired[Subject | None],
+        'batchId': NotRequired[str | None],
+        'scheduleId': NotRequired[Identifier | None],
+    },
+)
+
+
 class RunSummary(TypedDict):
     id: str
     run_id: str
@@ -2118,6 +2299,8 @@ class RunSummary(TypedDict):
     parentRunId: NotRequired[str | None]
     batchId: NotRequired[str | None]
     scheduleId: NotRequired[str | None]
+    forkedFrom: NotRequired[Origin | None]
+    rehearsal: NotRequired[bool]
     createdAt: str
     updatedAt: str
     completedAt: NotRequired[str | None]
@@ -2229,7 +2412,7 @@ class Surface(TypedDict):
 class Task(TypedDict):
     input: NotRequired[Any]
     instructions: NotRequired[str | None]
-    agentId: NotRequired[Identifier | None]
+    agentId: NotRequired[AgentName | None]
     acceptance: NotRequired[list[Criterion]]
     functions: NotRequired[list[Function] | None]
     questions: NotRequired[Any]
@@ -2281,6 +2464,15 @@ class ToolServerRequest(TypedDict):
     oauth: NotRequired[OauthSettings | None]
     timeoutSeconds: NotRequired[int | None]
     maxResultBytes: NotRequired[int | None]
+
+
+class Try(TypedDict):
+    finding: Finding
+    reasons: list[str]
+    run: NotRequired[Performance | None]
+    writes: list[WriteChange]
+    checks: list[CheckResult]
+    divergences: list[Divergence]
 
 
 class TurnRequest(TypedDict):
@@ -2349,7 +2541,7 @@ class AgentDefinition(TypedDict):
     memory: NotRequired[MemoryPolicy]
     policy: NotRequired[AgentCeilings]
     questions: NotRequired[bool]
-    agents: NotRequired[list[Identifier]]
+    agents: NotRequired[list[AgentName]]
     functions: NotRequired[list[Function]]
 
 
@@ -2366,6 +2558,8 @@ class CallRecord(TypedDict):
     reconciliations: NotRequired[list[Attestation]]
     claimedBy: NotRequired[str | None]
     reason: NotRequired[str | None]
+    replay: NotRequired[Replay | None]
+    policy: NotRequired[Ruling | None]
     attempts: int
     billableAmountMicros: int
     cancelledBy: NotRequired[str | None]
@@ -2377,13 +2571,21 @@ class CallRequest(TypedDict):
     tool: NotRequired[str | None]
     function: NotRequired[Function | None]
     arguments: NotRequired[dict[str, Any]]
-    agentId: NotRequired[Identifier | None]
+    agentId: NotRequired[AgentName | None]
     questions: NotRequired[bool | None]
     context: NotRequired[TaskContext | None]
     policy: NotRequired[RunPolicy | None]
     delivery: NotRequired[Delivery | None]
     requestId: NotRequired[Identifier | None]
     idempotencyKey: NotRequired[Identifier | None]
+
+
+class CaseReport(TypedDict):
+    id: str
+    finding: Finding
+    input: str
+    baseline: NotRequired[Performance | None]
+    tries: list[Try]
 
 
 class ChangedCall(TypedDict):
@@ -2396,6 +2598,14 @@ class ChangedCall(TypedDict):
     after: Ruling
 
 
+class Changes(TypedDict):
+    instructions: NotRequired[str | None]
+    model: NotRequired[Name | None]
+    agentId: NotRequired[AgentName | None]
+    agent: NotRequired[AgentDefinition | None]
+    input: NotRequired[Any]
+
+
 class ChatCompletion(TypedDict):
     id: str
     object: str
@@ -2406,7 +2616,28 @@ class ChatCompletion(TypedDict):
     praxa: NotRequired[ChatRun | None]
 
 
+class EvalRequest(TypedDict):
+    runs: NotRequired[RunSelection | None]
+    fileId: NotRequired[Identifier | None]
+    changes: NotRequired[Changes | None]
+    checks: NotRequired[list[Check]]
+    repeats: NotRequired[int | None]
+    tools: NotRequired[ForkTools | None]
+    ignoreArguments: NotRequired[list[str]]
+    maxCostMicros: int
+    concurrency: NotRequired[int | None]
+    idempotencyKey: NotRequired[Identifier | None]
+
+
 ExecuteRequest: TypeAlias = TurnRequest | TaskRequest
+
+
+class ForkRequest(TypedDict):
+    step: int
+    changes: NotRequired[Changes | None]
+    tools: NotRequired[ForkTools | None]
+    maxCostMicros: NotRequired[int | None]
+    idempotencyKey: NotRequired[Identifier | None]
 
 
 class Pack(TypedDict):
@@ -2444,6 +2675,8 @@ class Datum4(TypedDict):
     reconciliations: NotRequired[list[Attestation]]
     claimedBy: NotRequired[str | None]
     reason: NotRequired[str | None]
+    replay: NotRequired[Replay | None]
+    policy: NotRequired[Ruling | None]
     attempts: int
     billableAmountMicros: int
     cancelledBy: NotRequired[str | None]
@@ -2456,7 +2689,20 @@ class PageCallRecord(TypedDict):
     nextCursor: NotRequired[str | None]
 
 
-class Datum22(TypedDict):
+class Datum5(TypedDict):
+    id: str
+    finding: Finding
+    input: str
+    baseline: NotRequired[Performance | None]
+    tries: list[Try]
+
+
+class PageCaseReport(TypedDict):
+    data: list[Datum5]
+    nextCursor: NotRequired[str | None]
+
+
+class Datum24(TypedDict):
     id: str
     webhookId: str
     runId: str
@@ -2471,7 +2717,7 @@ class Datum22(TypedDict):
 
 
 class PageWebhookDelivery(TypedDict):
-    data: list[Datum22]
+    data: list[Datum24]
     nextCursor: NotRequired[str | None]
 
 

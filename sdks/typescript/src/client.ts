@@ -162,6 +162,36 @@ export class Praxa {
     return this.request("GET", route("runs", runId, "steps", String(step), "request"));
   }
 
+  /** Starts a new run from one of this run's steps, and returns at once. */
+  fork(runId: string, fork: Api["ForkRequest"]): Promise<Api["RunResource"]> {
+    return this.request("POST", route("runs", runId, "fork"), fork, fork.idempotencyKey ?? undefined);
+  }
+
+  /** The run as one line of a file of cases. */
+  exportCase(runId: string): Promise<Api["Case"]> {
+    return this.request("GET", route("runs", runId, "case"));
+  }
+
+  /** Starts an evaluation, and returns at once. */
+  submitEval(request: Api["EvalRequest"]): Promise<Api["Eval"]> {
+    return this.request("POST", route("evals"), request, request.idempotencyKey ?? undefined);
+  }
+
+  evaluation(evalId: string): Promise<Api["Eval"]> {
+    return this.request("GET", route("evals", evalId));
+  }
+
+  /** Returns the evaluation once it has ended, or is paused with nothing running. */
+  async waitEval(evalId: string): Promise<Api["Eval"]> {
+    await this.waitBatch(evalId);
+    return this.evaluation(evalId);
+  }
+
+  /** Each case beside its baseline, regressions first. */
+  evalCases(evalId: string): Promise<Api["CaseReport"][]> {
+    return this.#all(route("evals", evalId, "cases"));
+  }
+
   /** Starts a batch, and returns at once. */
   submitBatch(batch: Api["BatchRequest"]): Promise<Api["Batch"]> {
     return this.request("POST", route("batches"), batch, batch.idempotencyKey ?? undefined);
@@ -181,18 +211,16 @@ export class Praxa {
   }
 
   /** What has become of its items so far, in their order. */
-  async batchResults(batchId: string, status?: Api["ItemStatus"]): Promise<Api["ItemResult"][]> {
-    const [results, query] = [
-      [] as Api["ItemResult"][],
-      new URLSearchParams({ format: "json", limit: "200", ...(status && { status }) }),
-    ];
+  batchResults(batchId: string, status?: Api["ItemStatus"]): Promise<Api["ItemResult"][]> {
+    return this.#all(route("batches", batchId, "results"), { format: "json", ...(status && { status }) });
+  }
+
+  async #all<Item>(path: string, filter: Record<string, string> = {}): Promise<Item[]> {
+    const [items, query] = [[] as Item[], new URLSearchParams({ ...filter, limit: "200" })];
     for (;;) {
-      const page = await this.request<Api["Page_ItemResult"]>(
-        "GET",
-        `${route("batches", batchId, "results")}?${query}`,
-      );
-      results.push(...page.data);
-      if (!page.nextCursor) return results;
+      const page = await this.request<{ data: Item[]; nextCursor?: string }>("GET", `${path}?${query}`);
+      items.push(...page.data);
+      if (!page.nextCursor) return items;
       query.set("cursor", page.nextCursor);
     }
   }

@@ -38,10 +38,12 @@ export interface components {
             /** @description Whether its model and its tool servers may put questions to a person. */
             questions?: boolean;
             /** @description The agents that it can hand work to. */
-            agents?: components["schemas"]["Identifier"][];
+            agents?: components["schemas"]["AgentName"][];
             /** @description Any key with the scope `calls:execute` can claim their calls. */
             functions?: components["schemas"]["Function"][];
         };
+        /** @description An agent's id for its current version, or as `support@3` for that one. */
+        AgentName: string;
         ApiKey: {
             /** Format: date-time */
             expiresAt?: string | null;
@@ -153,6 +155,8 @@ export interface components {
             agentId?: string | null;
             fileName?: string | null;
             scheduleId?: string | null;
+            /** @description It is an evaluation, whose report is at `/v1/evals/{id}`. */
+            evaluation?: boolean;
             warnings?: string[];
             /** Format: date-time */
             createdAt: string;
@@ -287,6 +291,8 @@ export interface components {
             claimedBy?: string | null;
             /** @description Why it did not complete, up to 2 KiB. */
             reason?: string | null;
+            replay?: components["schemas"]["Replay"] | null;
+            policy?: components["schemas"]["Ruling"] | null;
             /**
              * Format: int32
              * @description How often it was sent.
@@ -318,7 +324,7 @@ export interface components {
             arguments?: {
                 [key: string]: unknown;
             };
-            agentId?: components["schemas"]["Identifier"] | null;
+            agentId?: components["schemas"]["AgentName"] | null;
             /** @description Whether the tool's server may put questions to a person. The default is the agent's word, or else false. */
             questions?: boolean | null;
             context?: components["schemas"]["TaskContext"] | null;
@@ -349,6 +355,49 @@ export interface components {
             nextCursor?: string | null;
         };
         Capability: string;
+        /** @description One line of a file of cases. Only `input` is needed. */
+        Case: {
+            id?: unknown;
+            input: unknown;
+            context?: {
+                [key: string]: unknown;
+            } | null;
+            /** @description The rest of the task's request, as a batch has it. */
+            request?: {
+                [key: string]: unknown;
+            };
+            /** @description The conversation before the input. */
+            earlier?: components["schemas"]["EarlierMessage"][];
+            /** @description What the model is given as recalled. */
+            memories?: components["schemas"]["RecalledNote"][];
+            calls?: components["schemas"]["CaseCall"][];
+            baseline?: components["schemas"]["Performance"] | null;
+            /** @description Beside the evaluation's own. */
+            checks?: components["schemas"]["Check"][];
+        };
+        /** @description A call and its recorded answer. With neither `result` nor `error` it is expected, and has no answer. */
+        CaseCall: {
+            /** @description `SERVER.TOOL`. */
+            tool: string;
+            arguments: unknown;
+            result?: unknown;
+            error?: string | null;
+            /** @description What the model was told after the answer, such as an approver's note. */
+            remarks?: string;
+            write?: boolean;
+            /** @description By policy. */
+            denied?: boolean;
+            labels?: string[];
+        };
+        CaseReport: {
+            /** @description The original's id, or the case's own. */
+            id: string;
+            finding: components["schemas"]["Finding"];
+            /** @description How it begins. */
+            input: string;
+            baseline?: components["schemas"]["Performance"] | null;
+            tries: components["schemas"]["Try"][];
+        };
         ChangedCall: {
             /** Format: uuid */
             runId: string;
@@ -359,6 +408,16 @@ export interface components {
             at: string;
             before: components["schemas"]["Ruling"];
             after: components["schemas"]["Ruling"];
+        };
+        /** @description What is not named stays as the original had it. */
+        Changes: {
+            /** @description In place of the task's own, which follow its agent's. */
+            instructions?: string | null;
+            model?: components["schemas"]["Name"] | null;
+            agentId?: components["schemas"]["AgentName"] | null;
+            agent?: components["schemas"]["AgentDefinition"] | null;
+            /** @description In place of the text of the caller's last message. */
+            input?: unknown;
         };
         /** @description A whole answer, or one chunk of a streamed one. */
         ChatCompletion: {
@@ -426,6 +485,25 @@ export interface components {
             completion_tokens: number;
             /** Format: int64 */
             total_tokens: number;
+        };
+        /** @description Give one of `cel`, `schema` and `acceptance`. */
+        Check: {
+            name?: string | null;
+            /** @description A condition over `answer`, `value`, `calls`, `outcome` and `costMicros`. */
+            cel?: string | null;
+            /** @description A JSON Schema that the answer must fit, or a registered one's id. */
+            schema?: unknown;
+            /** @description A criterion in words, which a model judges. */
+            acceptance?: string | null;
+        };
+        CheckResult: {
+            name: string;
+            /** @description `code`, or `model-judged`. */
+            basis: string;
+            passed: boolean;
+            /** @description Whether the baseline passes it. A model does not judge the baseline. */
+            baseline?: boolean | null;
+            reason?: string | null;
         };
         ChildRecord: {
             /** Format: uuid */
@@ -584,6 +662,12 @@ export interface components {
         };
         /** @enum {string} */
         DeliveryStatus: "pending" | "succeeded" | "dead";
+        /** @description A rehearsal's call for which there was no recorded result. */
+        Divergence: {
+            toolCallId: string;
+            tool: string;
+            summary: string;
+        };
         Draft: {
             kind: components["schemas"]["DraftKind"];
             id: components["schemas"]["Identifier"];
@@ -601,6 +685,11 @@ export interface components {
          * @enum {string}
          */
         DraftKind: "pack" | "budget" | "schema" | "tool-server" | "agent" | "webhook" | "schedule";
+        EarlierMessage: {
+            user: string;
+        } | {
+            assistant: string;
+        };
         /** @description A Baton event as it was sent, scrubbed. */
         Envelope: Record<string, unknown>;
         Erased: {
@@ -609,6 +698,73 @@ export interface components {
         };
         /** @enum {string} */
         ErrorCode: "authentication_failed" | "authorization_failed" | "entitlement_failed" | "rate_limited" | "invalid_request" | "provider_failed" | "tool_failed" | "tool_timed_out" | "approval_timed_out" | "memory_failed" | "stream_interrupted" | "cancelled" | "conflict" | "internal_failed";
+        /** @description A batch, whose items are the tries. */
+        Eval: {
+            /** Format: uuid */
+            id: string;
+            status: components["schemas"]["BatchStatus"];
+            counts: components["schemas"]["BatchCounts"];
+            /**
+             * Format: int32
+             * @description How many of the running items wait for a person or a worker.
+             */
+            parked: number;
+            /** @description Of all its runs, those that were tried again too. */
+            usage: components["schemas"]["Usage"];
+            /** Format: int64 */
+            maxCostMicros: number;
+            /** Format: int32 */
+            concurrency: number;
+            subject: string;
+            /** @description Its own key, until it ends. */
+            keyId?: string | null;
+            /** @description Why it starts no more items. A retry gives it a new key. */
+            pausedReason?: string | null;
+            /** @description Why its next item cannot start yet. */
+            waitingReason?: string | null;
+            agentId?: string | null;
+            fileName?: string | null;
+            scheduleId?: string | null;
+            /** @description It is an evaluation, whose report is at `/v1/evals/{id}`. */
+            evaluation?: boolean;
+            warnings?: string[];
+            /** Format: date-time */
+            createdAt: string;
+            /**
+             * Format: date-time
+             * @description Once no item waits or runs.
+             */
+            completedAt?: string | null;
+            /** Format: int32 */
+            repeats: number;
+            cases: components["schemas"]["Findings"];
+        };
+        /** @description Give `runs` or `fileId`. */
+        EvalRequest: {
+            runs?: components["schemas"]["RunSelection"] | null;
+            fileId?: components["schemas"]["Identifier"] | null;
+            changes?: components["schemas"]["Changes"] | null;
+            checks?: components["schemas"]["Check"][];
+            /**
+             * Format: int32
+             * @description How often each case is tried. Once by default.
+             */
+            repeats?: number | null;
+            tools?: components["schemas"]["ForkTools"] | null;
+            /** @description Names of arguments that are free text. Calls that differ only in these are taken for the same. */
+            ignoreArguments?: string[];
+            /**
+             * Format: int64
+             * @description The most that all of its runs may cost together.
+             */
+            maxCostMicros: number;
+            /**
+             * Format: int32
+             * @description The most tries at once. 8 by default.
+             */
+            concurrency?: number | null;
+            idempotencyKey?: components["schemas"]["Identifier"] | null;
+        };
         Event: {
             replayed: boolean;
             /** @enum {string} */
@@ -1029,6 +1185,26 @@ export interface components {
             /** Format: date-time */
             createdAt: string;
         };
+        /**
+         * @description In the order of a report.
+         * @enum {string}
+         */
+        Finding: "regressed" | "flaky" | "inconclusive" | "improved" | "unchanged" | "pending";
+        /** @description Cases, by their finding. */
+        Findings: {
+            /** Format: int32 */
+            regressed: number;
+            /** Format: int32 */
+            flaky: number;
+            /** Format: int32 */
+            inconclusive: number;
+            /** Format: int32 */
+            improved: number;
+            /** Format: int32 */
+            unchanged: number;
+            /** Format: int32 */
+            pending: number;
+        };
         /** @enum {string} */
         FinishReason: "stop" | "length" | "content_filter" | "other";
         Firing: {
@@ -1051,6 +1227,23 @@ export interface components {
         };
         /** @enum {string} */
         FiringStatus: "pending" | "started" | "skipped";
+        ForkRequest: {
+            /**
+             * Format: int32
+             * @description The model call to make anew, as `/steps` numbers it.
+             */
+            step: number;
+            changes?: components["schemas"]["Changes"] | null;
+            tools?: components["schemas"]["ForkTools"] | null;
+            /**
+             * Format: int64
+             * @description By default the original's cap.
+             */
+            maxCostMicros?: number | null;
+            idempotencyKey?: components["schemas"]["Identifier"] | null;
+        };
+        /** @enum {string} */
+        ForkTools: "recorded" | "reads" | "live";
         /** @description A tool that your own code runs. Policy knows it as `app.NAME`. */
         Function: {
             name: string;
@@ -1509,6 +1702,13 @@ export interface components {
             /** @description The only authorization server that may be used. */
             issuer?: string | null;
         };
+        Origin: {
+            /** Format: uuid */
+            runId: string;
+            /** Format: int32 */
+            step: number;
+            tools: components["schemas"]["ForkTools"];
+        };
         /** @enum {string} */
         Outcome: "completed" | "partial" | "failed" | "cancelled" | "expired" | "outcome_unknown";
         /** @enum {string} */
@@ -1635,6 +1835,8 @@ export interface components {
                 agentId?: string | null;
                 fileName?: string | null;
                 scheduleId?: string | null;
+                /** @description It is an evaluation, whose report is at `/v1/evals/{id}`. */
+                evaluation?: boolean;
                 warnings?: string[];
                 /** Format: date-time */
                 createdAt: string;
@@ -1694,6 +1896,8 @@ export interface components {
                 claimedBy?: string | null;
                 /** @description Why it did not complete, up to 2 KiB. */
                 reason?: string | null;
+                replay?: components["schemas"]["Replay"] | null;
+                policy?: components["schemas"]["Ruling"] | null;
                 /**
                  * Format: int32
                  * @description How often it was sent.
@@ -1710,8 +1914,65 @@ export interface components {
             /** @description Pass it as `cursor` for the next page. Absent on the last. */
             nextCursor?: string | null;
         };
+        Page_CaseReport: {
+            data: {
+                /** @description The original's id, or the case's own. */
+                id: string;
+                finding: components["schemas"]["Finding"];
+                /** @description How it begins. */
+                input: string;
+                baseline?: components["schemas"]["Performance"] | null;
+                tries: components["schemas"]["Try"][];
+            }[];
+            /** @description Pass it as `cursor` for the next page. Absent on the last. */
+            nextCursor?: string | null;
+        };
         Page_Envelope: {
             data: Record<string, unknown>[];
+            /** @description Pass it as `cursor` for the next page. Absent on the last. */
+            nextCursor?: string | null;
+        };
+        Page_Eval: {
+            data: {
+                /** Format: uuid */
+                id: string;
+                status: components["schemas"]["BatchStatus"];
+                counts: components["schemas"]["BatchCounts"];
+                /**
+                 * Format: int32
+                 * @description How many of the running items wait for a person or a worker.
+                 */
+                parked: number;
+                /** @description Of all its runs, those that were tried again too. */
+                usage: components["schemas"]["Usage"];
+                /** Format: int64 */
+                maxCostMicros: number;
+                /** Format: int32 */
+                concurrency: number;
+                subject: string;
+                /** @description Its own key, until it ends. */
+                keyId?: string | null;
+                /** @description Why it starts no more items. A retry gives it a new key. */
+                pausedReason?: string | null;
+                /** @description Why its next item cannot start yet. */
+                waitingReason?: string | null;
+                agentId?: string | null;
+                fileName?: string | null;
+                scheduleId?: string | null;
+                /** @description It is an evaluation, whose report is at `/v1/evals/{id}`. */
+                evaluation?: boolean;
+                warnings?: string[];
+                /** Format: date-time */
+                createdAt: string;
+                /**
+                 * Format: date-time
+                 * @description Once no item waits or runs.
+                 */
+                completedAt?: string | null;
+                /** Format: int32 */
+                repeats: number;
+                cases: components["schemas"]["Findings"];
+            }[];
             /** @description Pass it as `cursor` for the next page. Absent on the last. */
             nextCursor?: string | null;
         };
@@ -1942,6 +2203,9 @@ export interface components {
                 /** Format: uuid */
                 batchId?: string | null;
                 scheduleId?: string | null;
+                forkedFrom?: components["schemas"]["Origin"] | null;
+                /** @description It is a fork that is not live, or a case of an evaluation. None of its writes were made. */
+                rehearsal?: boolean;
                 /** Format: date-time */
                 createdAt: string;
                 /** Format: date-time */
@@ -2395,6 +2659,21 @@ export interface components {
             /** Format: date-time */
             expiresAt: string;
         };
+        /** @description What came of a run. */
+        Performance: {
+            /** Format: uuid */
+            runId?: string | null;
+            outcome: components["schemas"]["Outcome"];
+            answer?: string;
+            value?: unknown;
+            /** Format: int64 */
+            costMicros?: number;
+            /**
+             * Format: int64
+             * @description Without the time that it was queued or parked.
+             */
+            durationMs?: number;
+        };
         PeriodFigures: {
             /** Format: int64 */
             calls: number;
@@ -2502,6 +2781,10 @@ export interface components {
             question: string;
             answer?: components["schemas"]["Attestation"] | null;
         };
+        RecalledNote: {
+            scope: components["schemas"]["MemoryScope"];
+            text: string;
+        };
         ReconcileRequest: {
             toolCallId: string;
             /**
@@ -2523,6 +2806,11 @@ export interface components {
             /** Format: date-time */
             createdAt: string;
         };
+        /**
+         * @description How a fork answered a call that it did not make.
+         * @enum {string}
+         */
+        Replay: "recorded" | "unavailable";
         /** @description Dates or RFC 3339 times, for when the events happened. An absent one leaves that end open. */
         ReplayRange: {
             from?: string | null;
@@ -2664,6 +2952,9 @@ export interface components {
             /** Format: uuid */
             batchId?: string | null;
             scheduleId?: string | null;
+            forkedFrom?: components["schemas"]["Origin"] | null;
+            /** @description It is a fork that is not live, or a case of an evaluation. None of its writes were made. */
+            rehearsal?: boolean;
             /** Format: date-time */
             createdAt: string;
             /** Format: date-time */
@@ -2689,6 +2980,7 @@ export interface components {
             /** Format: int32 */
             agentVersion?: number | null;
             children?: components["schemas"]["ChildRun"][];
+            divergences?: components["schemas"]["Divergence"][];
             /** @description A model's verdicts on the latest answer that was judged. */
             acceptance?: components["schemas"]["Verdict"][];
             result?: components["schemas"]["RunResult"] | null;
@@ -2720,6 +3012,24 @@ export interface components {
             /** @description A structured answer, the `components` of a UI answer, or a call's answer. */
             value?: unknown;
         };
+        /** @description The latest tasks and turns that match and have ended, without children and forks. The members are those of the list of runs. */
+        RunSelection: {
+            /**
+             * Format: int32
+             * @description 100 by default.
+             */
+            limit?: number | null;
+            agentId?: components["schemas"]["AgentName"] | null;
+            status?: components["schemas"]["Status"] | null;
+            outcome?: components["schemas"]["Outcome"] | null;
+            q?: string | null;
+            from?: string | null;
+            to?: string | null;
+            conversationId?: components["schemas"]["Subject"] | null;
+            /** Format: uuid */
+            batchId?: string | null;
+            scheduleId?: components["schemas"]["Identifier"] | null;
+        };
         /** @description What a list shows of a run. */
         RunSummary: {
             /** Format: uuid */
@@ -2741,6 +3051,9 @@ export interface components {
             /** Format: uuid */
             batchId?: string | null;
             scheduleId?: string | null;
+            forkedFrom?: components["schemas"]["Origin"] | null;
+            /** @description It is a fork that is not live, or a case of an evaluation. None of its writes were made. */
+            rehearsal?: boolean;
             /** Format: date-time */
             createdAt: string;
             /** Format: date-time */
@@ -3064,7 +3377,7 @@ export interface components {
             /** @description What to do. Anything but a string goes to the model as JSON, and so does a whole task that has no `input`. */
             input?: unknown;
             instructions?: string | null;
-            agentId?: components["schemas"]["Identifier"] | null;
+            agentId?: components["schemas"]["AgentName"] | null;
             acceptance?: components["schemas"]["Criterion"][];
             /** @description Tools that your own code runs. In a task with no `input`, this is data like any other member. */
             functions?: components["schemas"]["Function"][] | null;
@@ -3229,6 +3542,16 @@ export interface components {
             /** @description Absent allows every tool; empty allows none. */
             allow?: components["schemas"]["Name"][] | null;
             deny?: components["schemas"]["Name"][];
+        };
+        Try: {
+            finding: components["schemas"]["Finding"];
+            /** @description One sentence for each thing that led to the finding. */
+            reasons: string[];
+            run?: components["schemas"]["Performance"] | null;
+            /** @description Those that differ from the baseline's. */
+            writes: components["schemas"]["WriteChange"][];
+            checks: components["schemas"]["CheckResult"][];
+            divergences: components["schemas"]["Divergence"][];
         };
         /** @enum {string} */
         TurnMode: "turn";
@@ -3421,6 +3744,15 @@ export interface components {
             rules?: components["schemas"]["Subject"][] | null;
             /** @description For messages: only those about calls whose rule names one of these, such as `group:leads`. */
             approvers?: components["schemas"]["Subject"][] | null;
+        };
+        /** @description With no `before` the write is new, and with no `after` it is no longer made. */
+        WriteChange: {
+            tool: string;
+            before?: unknown;
+            after?: unknown;
+            /** @description The names of the arguments that differ. */
+            arguments: string[];
+            tier?: components["schemas"]["Tier"] | null;
         };
     };
     responses: never;

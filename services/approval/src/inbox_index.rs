@@ -77,7 +77,7 @@ impl Projection for Inbox {
                     Kind::CallInterrupted(call) => close(Some(&call.call_id)),
                     Kind::CallReported(call) if call.finding() == Finding::Result => close(Some(&call.call_id)),
                     Kind::Finished(_) => close(None),
-                    Kind::CallRuled(_) => {
+                    Kind::CallRuled(_) if !entry.commit.record.is_rehearsal => {
                         changes.ruled.push(Ruled { key: entry.key.clone(), position: entry.position as i64 })
                     }
                     _ => {}

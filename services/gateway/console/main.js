@@ -7,8 +7,10 @@ import { time } from "./format.js";
 import { Source, remember, stalest } from "./live.js";
 import { batchPage, batchesPage } from "./pages/batches.js";
 import { budgetsPage } from "./pages/budgets.js";
+import { comparePage } from "./pages/compare.js";
 import { connectionsPage } from "./pages/connections.js";
 import { definitionPage, definitionsPage } from "./pages/definitions.js";
+import { evalPage, evalsPage } from "./pages/evals.js";
 import { filesPage } from "./pages/files.js";
 import { approvalPage, inboxPage } from "./pages/inbox.js";
 import { keysPage } from "./pages/keys.js";
@@ -33,12 +35,15 @@ const ROUTES = [
   [/^\/runs$/, runsPage],
   [/^\/runs\/batches$/, batchesPage],
   [/^\/runs\/batches\/([^/]+)$/, batchPage],
+  [/^\/runs\/evals$/, evalsPage],
+  [/^\/runs\/evals\/([^/]+)$/, evalPage],
   [/^\/runs\/schedules$/, schedulesPage],
   [/^\/runs\/schedules\/([^/]+)$/, schedulePage],
   [/^\/runs\/([^/]+)$/, runPage],
   [/^\/runs\/([^/]+)\/receipt$/, receiptPage],
   [/^\/runs\/([^/]+)\/steps$/, stepsPage],
   [/^\/runs\/([^/]+)\/request$/, stepPage],
+  [/^\/runs\/([^/]+)\/compare$/, comparePage],
   [/^\/inbox$/, inboxPage],
   [/^\/inbox\/([^/]+)$/, approvalPage],
   [/^\/usage$/, usagePage],

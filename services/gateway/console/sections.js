@@ -12,6 +12,7 @@ export const SECTIONS = {
     ["/runs", "All", "runs:read"],
     ["/runs/batches", "Batches", "runs:read"],
     ["/runs/schedules", "Schedules", "runs:read"],
+    ["/runs/evals", "Evaluations", "runs:read"],
   ],
   Inbox: [["/inbox", "Inbox", "approvals:write"]],
   Usage: [

@@ -42,6 +42,28 @@ function starter(route) {
   };
 }
 
+/**
+ * One key serves until the work is known to have started, so that pressing again after a lost answer starts no more.
+ * @param {string} route
+ * @param {object} body
+ */
+export async function postOnce(route, body) {
+  const kept = draft(route);
+  const idempotencyKey = String(kept.value ?? newKey());
+  kept.save(idempotencyKey);
+  try {
+    const made = await persist(() => send("POST", route, { ...body, idempotencyKey }));
+    kept.save(null);
+    return made;
+  } catch (error) {
+    if (!isStatus(error, 409) || !String(error).includes("idempotency key")) throw error;
+    kept.save(null);
+    throw new Error("What you sent before did start, and is in the list. Press again to start this one as well.", {
+      cause: error,
+    });
+  }
+}
+
 /** The field that chooses an agent or a model, and what its value puts into a request. */
 export async function runWith() {
   /** @type {Api["ModelList"]} */

@@ -1,6 +1,6 @@
 // What became of a call, in words.
 
-import { time, withoutMembers } from "./format.js";
+import { time, withoutMembers, words } from "./format.js";
 import { session } from "./session.js";
 import { h } from "./view.js";
 
@@ -18,8 +18,15 @@ function decided({ decision, attempt, by, at, reason }) {
 }
 
 /** @param {Api["CallRecord"]} call */
-function outcome({ status, attempts, reason, cancelledBy, endedAt, claimedBy }) {
+function outcome({ status, attempts, reason, cancelledBy, endedAt, claimedBy, replay, policy }) {
   const [why, ran] = [withoutMembers(reason ?? ""), attempts > 0];
+  if (replay)
+    return [
+      replay === "recorded"
+        ? `It was not sent, and got its recorded result. ${why}`
+        : "It was not sent, and has no recorded result.",
+      policy && `Policy says ${words(policy.tier)} (${policy.rule}).`,
+    ].join(" ");
   switch (status) {
     case "ready":
       return ran ? "It is about to be sent again." : "It has not run yet.";

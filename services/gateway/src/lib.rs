@@ -7,7 +7,10 @@ mod catalog;
 mod connections;
 mod console;
 mod dialect;
+mod erasure;
+mod evals;
 mod extract;
+mod forks;
 mod intake;
 mod mcp;
 mod openai;
@@ -57,6 +60,7 @@ pub const SCHEMA: Schema = Schema {
         ("budgets", include_str!("../../../migrations/gateway/0009_budgets.sql")),
         ("batches", include_str!("../../../migrations/gateway/0010_batches.sql")),
         ("schedules", include_str!("../../../migrations/gateway/0011_schedules.sql")),
+        ("forks", include_str!("../../../migrations/gateway/0012_forks.sql")),
     ],
 };
 
@@ -81,6 +85,7 @@ struct Gateway {
     admissions: Admissions,
     waiters: Waiters,
     batches: batches::Batches,
+    checks: evals::Checks,
     schedules: schedules::Schedules,
 }
 
@@ -99,6 +104,7 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
         intake: intake::Intake::new(&context),
         waiters: Waiters::new(&database),
         batches: Default::default(),
+        checks: Default::default(),
         schedules: Default::default(),
         context: context.clone(),
         database,

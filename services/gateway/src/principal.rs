@@ -1,7 +1,7 @@
 //! Who is calling, and asking another service in their name.
 
 use praxa_contract::{
-    PageQuery,
+    ErrorCode, PageQuery, Problem,
     access::{KeyLimits, Scope},
 };
 use praxa_proto::api::{Caller, FilteredListRequest, ItemRequest, ListRequest, PutRequest};
@@ -29,6 +29,13 @@ pub struct Principal {
 impl Principal {
     pub fn tenant(&self) -> &str {
         &self.caller.tenant_id
+    }
+
+    /// For what takes a second scope, beside its route's.
+    pub fn require(&self, scope: Scope, what: &str) -> Result<(), Problem> {
+        let refusal =
+            || Problem::new(ErrorCode::AuthorizationFailed, format!("{what} needs the scope {}.", scope.name()));
+        self.scopes.contains(&scope).then_some(()).ok_or_else(refusal)
     }
 
     pub fn item(&self, id: impl ToString) -> ItemRequest {

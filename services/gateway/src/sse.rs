@@ -58,8 +58,8 @@ pub fn respond(gateway: &Gateway, watch: Watch, view: View) -> Response {
 /// Every run of a tenant from now on, as webhooks show them.
 pub async fn respond_live(gateway: &Gateway, tenant: &str) -> Result<Response> {
     let frames = gateway.log.overhear(tenant).await?.map(|tail| {
-        let events =
-            tail.entries.iter().flat_map(|entry| public_events(&entry.commit).map(|event| (entry.key.run, event)));
+        let told = tail.entries.iter().filter(|entry| !entry.commit.record.is_rehearsal);
+        let events = told.flat_map(|entry| public_events(&entry.commit).map(|event| (entry.key.run, event)));
         events.map(|(run, event)| data_line(&WebhookPayload::new(run, &event))).collect::<String>()
     });
     let interval = tokio::time::interval(gateway.context.config.streaming.heartbeat_seconds.0);

@@ -61,7 +61,7 @@ enum Command {
     Check(launch::check::Arguments),
     /// Submit a task, stream its answer, and ask for each approval
     Run(Box<run::Arguments>),
-    /// List, show, watch and cancel runs
+    /// List, show, watch, fork and cancel runs
     Runs(Box<runs::Arguments>),
     /// Run one task for each row of a file, under one total
     #[command(alias = "batches")]
@@ -69,6 +69,9 @@ enum Command {
         after_help = "Examples:\n  praxa batch run tickets.csv --agent triage --max-cost 20 -o results.csv\n  praxa batch attach BATCH -o results.csv"
     )]
     Batch(Verb<batches::Batches>),
+    /// Try a change on past runs, or on a file of cases, without making any write
+    #[command(alias = "evals")]
+    Eval(Box<commands::evals::Arguments>),
     /// Start tasks and batches at set times
     #[command(
         after_help = "Examples:\n  praxa schedules put digest --cron '0 7 * * MON-FRI' --timezone Europe/Berlin --task 'Sum up the open orders'\n  praxa schedules trigger digest"
@@ -175,6 +178,7 @@ async fn dispatch(Arguments { json, command }: Arguments) -> anyhow::Result<Exit
         Command::Runs(arguments) => return runs::run(&connect()?, *arguments).await,
         Command::Calls(command) => return calls::run(&connect()?, command).await,
         Command::Batch(verb) => return batches::run(&connect()?, verb).await,
+        Command::Eval(arguments) => return commands::evals::run(&connect()?, *arguments).await,
         Command::Apply(arguments) => return setup::apply(&connect()?, arguments).await,
         Command::Export { directory } => setup::export(&connect()?, &directory).await,
         Command::Schedules(verb) => schedules::run(&connect()?, verb).await,

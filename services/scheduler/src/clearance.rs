@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use praxa_journal::now_ms;
-use praxa_policy::{Facts, Policy};
+use praxa_policy::{Decimal, Facts, Policy, Standing};
 use praxa_run::{
     Call, CallState, Executor, Input, Run,
     events::{CallProposed, Question, Tier, Verdict},
@@ -127,12 +127,19 @@ async fn verdict_on(
             current.policy.assess_late(&facts)
         }
     };
+    if run.only_plays(call) {
+        // What is used of a limit today, the origin's own share among it, says nothing of the day that is rehearsed.
+        let unused = vec![Standing { used: Decimal::ZERO }; assessment.charges().len()];
+        return Ok(assessment.conclude(&unused));
+    }
     shared.rules.conclude(assessment, run, call).await
 }
 
 async fn locate_all(shared: &Shared, run: &Run, calls: &[&Call]) -> Result<Vec<Located>> {
     let is_on = |call: &Call, server: &str| {
-        call.executor == Executor::Server && call.proposed.tool.split('.').next() == Some(server)
+        call.executor == Executor::Server
+            && call.proposed.tool.split('.').next() == Some(server)
+            && !run.only_plays(call)
     };
     let is_called = |name: &str| calls.iter().any(|call| is_on(call, name));
     let servers = shared.toolbox.servers_of(&run.key.tenant, &run.terms, is_called).await?;
@@ -167,6 +174,7 @@ async fn locate_all(shared: &Shared, run: &Run, calls: &[&Call]) -> Result<Vec<L
     for call in calls {
         let mut found = locate(call);
         if found.is_err()
+            && !run.is_rehearsal()
             && let Some(server) = all.iter().find(|server| is_on(call, server.name()))
             && let Some(question) =
                 shared.toolbox.connections.question(&shared.context.config, run, call.id(), server).await?

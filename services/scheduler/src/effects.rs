@@ -179,11 +179,12 @@ impl Effects {
             timeout: Duration::from_millis(intent.timeout_ms),
             input_responses: call.input_responses(),
             request_state: call.resumption.as_ref().and_then(|resumption| resumption.request.state.clone()),
-            inquiries: run.terms.asks_questions.then(|| (call_id.clone(), self.inquiries.0.clone())),
+            inquiries: (run.terms.asks_questions && !run.is_rehearsal())
+                .then(|| (call_id.clone(), self.inquiries.0.clone())),
         };
         let observed = self.shared.emitter.start(run, call, tool);
         let (shared, key, id, attempt) = (self.shared.clone(), run.key.clone(), call_id.clone(), call.attempts);
-        let may_need_connection = server.config.auth.is_some().then(|| run.clone());
+        let may_need_connection = (server.config.auth.is_some() && !run.is_rehearsal()).then(|| run.clone());
         let calling = async move {
             let called = server.call(request).await;
             observed.end(&called);

@@ -8,7 +8,7 @@ use praxa_contract::{
 use praxa_journal::History;
 use praxa_proto::api::Caller;
 use praxa_providers::{AssistantPart, Message, Request, UserPart};
-use praxa_run::{Chain, RunKey, events::event::Kind};
+use praxa_run::{Commit, RunKey, events::event::Kind, fork};
 use praxa_service::{Failure, Result, access};
 use serde_json::value::RawValue;
 
@@ -23,24 +23,15 @@ impl Shared {
                 .with_status(410)
                 .into());
         }
-        let (mut chain, mut calls, mut found, mut sent) = (Chain::new(key.clone()), 0, None, None);
-        for commit in tail.commits() {
-            chain.extend(commit);
-            for (_, event) in commit.events() {
-                calls += u32::from(matches!(event, Kind::ModelStarted(_)));
-                match event {
-                    Kind::ModelStarted(started) if calls == step => {
-                        found = chain.run.clone().zip(Some(started.clone()))
-                    }
-                    Kind::ModelEnded(ended) if calls == step => sent.clone_from(&ended.sent),
-                    _ => {}
-                }
-            }
-        }
-        let (mut run, started) = found.ok_or_else(|| Problem::not_found("step"))?;
+        let run = fork::at_step(key, tail.commits(), step).ok_or_else(|| Problem::not_found("step"))?;
+        let endings = tail.commits().flat_map(Commit::events).filter_map(|(_, event)| match event {
+            Kind::ModelEnded(ended) => Some(&ended.sent),
+            _ => None,
+        });
+        let sent = endings.take(step as usize).skip(step as usize - 1).flatten().next().cloned();
+        let started = run.model_call.clone().unwrap_or_default();
         let kept = self.settings.find(&key.tenant, &started.setting_hash).await?;
         let (has_setting, is_older) = (kept.is_some(), started.setting_hash.is_empty());
-        run.model_call = Some(started);
         let setting = match kept {
             Some(setting) => setting,
             None => {

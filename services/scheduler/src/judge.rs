@@ -28,7 +28,7 @@ pub fn write(run: &Run, request: &mut Request) {
             "result": excerpt(&result, per_call * 2 / 3),
         })
     });
-    let criteria = &run.prompt().acceptance;
+    let criteria = run.criteria();
     let task = run
         .messages
         .iter()
@@ -49,7 +49,7 @@ pub fn write(run: &Run, request: &mut Request) {
 
 /// `None` unless there is a verdict for each criterion.
 pub fn read(run: &Run, reply: &Value) -> Option<Judged> {
-    let verdicts = reply["verdicts"].as_array().filter(|verdicts| verdicts.len() == run.prompt().acceptance.len())?;
+    let verdicts = reply["verdicts"].as_array().filter(|verdicts| verdicts.len() == run.criteria().len())?;
     let reason = |verdict: &Value| praxa_json::text::clip(verdict["reason"].as_str().unwrap_or_default(), 1024);
     Some(Judged {
         met: verdicts.iter().map(|verdict| verdict["met"].as_bool()).collect::<Option<_>>()?,

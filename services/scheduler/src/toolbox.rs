@@ -173,7 +173,7 @@ impl Toolbox {
 
     pub async fn toolset(&self, run: &Run) -> Toolset {
         let (toolset, asked) = self.gather(&run.key.tenant, &run.terms, self.serverless(run).await).await;
-        for server in asked {
+        for server in asked.into_iter().filter(|_| !run.is_rehearsal()) {
             self.emitter.listed(run, &server).await;
         }
         toolset

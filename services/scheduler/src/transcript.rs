@@ -95,7 +95,7 @@ fn file_part(file: &PromptFile, bytes: Option<&Vec<u8>>) -> UserPart {
 
 /// A model gets back its own signed blocks, and a provider its own call ids. Any other gets our ids and no blocks.
 fn step_messages<'a>(run: &Run, step: &'a Step, setting: &Setting, used_ids: &mut HashSet<&'a str>) -> [Message; 2] {
-    let (author, reader) = (&run.terms.models[step.position], run.model());
+    let (author, reader) = (&step.author, run.model());
     let native = |json: &str| Some(stored_json(json)).filter(|value| author.id == reader.id && !value.is_null());
     let (mut parts, mut results, mut calls) = (Vec::new(), Vec::new(), step.calls.iter());
     for block in step.blocks.iter().filter_map(|block| block.kind.as_ref()) {

@@ -46,7 +46,9 @@ impl Projection for Enqueue {
             HashMap::from_iter(listening.bind(Vec::from_iter(tenants)).fetch_all(&self.database).await?);
 
         let mut changes = Changes::default();
-        for Entry { key, position, commit, sealed, traceparent } in batch {
+        for Entry { key, position, commit, sealed, traceparent } in
+            batch.into_iter().filter(|entry| !entry.commit.record.is_rehearsal)
+        {
             for (_, event) in commit.events() {
                 match event {
                     Kind::Admitted(terms) => {

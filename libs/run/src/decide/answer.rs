@@ -57,7 +57,7 @@ impl Draft {
             Reading::Value(json) => json,
             Reading::Text | Reading::Empty | Reading::CallAsText | Reading::Verdicts(_) => String::new(),
         };
-        let to_be_judged = !self.run.prompt().acceptance.is_empty();
+        let to_be_judged = !self.run.criteria().is_empty();
         if to_be_judged || !value_json.is_empty() {
             self.record(Kind::Answered(Answered { value_json, to_be_judged }));
         }

@@ -45,13 +45,16 @@ impl Draft {
             }));
             if let Some((code, message)) = proposal.fault {
                 self.fail_call(&call_id, code, message, proposal.retryable);
+            } else if self.run.terms.fork.is_some()
+                && self.run.call(&call_id).is_some_and(|call| self.run.has_made(call))
+            {
+                self.replay(&call_id);
             }
         }
     }
 
-    /// Nine letters and digits, which even the strictest providers accept as a call's id.
     pub(super) fn next_call_id(&self) -> String {
-        format!("call{:05}", self.run.steps.iter().map(|step| step.calls.len()).sum::<usize>() + 1)
+        crate::call::id_of(self.run.steps.iter().map(|step| step.calls.len()).sum::<usize>() + 1)
     }
 
     pub(super) fn rule(&mut self, call_id: &str, mut verdict: Verdict) -> Result<(), Refusal> {
@@ -82,7 +85,9 @@ impl Draft {
             digest: digest.clone(),
         }));
         match tier {
+            Tier::Auto if self.run.only_plays(&call) => self.replay(&call_id),
             Tier::Auto => {}
+            Tier::HumanApproval | Tier::PeerReview if self.run.is_rehearsal() => self.replay(&call_id),
             Tier::HumanApproval | Tier::PeerReview => {
                 self.approve_for_amender(&call_id);
                 if self.call_in(&call_id, CallState::Ruled).is_ok() {

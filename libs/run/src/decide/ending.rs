@@ -27,7 +27,8 @@ pub(super) fn of_calls(run: &Run) -> Option<Finished> {
             _ => completed(FinishReason::Stop),
         }),
         Proposer::ModelForClient => {
-            calls.iter().any(|call| call.state == CallState::HandedOver).then(|| completed(FinishReason::Stop))
+            let is_with_client = |call: &Call| call.state == CallState::HandedOver || call.replay.is_some();
+            (!run.own_steps().is_empty() && calls.iter().any(is_with_client)).then(|| completed(FinishReason::Stop))
         }
     }
 }

@@ -10,6 +10,7 @@ mod memory;
 mod model;
 mod people;
 mod questions;
+mod replay;
 mod tasks;
 
 pub use answer::MAX_JUDGEMENTS;

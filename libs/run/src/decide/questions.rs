@@ -28,7 +28,10 @@ impl Draft {
     }
 
     pub(super) fn request_input(&mut self, call: &Call, questions: Vec<Question>, state: Option<String>) {
-        if call.asked.len() + questions.len() > MAX_QUESTIONS || call.attempts as usize > MAX_QUESTIONS {
+        if self.run.is_rehearsal() {
+            let message = "The tool asked for input, which nobody can give.".to_owned();
+            return self.fail_call(call.id(), FailureCode::Tool, message, false);
+        } else if call.asked.len() + questions.len() > MAX_QUESTIONS || call.attempts as usize > MAX_QUESTIONS {
             let message = format!("The tool asked for input more than {MAX_QUESTIONS} times.");
             return self.fail_call(call.id(), FailureCode::Tool, message, false);
         }
@@ -38,7 +41,7 @@ impl Draft {
 
     pub(super) fn ask_first(&mut self, call_id: &str, question: Question) -> Result<(), Refusal> {
         let call = self.call_in(call_id, CallState::Ready)?;
-        if call.asked.len() >= MAX_QUESTIONS || self.run.stopping.is_some() {
+        if call.asked.len() >= MAX_QUESTIONS || self.run.stopping.is_some() || self.run.is_rehearsal() {
             return self.withhold(call_id, format!("The call was not made. {}", question.text));
         }
         self.ask(&call, question, false);

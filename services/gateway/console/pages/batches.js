@@ -1,15 +1,15 @@
 import { button, confirmed, dialog, done, download, form } from "../actions.js";
-import { get, isStatus, path, persist, remove, request, send } from "../api.js";
+import { get, path, persist, remove, request, send } from "../api.js";
 import { badge, checkboxes, code, empty, facts, heading, input, link, note, select, textarea } from "../dom.js";
 import { between, dollars, microsOf, number, time } from "../format.js";
 import { filters, pagedTable } from "../lists.js";
 import { live, liveList } from "../live.js";
 import { sectionTabs } from "../sections.js";
-import { draft, may } from "../session.js";
-import { newKey, runWith } from "../start.js";
+import { may } from "../session.js";
+import { newKey, postOnce, runWith } from "../start.js";
 import { h } from "../view.js";
 
-const AMOUNT = { type: "number", min: "0", max: "1000000000", step: "any" };
+export const AMOUNT = { type: "number", min: "0", max: "1000000000", step: "any" };
 const SHOWN_CHARS = 200;
 
 /** @param {Api["Batch"]} batch */
@@ -30,34 +30,22 @@ function progress(batch) {
 const state = (batch) => badge(batch.pausedReason ? "paused" : batch.status);
 
 /** @param {Api["Batch"]} batch */
-const spent = (batch) => `${dollars(batch.usage.billableAmountMicros)} of ${dollars(batch.maxCostMicros)}`;
+export const spent = (batch) => `${dollars(batch.usage.billableAmountMicros)} of ${dollars(batch.maxCostMicros)}`;
 
 async function begin() {
-  const [{ field, chosen }, kept] = [await runWith(), draft("batch")];
+  const { field, chosen } = await runWith();
   const start = async (/** @type {Record<string, string>} */ typed, /** @type {FormData} */ all) => {
     const [file, { agentId, model }] = [/** @type {File} */ (all.get("file")), chosen(typed.model)];
     const { id: fileId } = await persist(() => send("POST", path`/v1/files?name=${file.name}`, file));
-    // One key serves until the batch is known to have started, so that pressing again starts no second one.
-    const idempotencyKey = String(kept.value ?? newKey());
-    kept.save(idempotencyKey);
     const task = { agentId, instructions: typed.instructions || undefined };
     const body = {
       request: { task, policy: { model, maxCostMicros: microsOf(typed.each) } },
       fileId,
       maxCostMicros: microsOf(typed.total),
       concurrency: Number(typed.concurrency),
-      idempotencyKey,
     };
     try {
-      const batch = await persist(() => send("POST", "/v1/batches", body));
-      kept.save(null);
-      location.hash = path`#/runs/batches/${batch.id}`;
-    } catch (error) {
-      if (!isStatus(error, 409)) throw error;
-      kept.save(null);
-      throw new Error("What you sent before did start, and is in the list. Press again to start this one as well.", {
-        cause: error,
-      });
+      location.hash = path`#/runs/batches/${(await postOnce("/v1/batches", body)).id}`;
     } finally {
       remove(path`/v1/files/${fileId}`).catch(() => {});
     }
@@ -176,6 +164,7 @@ export async function batchPage(visit) {
     return [
       heading(
         batch.fileName ?? "Batch",
+        batch.evaluation && link(path`/runs/evals/${batch.id}`, "Report", "button"),
         button("Download CSV", save),
         may("execute:write") && canRetry && button("Retry", () => retry(batch)),
         may("runs:write") &&

@@ -1,6 +1,7 @@
 import { button, download } from "../actions.js";
 import { get, path, request } from "../api.js";
 import { badge, card, code, facts, heading, link, table } from "../dom.js";
+import { origin, rehearsalNote } from "../forks.js";
 import { dollars, json, number, words } from "../format.js";
 import { may } from "../session.js";
 import { h } from "../view.js";
@@ -10,7 +11,7 @@ import { h } from "../view.js";
  * @typedef {{ tool: string, digest?: string, tier?: string, rule?: string, policyVersion?: number, grantId?: string,
  *   approval?: Attestation, reconciliations: Attestation[], attempts: number, claimedBy?: string[], result: string,
  *   earlierApprovals?: Attestation[], amendment?: Attestation, amends?: string, answers?: Attestation[], toolCallId: string,
- *   billableAmountMicros: number }} ToolCall
+ *   billableAmountMicros: number, replay?: string }} ToolCall
  */
 
 /** @param {string} text */
@@ -70,6 +71,10 @@ function toolCall(call) {
       ["Decision", decisions.length > 0 && decisions.map(attested)],
       ["Questions", call.answers?.map(attested)],
       ["Reconciled", call.reconciliations.length > 0 && call.reconciliations.map(attested)],
+      [
+        "Not sent",
+        call.replay && (call.replay === "recorded" ? "It got its recorded result" : "It had no recorded result"),
+      ],
       ["Times started", call.attempts],
       ["Claimed by", call.claimedBy?.join(", ")],
       ["Cost", call.billableAmountMicros > 0 && dollars(call.billableAmountMicros)],
@@ -127,6 +132,7 @@ export async function receiptPage({ id }) {
       button("Print", () => print(), "primary"),
     ),
     checked,
+    rehearsalNote(receipt),
     card(
       "Run",
       facts([
@@ -135,7 +141,12 @@ export async function receiptPage({ id }) {
         ["Asked for by", receipt.subject],
         ["Messages", receipt.messages?.map(attested)],
         ["Cancelled by", receipt.cancelledBy],
-        ["Agent", receipt.agent && `${receipt.agent.id}, version ${receipt.agent.version}`],
+        [
+          "Agent",
+          receipt.agent &&
+            `${receipt.agent.id}, ${receipt.agent.version ? `version ${receipt.agent.version}` : "a draft"}`,
+        ],
+        ["Fork of", origin(receipt)],
         ["Parent", receipt.parentRunId && link(path`/runs/${receipt.parentRunId}/receipt`, receipt.parentRunId)],
         ["Started", utc(receipt.createdAt)],
         ["Ended", utc(receipt.completedAt)],

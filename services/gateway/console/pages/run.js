@@ -2,6 +2,7 @@ import { confirmed } from "../actions.js";
 import { eventsAfter, get, isStatus, path, persist, remove, send } from "../api.js";
 import { follow } from "../decision.js";
 import { badge, block, card, code, facts, heading, link, note, table } from "../dom.js";
+import { origin, rehearsalNote } from "../forks.js";
 import { between, dollars, json, number, time, withoutMembers, words } from "../format.js";
 import { live } from "../live.js";
 import { Messages } from "../messages.js";
@@ -74,7 +75,7 @@ function figures(reading) {
 
 /** @param {Api["RunResource"]} run */
 function request(run) {
-  const agent = `${run.agentId}, version ${run.agentVersion}`;
+  const agent = `${run.agentId}, ${run.agentVersion ? `version ${run.agentVersion}` : "a draft"}`;
   return card(
     "Asked for",
     h("p", { className: "prose lead", tabIndex: 0 }, run.input || "[erased]"),
@@ -85,10 +86,15 @@ function request(run) {
       [
         "Agent",
         run.agentId &&
-          (may("admin") ? link(path`/catalog/agents/${run.agentId}?version=${`${run.agentVersion}`}`, agent) : agent),
+          (may("admin") && run.agentVersion
+            ? link(path`/catalog/agents/${run.agentId}?version=${`${run.agentVersion}`}`, agent)
+            : agent),
       ],
       ["Parent", run.parentRunId && link(path`/runs/${run.parentRunId}`, run.parentRunId)],
-      ["Batch", run.batchId && link(path`/runs/batches/${run.batchId}`, run.batchId)],
+      ["Fork of", origin(run)],
+      run.rehearsal
+        ? ["Evaluation", run.batchId && link(path`/runs/evals/${run.batchId}`, run.batchId)]
+        : ["Batch", run.batchId && link(path`/runs/batches/${run.batchId}`, run.batchId)],
       ["Schedule", run.scheduleId && link(path`/runs/schedules/${run.scheduleId}`, run.scheduleId)],
       ["Follows", run.previousRunId && link(path`/runs/${run.previousRunId}`, run.previousRunId)],
       [
@@ -123,11 +129,12 @@ function controls(run, onErased) {
       !run.parentRunId &&
       confirmed(
         "Erase",
-        "What people, models and tools wrote in it is gone for good. Its receipt stays.",
+        "What people, models and tools wrote in it and its forks is gone for good. Its receipt stays.",
         erase,
         "Erased.",
       ),
     run.usage.modelCalls > 0 && link(path`/runs/${run.id}/steps`, "Steps", "button"),
+    link(path`/runs/${run.id}/compare?with=${run.forkedFrom?.runId ?? ""}`, "Compare", "button"),
     link(path`/runs/${run.id}/receipt`, "Receipt", "button"),
   ];
 }
@@ -179,6 +186,7 @@ export async function runPage({ id, signal }) {
         "Run",
         controls(run, () => cards.splice(0)),
       ),
+      rehearsalNote(run),
       outcome(run, timeline.components),
       figures(source.value),
       request(run),

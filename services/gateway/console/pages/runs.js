@@ -30,7 +30,7 @@ function columns(runs) {
   const dollars = dollarsLike(runs.map(cost));
   return [
     ["Task", (run) => link(path`/runs/${run.id}`, run.excerpt?.trim() || run.requestId, "task"), "wide"],
-    ["Status", (run) => badge(run.outcome ?? run.status)],
+    ["Status", (run) => [badge(run.outcome ?? run.status), run.rehearsal && [" ", badge("rehearsal")]]],
     ["By", (run) => [run.subject, run.agentId && h("span", "muted", run.parentRunId ? " ↳ " : " · ", run.agentId)]],
     [
       "Conversation",

@@ -1,5 +1,7 @@
+import { button } from "../actions.js";
 import { get, path } from "../api.js";
 import { badge, block, card, empty, facts, folded, heading, link, note, table } from "../dom.js";
+import { fork } from "../forks.js";
 import { dollars, duration, json, number } from "../format.js";
 import { live } from "../live.js";
 import { may } from "../session.js";
@@ -14,6 +16,9 @@ const SPEAKERS = {
   result: "Result",
   error: "Error",
 };
+
+/** @param {string} id @param {number} step */
+const forkButton = (id, step) => may("execute:write") && button("Fork from here", () => fork(id, step));
 
 /** @type {PageOpener} */
 export async function stepsPage({ id, signal }) {
@@ -37,6 +42,7 @@ export async function stepsPage({ id, signal }) {
       (step) => [dollars(step.billableAmountMicros), step.estimated && h("div", "muted", "estimated")],
       "number",
     ],
+    ["", ({ step }) => forkButton(id, step)],
   ];
   return () => [
     heading("Steps", link(path`/runs/${id}`, "The run", "button")),
@@ -53,7 +59,7 @@ export async function stepPage({ id, query }) {
   const sent = await get(path`/v1/runs/${id}/steps/${query.get("step") ?? "1"}/request`);
   const body = json(sent.request);
   return () => [
-    heading(`Step ${sent.step}`, link(path`/runs/${id}/steps`, "All steps", "button")),
+    heading(`Step ${sent.step}`, forkButton(id, sent.step), link(path`/runs/${id}/steps`, "All steps", "button")),
     sent.exact
       ? note("good", "This is exactly what the provider got.")
       : note("wait", `This may not be exact. ${sent.reason}`),

@@ -20,12 +20,14 @@ const MAX_LABELS: usize = 256;
 
 /// Returns whether any exchanges were left out.
 pub async fn go_on(runs: &RunIndex, log: &Log, tenant: &str, terms: &mut Admitted) -> Result<bool> {
-    terms.labels = runs.conversation_labels(tenant, terms, MAX_LABELS + 1).await?;
+    let labels = runs.conversation_labels(tenant, terms, MAX_LABELS + 1).await?;
+    terms.labels.extend(Vec::from_iter(labels.into_iter().filter(|label| !terms.labels.contains(label))));
     if terms.labels.len() > MAX_LABELS {
         let detail = format!("The conversation's tools have more than {MAX_LABELS} labels. Start a new one.");
         return Err(Problem::invalid(detail).with_status(413).into());
     }
-    Ok(terms.mode() == Mode::Task && add_exchanges(runs, log, tenant, terms).await?)
+    // A fork has the exchanges that its original had.
+    Ok(terms.mode() == Mode::Task && terms.fork.is_none() && add_exchanges(runs, log, tenant, terms).await?)
 }
 
 /// Puts the latest exchanges that fit before the task.

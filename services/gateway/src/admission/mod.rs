@@ -5,6 +5,7 @@
 mod arrivals;
 mod call;
 mod conversation;
+mod fork;
 mod functions;
 mod pricing;
 pub mod prompt;
@@ -16,6 +17,7 @@ mod unattended;
 use std::sync::Arc;
 
 use arrivals::Arrivals;
+pub use fork::Requested;
 pub use functions::check_functions;
 use praxa_config::Config;
 use praxa_contract::{ErrorCode, Problem};
@@ -201,7 +203,10 @@ impl Admissions {
         for model in &mut terms.models {
             model.max_output_tokens = model.max_output_tokens.min(submission.max_output_tokens.unwrap_or(u64::MAX));
         }
-        let caps = [(submission.stated_cap, CapSource::Request), (submission.agent_cap, CapSource::Agent)];
+        let caps = [
+            (submission.stated_cap.or(submission.inherited_cap), CapSource::Request),
+            (submission.agent_cap, CapSource::Agent),
+        ];
         let lowest = caps.into_iter().filter_map(|(cap, source)| Some((cap?, source))).min();
         let (cap_micros, source) = lowest.unwrap_or((config.billing.default_cap_usd.micros, CapSource::Default));
         terms.budget = Some(Budget { cap_micros, cap_source: source.into(), ..Budget::default() });

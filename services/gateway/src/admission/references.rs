@@ -1,7 +1,7 @@
 //! Looking up what a request names, and copying it into the run's terms.
 
 use praxa_contract::{
-    Problem,
+    AgentName, Problem,
     catalog::{self, RegisteredSchema},
     request::Permission,
 };
@@ -30,15 +30,19 @@ impl Admissions {
         submission: &mut Submission,
         own_providers: &[String],
     ) -> Result<()> {
-        self.check_webhooks(principal, submission).await?;
-        self.attach_files(principal, submission).await?;
+        // A fork's were looked up for its original.
+        if submission.terms.fork.as_ref().is_none_or(|fork| fork.origin_id.is_empty()) {
+            self.check_webhooks(principal, submission).await?;
+            self.attach_files(principal, submission).await?;
+        }
         let (tenant, terms) = (principal.tenant(), &mut submission.terms);
         if let Some(path) = submission.schema_path {
             let schema = self.catalog.definitions.get::<RegisteredSchema>(tenant, &terms.schema_id, None).await?;
             let schema = schema.ok_or_else(|| Problem::invalid_field(path, "there is no such schema"))?.schema;
             terms.prompt.get_or_insert_default().output_schema_json = schema.to_string();
         }
-        if !terms.conversation_id.is_empty() && conversation::go_on(&self.runs, &self.log, tenant, terms).await? {
+        let is_in_conversation = !terms.conversation_id.is_empty() && !praxa_run::fork::is_rehearsal(terms);
+        if is_in_conversation && conversation::go_on(&self.runs, &self.log, tenant, terms).await? {
             submission.warn("context_shortened", "The conversation is long, so its oldest exchanges are left out.");
         }
         if !submission.terms.agent_id.is_empty() {
@@ -105,18 +109,38 @@ impl Admissions {
         let refuse = |complaint: String| Problem::invalid_field(path, complaint);
         let (mut team, mut level) = (Vec::<Agent>::new(), vec![submission.terms.agent_id.clone()]);
         for _ in 0..=MAX_CHILDREN.len() {
-            for id in std::mem::take(&mut level) {
-                if team.iter().any(|agent| agent.id == id) {
-                    continue;
+            for name in std::mem::take(&mut level) {
+                let (id, version) = AgentName::split(&name);
+                match team.iter().find(|agent| agent.id == id).map(|known| known.version) {
+                    Some(known) if known > 0 && version.is_some_and(|version| version != known) => {
+                        return Err(refuse(format!("work could reach both {id}@{known} and {name} from it")).into());
+                    }
+                    Some(_) => continue,
+                    None if team.len() == MAX_TEAM => {
+                        return Err(refuse(format!("work could reach more than {MAX_TEAM} agents from it")).into());
+                    }
+                    None => {}
                 }
-                if team.len() == MAX_TEAM {
-                    return Err(refuse(format!("work could reach more than {MAX_TEAM} agents from it")).into());
-                }
-                let stored = self.catalog.definitions.get::<catalog::Agent>(tenant, &id, None).await?;
-                let stored = stored.ok_or_else(|| refuse(format!("there is no agent {id}")))?;
+                let current = self.catalog.definitions.get::<catalog::Agent>(tenant, id, None).await?;
+                // A child spends from its root's hold, so that is what an agent's budget must bind. No older version escapes it.
+                let bound = current.iter().map(|it| &it.definition).chain(&submission.draft);
+                let budget_ids = bound.flat_map(|definition| &definition.policy.budget_id);
+                submission.terms.budget_ids.extend(budget_ids.map(|id| id.0.clone()));
+                let stored = match submission.draft.take() {
+                    Some(definition) => Some(catalog::Agent {
+                        id: id.to_owned(),
+                        version: 0,
+                        definition,
+                        created_at: Default::default(),
+                    }),
+                    None if version.is_some() => self.catalog.definitions.agent(tenant, &name).await?,
+                    None => current,
+                };
+                let stored = stored.ok_or_else(|| refuse(format!("there is no agent {name}")))?;
                 let lane = stored.definition.model.clone().map(|name| name.0).filter(|_| needs_models);
-                // A child spends from its root's hold, so that is what an agent's budget must bind.
-                submission.terms.budget_ids.extend(stored.definition.policy.budget_id.iter().map(|id| id.0.clone()));
+                let mut delegates = Vec::from_iter(stored.definition.agents.iter().map(|name| name.0.clone()));
+                // Those that name a version come first, so that a name without one takes that version.
+                delegates.sort_by_key(|name| (!name.contains('@'), name.clone()));
                 let mut agent = frozen(stored);
                 agent.asks_questions &= submission.questions != Some(false);
                 if let Some(lane) = &lane {
@@ -128,7 +152,7 @@ impl Admissions {
                 if team.is_empty() {
                     submission.take_agent(&agent, lane);
                 }
-                level.extend(agent.delegates.iter().filter(|_| needs_models).cloned());
+                level.extend(delegates.into_iter().filter(|_| needs_models));
                 team.push(agent);
             }
         }
@@ -144,7 +168,7 @@ fn frozen(catalog::Agent { id, version, definition, .. }: catalog::Agent) -> Age
     for list in &mut tools.allow {
         list.names.extend(functions.iter().map(praxa_run::functions::tool_name));
     }
-    let mut delegates: Vec<_> = definition.agents.into_iter().map(|id| id.0).collect();
+    let mut delegates: Vec<_> = definition.agents.iter().map(|name| AgentName::split(&name.0).0.to_owned()).collect();
     delegates.sort();
     delegates.dedup();
     Agent {

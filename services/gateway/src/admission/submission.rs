@@ -4,6 +4,7 @@ use praxa_config::Config;
 use praxa_contract::{
     BodyReader, Identifier, Problem,
     access::Scope,
+    catalog::AgentDefinition,
     members,
     request::{
         Delivery, InlineApproval, MemoryPolicy, MessagePart, Metadata, Name, OutputMode, OutputPolicy, Permission,
@@ -33,7 +34,11 @@ pub struct Submission {
     /// The member that names a model or lane, and its value.
     pub model: Option<(&'static str, String)>,
     pub stated_cap: Option<u64>,
+    /// A fork's, from its original. Unlike a stated one, it shrinks to what is left.
+    pub inherited_cap: Option<u64>,
     pub agent_cap: Option<u64>,
+    /// In place of the stored definition of its agent.
+    pub draft: Option<AgentDefinition>,
     /// Of the batch that its terms name.
     pub batch_total: u64,
     pub max_output_tokens: Option<u64>,
@@ -43,7 +48,7 @@ pub struct Submission {
     /// And its agent, and its functions.
     pub agent_path: &'static str,
     pub functions_path: &'static str,
-    memory: MemoryPolicy,
+    pub(super) memory: MemoryPolicy,
     /// The request's word on whether the run may ask, which comes before any agent's.
     pub questions: Option<bool>,
     pub warnings: Vec<Warned>,
@@ -76,7 +81,9 @@ impl Submission {
             idempotency_key: None,
             model: None,
             stated_cap: None,
+            inherited_cap: None,
             agent_cap: None,
+            draft: None,
             batch_total: 0,
             max_output_tokens: None,
             file_paths: Vec::new(),
@@ -187,11 +194,7 @@ impl Submission {
     ) -> Result<Option<Identifier>, Problem> {
         let (task, mut context) = (request.task, request.context.unwrap_or_default());
         let input = match task.input {
-            Some(Value::String(text)) if text.trim().is_empty() => {
-                return Err(Problem::invalid_field("task.input", "is empty"));
-            }
-            Some(Value::String(text)) => text,
-            Some(other) => other.to_string(),
+            Some(input) => input_text("task.input", input)?,
             None if body["task"] == json!({}) => {
                 return Err(Problem::invalid_field("task", "is empty; say what to do in task.input"));
             }
@@ -254,7 +257,7 @@ impl Submission {
         self.terms.user_id = named.or(principal.key.is_none().then(|| self.terms.subject.clone())).unwrap_or_default();
     }
 
-    fn tighten(&mut self, max_steps: Option<u32>, max_duration_ms: Option<u64>) {
+    pub(super) fn tighten(&mut self, max_steps: Option<u32>, max_duration_ms: Option<u64>) {
         let limits = self.terms.limits.get_or_insert_default();
         limits.max_steps = limits.max_steps.min(max_steps.unwrap_or(u32::MAX));
         limits.max_duration_ms = limits.max_duration_ms.min(max_duration_ms.unwrap_or(u64::MAX));
@@ -315,6 +318,14 @@ impl Submission {
 
     pub fn warn(&mut self, code: &str, message: &str) {
         self.warnings.push(Warned { code: code.to_owned(), message: message.to_owned() });
+    }
+}
+
+pub(super) fn input_text(path: &str, input: Value) -> Result<String, Problem> {
+    match input {
+        Value::String(text) if text.trim().is_empty() => Err(Problem::invalid_field(path, "is empty")),
+        Value::String(text) => Ok(text),
+        other => Ok(other.to_string()),
     }
 }
 

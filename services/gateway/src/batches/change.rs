@@ -78,7 +78,7 @@ impl Gateway {
         // An item with no run keeps its key, in case a replica that stalled has admitted it after all.
         let mut again = async |state: &str| {
             let reset = sqlx::query(
-                "update batch_items set state = 'waiting', attempt = attempt + (run_id is not null)::integer, run_id = null, reason = null
+                "update batch_items set state = 'waiting', attempt = attempt + (run_id is not null)::integer, run_id = null, reason = null, finding = null
                  where batch_id = $1 and state = $2 and not has_written and body is not null",
             );
             reset.bind(id).bind(state).execute(&mut *transaction).await.map(|done| done.rows_affected() as i32)

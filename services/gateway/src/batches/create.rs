@@ -11,6 +11,7 @@ use praxa_contract::{
     request::TaskContext,
 };
 use praxa_json::{canonical_hash, sha256_hex};
+use praxa_proto::api::Caller;
 use praxa_service::{Failure, Result, audit, column};
 use serde_json::{Value, json};
 use sqlx::PgConnection;
@@ -38,6 +39,7 @@ pub enum Origin<'a> {
     },
 }
 
+#[derive(Clone)]
 struct Item {
     id: String,
     body: String,
@@ -47,14 +49,28 @@ struct Item {
 #[derive(Default)]
 pub struct Checked {
     items: Vec<Item>,
-    file_name: Option<String>,
-    file_hash: Option<String>,
+    pub file_name: Option<String>,
+    pub file_hash: Option<String>,
     pub warnings: Vec<String>,
+}
+
+/// What is stored of a batch, or of an evaluation.
+pub struct Plan {
+    pub checked: Checked,
+    pub request: Value,
+    /// Of the body with its file's hash in place of the file's id.
+    pub content_hash: Option<String>,
+    pub agent_id: Option<String>,
+    pub file_id: Option<Identifier>,
+    pub max_cost_micros: u64,
+    pub concurrency: Option<u32>,
+    /// Set on an evaluation.
+    pub repeats: Option<u32>,
 }
 
 /// Takes items one at a time.
 #[derive(Default)]
-struct Gathered {
+pub struct Gathered {
     items: Vec<Item>,
     ids: HashSet<String>,
     bytes: usize,
@@ -64,9 +80,10 @@ struct Gathered {
 }
 
 impl Gathered {
-    fn take(&mut self, gateway: &Gateway, mut item: BatchItem) -> Result<(), String> {
-        let id = match item.id.take() {
-            None => (self.items.len() + 1).to_string(),
+    /// Adds an item that many times. Its id is by default its place.
+    pub fn add(&mut self, id: Option<Value>, body: String, input_bytes: Option<i32>, times: u32) -> Result<(), String> {
+        let id = match id {
+            None => (self.ids.len() + 1).to_string(),
             Some(Value::Number(number)) if !number.is_f64() => number.to_string(),
             Some(Value::String(id)) if Subject::is_valid(&id) => id,
             Some(_) => return Err("id: must be a whole number, or one line of up to 256 characters".to_owned()),
@@ -74,6 +91,20 @@ impl Gathered {
         if !self.ids.insert(id.clone()) {
             return Err(format!("id: an earlier item has the id {id:?}"));
         }
+        self.bytes += body.len() * times as usize;
+        if self.items.len() + times as usize > MAX_ITEMS || self.bytes > MAX_ITEMS_BYTES {
+            return Err(format!("a batch may have {MAX_ITEMS} items, of 64 MiB together"));
+        }
+        self.items.extend(std::iter::repeat_n(Item { id, body, input_bytes }, times as usize));
+        Ok(())
+    }
+
+    pub fn into_checked(self) -> Checked {
+        Checked { items: self.items, ..Checked::default() }
+    }
+
+    fn take(&mut self, gateway: &Gateway, mut item: BatchItem) -> Result<(), String> {
+        let (id, mut files) = (item.id.take(), Vec::new());
         if item.input.is_null() || item.input.as_str().is_some_and(|text| text.trim().is_empty()) {
             return Err("input: is empty".to_owned());
         }
@@ -83,22 +114,34 @@ impl Gathered {
             if Value::from(context.rest).to_string().len() > self.context_room {
                 return Err("context: with the request's, is larger than 64 KiB".to_owned());
             }
-            self.files.extend(context.file_ids.into_iter().map(|file| (file.0, id.clone())));
+            files = context.file_ids;
         }
-        let body = json!(item).to_string();
-        self.bytes += body.len();
-        if self.items.len() == MAX_ITEMS || self.bytes > MAX_ITEMS_BYTES {
-            return Err(format!("a batch may have {MAX_ITEMS} items, of 64 MiB together"));
-        }
-        let has_more = item
-            .context
-            .is_some_and(|context| context.contains_key("fileIds") || context.contains_key("conversationId"));
-        self.items.push(Item { id, body, input_bytes: (!has_more).then(|| item.input.to_string().len() as i32) });
+        let has_more =
+            item.context.as_ref().is_some_and(|it| it.contains_key("fileIds") || it.contains_key("conversationId"));
+        self.add(id, json!(item).to_string(), (!has_more).then(|| item.input.to_string().len() as i32), 1)?;
+        let id = self.items.last().map_or("", |item| &item.id);
+        self.files.extend(files.into_iter().map(|file| (file.0, id.to_owned())));
         Ok(())
     }
 }
 
+impl Checked {
+    pub fn first_body(&self) -> Option<&str> {
+        self.items.first().map(|item| item.body.as_str())
+    }
+}
+
 impl Gateway {
+    /// Its name and its bytes.
+    pub async fn file_of_items(&self, caller: &Caller, id: &Identifier) -> Result<(String, Vec<u8>)> {
+        let missing = |failure: Failure| match failure.0.status {
+            404 => Problem::invalid_field("fileId", "there is no such file").into(),
+            _ => failure,
+        };
+        let name = self.catalog.files.get(caller, &id.0).await.map_err(missing)?.name;
+        Ok((name, self.catalog.files.content(caller, &id.0).await?))
+    }
+
     /// Reads its items, and holds its request against the schema. What the request names is not looked up.
     async fn read_batch(self: &Arc<Self>, principal: &Principal, batch: &mut BatchRequest) -> Result<Checked> {
         let request = Value::from(batch.request.clone());
@@ -124,12 +167,9 @@ impl Gateway {
         let (items, bytes) = match (batch.items.take(), &batch.file_id) {
             (Some(items), None) => (items, None),
             (None, Some(id)) => {
-                let missing = |failure: Failure| match failure.0.status {
-                    404 => Problem::invalid_field("fileId", "there is no such file").into(),
-                    _ => failure,
-                };
-                checked.file_name = Some(files.get(caller, &id.0).await.map_err(missing)?.name);
-                (Vec::new(), Some(files.content(caller, &id.0).await?))
+                let (name, bytes) = self.file_of_items(caller, id).await?;
+                checked.file_name = Some(name);
+                (Vec::new(), Some(bytes))
             }
             _ => return Err(Problem::invalid_field("items", "give one of items, fileId and fileName").into()),
         };
@@ -173,14 +213,41 @@ impl Gateway {
         mut batch: BatchRequest,
         origin: Origin<'_>,
     ) -> Result<Uuid> {
-        let (caller, own_key) = (&principal.caller, batch.idempotency_key.take().map(|key| key.0));
+        let (own_key, hash) = (batch.idempotency_key.take(), canonical_hash(&json!(batch)));
+        let planning = async {
+            let checked = self.check_batch(principal, &mut batch).await?;
+            let by_content = |hash: String| json!(BatchRequest { file_id: Some(Identifier(hash)), ..batch.clone() });
+            Ok(Plan {
+                content_hash: checked.file_hash.clone().map(|hash| canonical_hash(&by_content(hash))),
+                agent_id: batch.request.get("task").and_then(|task| task["agentId"].as_str()).map(str::to_owned),
+                request: batch.request.into(),
+                file_id: batch.file_id,
+                max_cost_micros: batch.max_cost_micros,
+                concurrency: batch.concurrency,
+                repeats: None,
+                checked,
+            })
+        };
+        self.store_batch(principal, origin, own_key, hash, planning).await
+    }
+
+    /// `planning` is not begun for a request that is known by its key and `hash`.
+    pub async fn store_batch(
+        &self,
+        principal: &Principal,
+        origin: Origin<'_>,
+        own_key: Option<Identifier>,
+        hash: String,
+        planning: impl Future<Output = Result<Plan>>,
+    ) -> Result<Uuid> {
+        let (caller, own_key) = (&principal.caller, own_key.map(|key| key.0));
         let (id, key, schedule) = match origin {
             Origin::Request { idempotency_key } => (Uuid::now_v7(), idempotency_key.or(own_key), None),
             Origin::Firing { batch_id, schedule_id, key_id } => {
                 (batch_id, Some(format!("/{batch_id}")), Some((schedule_id, key_id)))
             }
         };
-        let mut hashes = vec![canonical_hash(&json!(batch))];
+        let mut hashes = vec![hash];
         let earlier = async |connection: &mut PgConnection, hashes: &[String]| {
             let find = sqlx::query_as::<_, (Uuid, bool)>(
                 "select id, request_hashes && $4 from batches where tenant_id = $1 and subject = $2 and idempotency_key = $3",
@@ -190,11 +257,9 @@ impl Gateway {
         if let Some((id, true)) = earlier(&mut *self.database.acquire().await?, &hashes).await? {
             return Ok(id);
         }
-        let Checked { items, file_name, file_hash, warnings } = self.check_batch(principal, &mut batch).await?;
-        hashes.extend(
-            file_hash
-                .map(|hash| canonical_hash(&json!(BatchRequest { file_id: Some(Identifier(hash)), ..batch.clone() }))),
-        );
+        let batch = planning.await?;
+        let Checked { items, file_name, warnings, .. } = batch.checked;
+        hashes.extend(batch.content_hash);
 
         let mut transaction = self.database.begin().await?;
         let open = count_open(&mut transaction, &caller.tenant_id).await?;
@@ -207,8 +272,8 @@ impl Gateway {
         let key_id = delegates::create(&mut transaction, principal, &format!("batch {id}"), schedule_key).await?;
         sqlx::query(
             "insert into batches (id, tenant_id, subject, sees_whole_tenant, idempotency_key, request_hashes, request, agent_id, file_name,
-                 schedule_id, warnings, max_cost, concurrency, key_id, items, file_id)
-             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)",
+                 schedule_id, warnings, max_cost, concurrency, key_id, items, file_id, repeats)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)",
         )
         .bind(id)
         .bind(&caller.tenant_id)
@@ -217,7 +282,7 @@ impl Gateway {
         .bind(&key)
         .bind(&hashes)
         .bind(serde_json::to_string(&batch.request)?)
-        .bind(batch.request.get("task").and_then(|task| task["agentId"].as_str()))
+        .bind(batch.agent_id)
         .bind(file_name)
         .bind(schedule_id)
         .bind(warnings)
@@ -226,6 +291,7 @@ impl Gateway {
         .bind(&key_id)
         .bind(items.len() as i32)
         .bind(batch.file_id.as_ref().map(|id| &id.0))
+        .bind(batch.repeats.map(u32::cast_signed))
         .execute(&mut *transaction)
         .await?;
         for (before, chunk) in (0..).step_by(2000).zip(items.chunks(2000)) {

@@ -60,6 +60,7 @@ struct Open {
     concurrency: i32,
     waiting_reason: Option<String>,
     is_cancelled: bool,
+    is_eval: bool,
     is_over: bool,
     /// Not parked.
     running: i64,
@@ -106,7 +107,7 @@ impl Driver {
     /// Returns whether anything moved.
     async fn step(&mut self) -> Result<bool> {
         let find = sqlx::query_as(
-            "select id, key_id, schedule_id, max_cost, usage[5] as spent, concurrency, waiting_reason, is_cancelled,
+            "select id, key_id, schedule_id, max_cost, usage[5] as spent, concurrency, waiting_reason, is_cancelled, repeats is not null as is_eval,
                  completed + failed + skipped = items as is_over,
                  (select count(*) from batch_items where batch_id = batches.id and state = 'running') as running,
                  exists (select from batch_items where batch_id = batches.id and state = 'ended') as has_ended_items,
@@ -157,7 +158,7 @@ impl Driver {
         if batch.is_over {
             return gateway.end_batch(tenant, batch.id).await.map(|()| true);
         }
-        let mut has_moved = batch.has_ended_items && gateway.count_ended_items(tenant, batch.id).await?;
+        let mut has_moved = batch.has_ended_items && gateway.count_ended_items(tenant, batch.id, batch.is_eval).await?;
         if batch.is_cancelled {
             return Ok(gateway.cancel_items(tenant, batch.id).await? || has_moved);
         }
@@ -291,8 +292,11 @@ impl Driver {
         item: &Item,
     ) -> Result<Run> {
         let erased = || praxa_contract::Problem::invalid("The item has been erased.");
-        let body = serde_json::from_str(item.body.as_deref().ok_or_else(erased)?)?;
-        let mut submission = self.gateway.kept_task(principal, request, Some(body))?;
+        let body = item.body.as_deref().ok_or_else(erased)?;
+        let mut submission = match batch.is_eval {
+            true => self.gateway.try_of(principal, &serde_json::from_value(request.clone().into())?, body).await?,
+            false => self.gateway.kept_task(principal, request, Some(serde_json::from_str(body)?))?,
+        };
         (submission.terms.batch_id, submission.batch_total) = (batch.id.to_string(), batch.max_cost.unsigned_abs());
         submission.terms.schedule_id = batch.schedule_id.clone().unwrap_or_default();
         let admission = self.gateway.admissions.admit(principal, &self.key_of(batch, item), submission).await?;

@@ -88,12 +88,15 @@ fn could_not_begin(run: &Run) -> bool {
 }
 
 impl Gateway {
-    pub(super) async fn count_ended_items(&self, tenant: &str, batch: Uuid) -> Result<bool> {
+    pub(super) async fn count_ended_items(&self, tenant: &str, batch: Uuid, is_eval: bool) -> Result<bool> {
         let find = sqlx::query_as::<_, Ended>(
             "select batch_items.position, run_id, outcome, input_bytes from batch_items join runs on runs.id = run_id
              where batch_items.batch_id = $1 and state = 'ended' and outcome is not null limit 500",
         );
         let ended = find.bind(batch).fetch_all(&self.database).await?;
+        if is_eval {
+            self.note_findings(tenant, batch, ended.iter().map(|item| (item.position, item.run_id)).collect()).await?;
+        }
         let (completed, others): (Vec<_>, Vec<_>) =
             ended.iter().partition(|item| item.outcome == Outcome::Completed as i32);
         if !completed.is_empty() {
@@ -122,8 +125,12 @@ impl Gateway {
             }
             return Ok(Ending::skipped(&reason).apply(&self.database, batch, this).await?);
         }
-        let is_write =
-            |call: &Call| call.has_outside_effects() && call.child.is_none() && call.share(true) != Share::Returned;
+        let is_write = |call: &Call| {
+            call.has_outside_effects()
+                && call.replay.is_none()
+                && call.child.is_none()
+                && call.share(true) != Share::Returned
+        };
         // A run that cannot be read may have done anything.
         let has_written = family.iter().any(|(_, history)| {
             history.chain.damage.is_some() || history.run().is_none_or(|run| run.calls().any(is_write))
@@ -173,7 +180,7 @@ impl Gateway {
         };
         let fabric = Principal { caller: access::operator(tenant), scopes: Vec::new(), key: None };
         let data = self.batch(&fabric.caller, id).await?;
-        if let Some(timestamp) = data.completed_at {
+        if let Some(timestamp) = data.completed_at.filter(|_| !data.evaluation) {
             let payload = BatchEnded { kind: BATCH_ENDED.to_owned(), timestamp, batch_id: id, data };
             self.peers.webhooks().announce_batch(fabric.put(retries, payload)).await?;
         }

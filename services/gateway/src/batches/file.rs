@@ -3,6 +3,7 @@
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use csv::StringRecord;
 use praxa_contract::{batch::BatchItem, parse_exact_body};
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
@@ -11,10 +12,10 @@ const OWN_COLUMNS: [&str; 6] = ["id", "input", "context", "userId", "conversatio
 const MAX_TITLE_ROWS: usize = 10;
 
 /// It is given each item with its line, and may refuse it.
-pub type Taker<'a> = dyn FnMut(usize, BatchItem) -> Result<(), String> + 'a;
+pub type Taker<'a, T = BatchItem> = dyn FnMut(usize, T) -> Result<(), String> + 'a;
 
 /// Returns warnings. An error names its line.
-pub fn read(bytes: &[u8], take: &mut Taker) -> Result<Vec<String>, String> {
+pub fn read<T: DeserializeOwned + From<BatchItem>>(bytes: &[u8], take: &mut Taker<T>) -> Result<Vec<String>, String> {
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     detector.feed(bytes, true);
     let (text, encoding, is_broken) = detector.guess(None, Utf8Detection::Allow).decode(bytes);
@@ -32,7 +33,7 @@ pub fn read(bytes: &[u8], take: &mut Taker) -> Result<Vec<String>, String> {
             return Err("it is one JSON array. Put each item on a line of its own, with no brackets or commas between"
                 .to_owned());
         }
-        _ => read_table(&text, &mut take)?,
+        _ => read_table(&text, &mut |line, item| take(line, item.into()))?,
     };
     let name = encoding.name();
     let guessed =
@@ -40,14 +41,14 @@ pub fn read(bytes: &[u8], take: &mut Taker) -> Result<Vec<String>, String> {
     Ok((!name.starts_with("UTF")).then(guessed).into_iter().chain(of_columns).collect())
 }
 
-fn read_lines(text: &str, take: &mut Taker) -> Result<(), String> {
+fn read_lines<T: DeserializeOwned>(text: &str, take: &mut Taker<T>) -> Result<(), String> {
     for (line, json) in (1..).zip(text.lines().map(str::trim)).filter(|(_, json)| !json.is_empty()) {
         take(line, item_in(json).map_err(|complaint| format!("line {line}: {complaint}"))?)?;
     }
     Ok(())
 }
 
-fn item_in(json: &str) -> Result<BatchItem, String> {
+fn item_in<T: DeserializeOwned>(json: &str) -> Result<T, String> {
     let item = json_in(json)?;
     if !item.is_object() {
         return Err("is not an object".to_owned());
@@ -168,7 +169,7 @@ mod tests {
 
     fn items(bytes: impl AsRef<[u8]>) -> Result<Value, String> {
         let mut items = Vec::new();
-        read(bytes.as_ref(), &mut |_, item| {
+        read(bytes.as_ref(), &mut |_, item: BatchItem| {
             items.push(json!(item));
             Ok(())
         })?;

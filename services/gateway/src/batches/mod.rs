@@ -4,11 +4,11 @@ mod change;
 mod create;
 mod driver;
 mod ending;
-mod file;
+pub mod file;
 mod leases;
 mod results;
 
-pub use create::{Origin, any_item};
+pub use create::{Checked, Gathered, Origin, Plan, any_item};
 pub use leases::drive_all;
 use praxa_contract::{
     Page, PageQuery, Problem, Timestamp,
@@ -25,7 +25,7 @@ use uuid::Uuid;
 use crate::{Gateway, run_index::usage_of};
 
 const SHOWN: &str = "select serial, batches.id, batches.subject, agent_id, file_name, schedule_id, warnings, max_cost, concurrency,
-        key_id, items, completed, failed, skipped, waiting_reason, is_cancelled, created_at, ended_at, ended_because, open.running,
+        key_id, repeats, items, completed, failed, skipped, waiting_reason, is_cancelled, created_at, ended_at, ended_because, open.running,
         open.parked, add_usage(batches.usage, open.usage) as usage
     from batches left join delegates on delegates.id = key_id, lateral (
         select count(*)::integer as running, count(*) filter (where state = 'parked')::integer as parked, sum_usage(runs.usage) as usage
@@ -38,7 +38,7 @@ pub struct Batches {
     /// Spares a batch that was made or changed on this replica the wait for the next look.
     changed: Notify,
     /// Reading a batch's items takes some ten times their size.
-    readers: Semaphore,
+    pub readers: Semaphore,
 }
 
 impl Default for Batches {
@@ -59,6 +59,7 @@ struct Row {
     max_cost: i64,
     concurrency: i32,
     key_id: String,
+    repeats: Option<i32>,
     items: i32,
     completed: i32,
     failed: i32,
@@ -93,12 +94,13 @@ impl Gateway {
         Ok(find.fetch_optional(&self.database).await?.ok_or_else(|| Problem::not_found("batch"))?.into())
     }
 
-    pub async fn batch_page(&self, caller: &Caller, page: PageQuery) -> Result<Page<Batch>> {
+    pub async fn batch_page(&self, caller: &Caller, of_evals: bool, page: PageQuery) -> Result<Page<Batch>> {
         let (limit, before) = (page.limit()?, PageQuery::before(page.cursor.as_deref())?);
-        let find =
-            sqlx::query_as::<_, Row>(AssertSqlSafe(format!("{SHOWN} and serial < $4 order by serial desc limit $5")));
+        let find = sqlx::query_as::<_, Row>(AssertSqlSafe(format!(
+            "{SHOWN} and serial < $4 and (repeats is not null) = $6 order by serial desc limit $5"
+        )));
         let find = find.bind(&caller.tenant_id).bind(caller.sees_whole_tenant).bind(&caller.subject).bind(before);
-        let rows = find.bind(i64::from(limit) + 1).fetch_all(&self.database).await?;
+        let rows = find.bind(i64::from(limit) + 1).bind(of_evals).fetch_all(&self.database).await?;
         Ok(Page::of(rows.into_iter().map(|row| (row.serial, row.into())), limit))
     }
 }
@@ -128,6 +130,7 @@ impl From<Row> for Batch {
             agent_id: row.agent_id,
             file_name: row.file_name,
             schedule_id: row.schedule_id,
+            evaluation: row.repeats.is_some(),
             warnings: row.warnings,
             created_at: row.created_at,
             completed_at: row.ended_at,

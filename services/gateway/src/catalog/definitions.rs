@@ -1,7 +1,7 @@
 //! Schemas and agents: named documents, of which each change is a new version.
 
 use praxa_contract::{
-    ErrorCode, ForeignSchema, Identifier, Page, PageQuery, Problem, Timestamp,
+    AgentName, ErrorCode, ForeignSchema, Identifier, Page, PageQuery, Problem, Timestamp,
     call::Function,
     catalog::{Agent, AgentDefinition, RegisteredSchema},
 };
@@ -124,6 +124,15 @@ impl Definitions {
         );
         let query = query.bind(tenant).bind(D::KIND).bind(id).bind(version.map(i64::from));
         query.fetch_optional(&self.database).await?.map(D::of).transpose()
+    }
+
+    /// As `support` or `support@3`. No version of a deleted agent is found.
+    pub async fn agent(&self, tenant: &str, name: &str) -> Result<Option<Agent>> {
+        let (id, version) = AgentName::split(name);
+        match self.get(tenant, id, None).await? {
+            Some(_) if version.is_some() => self.get(tenant, id, version).await,
+            current => Ok(current),
+        }
     }
 
     pub async fn page<D: Definition>(&self, tenant: &str, page: PageQuery) -> Result<Page<D>> {

@@ -82,7 +82,8 @@ impl Connection {
         let caller = &self.principal.caller;
         let history = self.gateway.log.load(&access::run_key(caller, id.as_str().unwrap_or_default())?).await?;
         let is_own = |Run { terms, .. }: &Run| {
-            let is_of_agent = self.agent.as_ref().is_none_or(|agent| *agent == terms.agent_id);
+            let is_of_agent =
+                self.agent.as_ref().is_none_or(|agent| praxa_contract::AgentName::split(agent).0 == terms.agent_id);
             terms.is_from_mcp && terms.parent.is_none() && terms.subject == caller.subject && is_of_agent
         };
         history.chain.run.filter(is_own).ok_or_else(access::no_such_run)

@@ -75,7 +75,7 @@ pub fn answer_of(run: &Run) -> String {
 }
 
 fn calls_of(run: &Run, (number, step): (u32, &Arc<Step>), anchor: &str) -> Vec<EarlierCall> {
-    let model = run.terms.models.get(step.position).map_or("", |model| &model.id);
+    let model = step.author.id.as_str();
     let (mut written, mut natives) = (Vec::new(), Vec::new());
     for block in step.blocks.iter().filter_map(|block| block.kind.as_ref()) {
         match block {

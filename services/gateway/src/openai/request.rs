@@ -1,9 +1,7 @@
 //! From an OpenAI-style request, of either API, to the terms of a run.
 
 use axum::http::HeaderMap;
-use praxa_contract::{
-    Identifier, Problem, Subject, call::Function, catalog::Agent, openai::ResponseFormat, request::TaskContext,
-};
+use praxa_contract::{Identifier, Problem, Subject, call::Function, openai::ResponseFormat, request::TaskContext};
 use praxa_run::events::{Claimant, Mode, OutputMode, Proposer, ToolChoice};
 use praxa_service::{Result, random_id};
 use serde_json::{Map, Value, json};
@@ -185,9 +183,8 @@ impl Gateway {
             submission.model = Some(("model", name.to_owned()));
             return Ok(name.to_owned());
         }
-        let agent =
-            self.catalog.definitions.get::<Agent>(principal.tenant(), name, None).await?.ok_or_else(no_such_model)?;
-        submission.terms.agent_id = agent.id;
+        let agent = self.catalog.definitions.agent(principal.tenant(), name).await?.ok_or_else(no_such_model)?;
+        name.clone_into(&mut submission.terms.agent_id);
         Ok(agent.definition.model.map_or("default".to_owned(), |lane| lane.0))
     }
 

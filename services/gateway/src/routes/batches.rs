@@ -35,7 +35,7 @@ pub async fn create_batch(gateway: App, principal: Who, headers: HeaderMap, requ
 #[utoipa::path(get, path = "/v1/batches", tag = "Batches", security(("ApiKeyAuth" = ["runs:read"])),
     params(PageQuery), responses((status = 200, description = "One page.", body = Page<Batch>)))]
 pub async fn list_batches(gateway: App, principal: Who, Query(page): Query<PageQuery>) -> Result<Json<Page<Batch>>> {
-    gateway.batch_page(&principal.caller, page).await.map(Json)
+    gateway.batch_page(&principal.caller, false, page).await.map(Json)
 }
 
 /// Get a batch

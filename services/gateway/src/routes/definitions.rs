@@ -4,7 +4,7 @@ use axum::{
     http::StatusCode,
 };
 use praxa_contract::{
-    Identifier, Page, PageQuery, Problem,
+    AgentName, Identifier, Page, PageQuery, Problem,
     catalog::{Agent, AgentDefinition, RegisteredSchema},
 };
 use praxa_run::events::Claimant;
@@ -91,8 +91,8 @@ pub async fn put_agent(
     Body(agent): Body<AgentDefinition>,
 ) -> Result<Json<Agent>> {
     check_agent(&gateway, &agent).await?;
-    for (position, Identifier(other)) in agent.agents.iter().enumerate() {
-        if *other != id && gateway.catalog.definitions.get::<Agent>(principal.tenant(), other, None).await?.is_none() {
+    for (position, AgentName(other)) in agent.agents.iter().enumerate() {
+        if *other != id && gateway.catalog.definitions.agent(principal.tenant(), other).await?.is_none() {
             return Err(
                 Problem::invalid_field(&format!("agents.{position}"), format!("there is no agent {other}")).into()
             );
@@ -111,14 +111,9 @@ pub async fn get_agent(
     Path(id): Path<String>,
     query: Query<VersionQuery>,
 ) -> Result<Json<Agent>> {
-    Ok(Json(
-        gateway
-            .catalog
-            .definitions
-            .get(principal.tenant(), &id, query.version)
-            .await?
-            .ok_or_else(|| Problem::not_found("agent"))?,
-    ))
+    let (id, version) = AgentName::split(&id);
+    let found = gateway.catalog.definitions.get(principal.tenant(), id, version.or(query.version)).await?;
+    Ok(Json(found.ok_or_else(|| Problem::not_found("agent"))?))
 }
 
 /// List agents

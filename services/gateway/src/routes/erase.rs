@@ -1,20 +1,14 @@
-use std::time::Duration;
-
 use axum::{extract::Path, http::StatusCode};
 use praxa_contract::{ErrorCode, Problem};
-use praxa_journal::{now_ms, retention::Eraser};
-use praxa_service::{Result, access, audit, family};
+use praxa_service::{Result, access, audit};
 use serde_json::json;
 
 use crate::{App, auth::Who};
 
-/// A scheduler sends a run's telemetry within this of its end.
-const TELEMETRY_DELAY_MS: i64 = 1000;
-
 /// Erase a finished run's content
 ///
-/// What people, models and tools wrote is removed from the run and its children, with their webhook deliveries and
-/// telemetry. Their facts, hashes and receipts stay. Safe to repeat.
+/// What people, models and tools wrote is removed from the run, its children and its forks, with their webhook deliveries
+/// and telemetry. Their facts, hashes and receipts stay. Safe to repeat.
 #[utoipa::path(delete, path = "/v1/runs/{id}/content", tag = "Runs", security(("ApiKeyAuth" = ["admin"])),
     params(("id" = String, Path)), responses((status = 204, description = "It is erased.")))]
 pub async fn erase_run_content(gateway: App, principal: Who, Path(id): Path<String>) -> Result<StatusCode> {
@@ -28,17 +22,8 @@ pub async fn erase_run_content(gateway: App, principal: Who, Path(id): Path<Stri
     if run.finished.is_none() {
         return Err(Problem::new(ErrorCode::Conflict, "The run has not ended. Cancel it first.").into());
     }
-    let (run_id, quiet_in_ms) = (run.key.run, run.updated_at_ms + TELEMETRY_DELAY_MS - now_ms());
-    tokio::time::sleep(Duration::from_millis(quiet_in_ms.clamp(0, TELEMETRY_DELAY_MS).unsigned_abs())).await;
-
-    for (_, history) in family::load_all(log, root).await? {
-        let Some(run) = history.run() else { continue };
-        Eraser::new(log).erase(&run.key, history.position).await?;
-        gateway.runs.erase_text(&run.key).await?;
-        gateway.erase_item_of(run.key.run).await?;
-        gateway.peers.webhooks().erase_deliveries(principal.item(run.key.run)).await?;
-        gateway.peers.collector().erase_session(principal.item(run.key.run)).await?;
-    }
+    let run_id = run.key.run;
+    gateway.erase_runs(&principal, vec![run_id]).await?;
     audit::record(&mut *gateway.database.acquire().await?, caller, "run.erased", json!({"runId": run_id})).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -11,8 +11,10 @@ mod connections;
 mod definitions;
 mod drafts;
 mod erase;
+mod evals;
 mod execute;
 mod files;
+mod forks;
 mod ingest;
 mod keys;
 mod mcp;
@@ -54,6 +56,11 @@ pub fn all() -> OpenApiRouter<Arc<Gateway>> {
         .routes(routes!(runs::list_run_calls))
         .routes(routes!(steps::list_run_steps))
         .routes(routes!(steps::get_step_request))
+        .routes(routes!(forks::fork_run))
+        .routes(routes!(evals::get_run_case))
+        .routes(routes!(evals::list_evals, evals::create_eval))
+        .routes(routes!(evals::get_eval))
+        .routes(routes!(evals::list_eval_cases))
         .routes(routes!(runs::stream_run_events))
         .routes(routes!(runs::cancel_run))
         .routes(routes!(messages::send_message))

@@ -74,7 +74,7 @@ pub async fn list_run_calls(gateway: App, principal: Who, Path(id): Path<String>
     let runs = BTreeMap::from_iter(family.iter().filter_map(|(prefix, history)| Some((prefix, history.run()?))));
     let mut data = Vec::new();
     for (prefix, run) in &runs {
-        data.extend(run.calls().map(|call| CallRecord {
+        data.extend(run.own_calls().map(|call| CallRecord {
             tool_call_id: format!("{prefix}{}", call.id()),
             child: runs.get(&format!("{prefix}{}.", call.id())).copied().map(Into::into),
             ..CallRecord::of(run, call)

@@ -1,5 +1,6 @@
 //! Listing runs, and finding one by its request id.
 
+mod forks;
 mod rows;
 mod texts;
 
@@ -7,7 +8,8 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use praxa_contract::{
-    Identifier, Page, PageQuery, Timestamp,
+    AgentName, Identifier, Page, PageQuery, Timestamp,
+    fork::Origin,
     run::{Links, Outcome, RunSummary, Status, Usage},
     time_range,
 };
@@ -22,7 +24,7 @@ use utoipa::IntoParams;
 use uuid::Uuid;
 
 /// For a caller who needs every run that has been admitted.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -39,6 +41,7 @@ pub struct RunFilter {
     to: Option<String>,
     #[serde(alias = "conversationId")]
     conversation_id: Option<String>,
+    /// As `support`, or for one version as `support@3`.
     #[serde(alias = "agentId")]
     agent_id: Option<String>,
     /// Only this run's children.
@@ -48,6 +51,14 @@ pub struct RunFilter {
     batch_id: Option<Uuid>,
     #[serde(alias = "scheduleId")]
     schedule_id: Option<String>,
+    /// Only this run's forks.
+    #[serde(alias = "forkedFrom")]
+    forked_from: Option<Uuid>,
+    /// Only rehearsals, or none.
+    rehearsal: Option<bool>,
+    /// Only those that an evaluation can take: root runs that called a model and have ended, and are no forks.
+    #[serde(default)]
+    pub evaluable: bool,
 }
 
 #[derive(Clone)]
@@ -69,6 +80,9 @@ struct Row {
     parent_id: Option<Uuid>,
     batch_id: Option<Uuid>,
     schedule_id: Option<String>,
+    origin_id: Option<Uuid>,
+    fork: Option<[i32; 2]>,
+    is_rehearsal: Option<bool>,
     created_at: Timestamp,
     updated_at: Timestamp,
     status: i32,
@@ -156,6 +170,7 @@ impl RunIndex {
         let (limit, before) = (page.limit()?, PageQuery::before(page.cursor.as_deref())?);
         let (from, to) = time_range(filter.from.as_deref(), filter.to.as_deref())?;
         let words = filter.q.as_deref().filter(|typed| !typed.trim().is_empty()).map(texts::query).transpose()?;
+        let (agent_id, agent_version) = filter.agent_id.as_deref().map(AgentName::split).unzip();
         // A list may lag, but seldom needs to.
         _ = self.catch_up(Duration::from_millis(500)).await;
         let rows: Vec<Row> = sqlx::query_as(
@@ -168,6 +183,10 @@ impl RunIndex {
                and ($12::integer is null or outcome = $12)
                and ($13::text is null or words @@ $13::tsquery)
                and ($14::uuid is null or batch_id = $14) and ($15::text is null or schedule_id = $15)
+               and ($16::integer is null or agent_version = $16) and ($17::uuid is null or origin_id = $17)
+               and ($18::boolean is null or coalesce(is_rehearsal, false) = $18)
+               and (not $19 or outcome is not null and usage[3] > 0 and excerpt is not null and parent_id is null
+                    and origin_id is null and is_rehearsal is not true)
              order by position desc limit $9",
         )
         .bind(&caller.tenant_id)
@@ -179,12 +198,16 @@ impl RunIndex {
         .bind(filter.status.map(|status| stored::Status::from(status) as i32))
         .bind(filter.conversation_id)
         .bind(i64::from(limit) + 1)
-        .bind(filter.agent_id)
+        .bind(agent_id)
         .bind(filter.parent_run_id)
         .bind(filter.outcome.map(|outcome| stored::Outcome::from(outcome) as i32))
         .bind(words)
         .bind(filter.batch_id)
         .bind(filter.schedule_id)
+        .bind(agent_version.flatten().map(u32::cast_signed))
+        .bind(filter.forked_from)
+        .bind(filter.rehearsal)
+        .bind(filter.evaluable)
         // Planned each time, for the filters that are given.
         .persistent(false)
         .fetch_all(&self.database)
@@ -225,6 +248,15 @@ fn summary_of(row: Row) -> RunSummary {
         parent_run_id: row.parent_id,
         batch_id: row.batch_id,
         schedule_id: row.schedule_id,
+        forked_from: row.origin_id.zip(row.fork).and_then(|(id, [step, tools])| {
+            Origin::of(&stored::Fork {
+                origin_id: id.to_string(),
+                step: step.unsigned_abs(),
+                tools,
+                ..Default::default()
+            })
+        }),
+        rehearsal: row.is_rehearsal.unwrap_or_default(),
         created_at: row.created_at,
         updated_at,
         completed_at: outcome.map(|_| updated_at),

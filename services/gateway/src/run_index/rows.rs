@@ -44,6 +44,11 @@ struct Opening {
     parent_id: Option<String>,
     batch_id: Option<String>,
     schedule_id: Option<String>,
+    agent_version: u32,
+    origin_id: Option<String>,
+    fork: Option<(u32, i32)>,
+    lineage_id: Option<String>,
+    is_rehearsal: bool,
     created_at: Timestamp,
 }
 
@@ -70,12 +75,29 @@ impl Projection for Rows {
                             request_id: record.request_id.clone(),
                             subject: terms.subject.clone(),
                             mode: terms.mode,
-                            conversation_id: terms.conversation_id.clone(),
+                            conversation_id: if record.is_rehearsal {
+                                String::new()
+                            } else {
+                                terms.conversation_id.clone()
+                            },
                             confined: terms.confined,
                             agent_id: terms.agent_id.clone(),
                             parent_id: terms.parent.as_ref().map(|parent| parent.run_id.clone()),
                             batch_id: Some(terms.batch_id.clone()).filter(|id| !id.is_empty()),
                             schedule_id: Some(terms.schedule_id.clone()).filter(|id| !id.is_empty()),
+                            agent_version: terms.agent_version,
+                            origin_id: terms
+                                .fork
+                                .as_ref()
+                                .map(|fork| fork.origin_id.clone())
+                                .filter(|id| !id.is_empty()),
+                            fork: terms.fork.as_ref().map(|fork| (fork.step, fork.tools)),
+                            lineage_id: terms
+                                .fork
+                                .as_ref()
+                                .map(|fork| fork.lineage_id.clone())
+                                .filter(|id| !id.is_empty()),
+                            is_rehearsal: record.is_rehearsal,
                             created_at: change.updated_at,
                         });
                     }

@@ -16,7 +16,8 @@ use praxa_contract::{
     wire_name,
 };
 use praxa_json::text::dollars;
-use serde_json::json;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use super::{
     catalog::{self, Verb},
@@ -179,22 +180,13 @@ async fn start_batch(connection: &Connection, start: Start) -> anyhow::Result<Ex
     if !start.detach {
         super::run::check_can_follow(connection).await?;
     }
-    let file =
-        catalog::upload(&connection.client, &start.file).await.with_context(|| start.file.display().to_string())?;
     let body = json!({
         "request": request,
-        "fileId": file.id,
         "maxCostMicros": start.max_cost,
         "concurrency": start.concurrency,
         "idempotencyKey": start.idempotency_key,
     });
-    let made = connection.post_once::<Batch>(&["v1", "batches"], body).await;
-    // The batch has its own copy of the items.
-    _ = connection.client.delete(&["v1", "files", &file.id]).await;
-    let batch = made.map_err(|error| match error.to_string().strip_prefix("fileId:") {
-        Some(complaint) => anyhow::anyhow!("{}:{complaint}", start.file.display()),
-        None => error,
-    })?;
+    let batch: Batch = post_with_file(connection, "batches", body, &start.file).await?;
     batch.warnings.iter().for_each(output::note);
     if start.detach {
         return connection.show(&batch, |batch| output::print(batch.id)).map(|()| ExitCode::SUCCESS);
@@ -203,18 +195,43 @@ async fn start_batch(connection: &Connection, start: Start) -> anyhow::Result<Ex
     follow(connection, &batch.id.to_string(), start.results).await
 }
 
-async fn follow(connection: &Connection, id: &str, results: Destination) -> anyhow::Result<ExitCode> {
-    let advice = format!("The batch goes on. To follow it again: praxa batch attach {id}");
-    let batch = tokio::select! {
-        ended = until_still(&connection.client, id) => ended.inspect_err(|error| {
-            if error.is_passing() {
+pub(super) async fn post_with_file<T: DeserializeOwned>(
+    connection: &Connection,
+    route: &str,
+    mut body: Value,
+    path: &Path,
+) -> anyhow::Result<T> {
+    let file = catalog::upload(&connection.client, path).await.with_context(|| path.display().to_string())?;
+    body["fileId"] = json!(file.id);
+    let made = connection.post_once(&["v1", route], body).await;
+    // The batch has its own copy of the items.
+    _ = connection.client.delete(&["v1", "files", &file.id]).await;
+    made.map_err(|error| match error.to_string().strip_prefix("fileId:") {
+        Some(complaint) => anyhow::anyhow!("{}:{complaint}", path.display()),
+        None => error,
+    })
+}
+
+/// `None` after Ctrl-C, which leaves it running. `command` is the one that attaches again.
+pub(super) async fn wait(client: &Client, id: &str, command: &str) -> anyhow::Result<Option<Batch>> {
+    let advice = format!("It goes on. To follow it again: praxa {command} attach {id}");
+    tokio::select! {
+        ended = until_still(client, id) => {
+            if ended.as_ref().is_err_and(|error| error.is_passing()) {
                 output::note(&advice);
             }
-        })?,
+            Ok(Some(ended?))
+        }
         _ = tokio::signal::ctrl_c() => {
             output::note(format_args!("\n{advice}"));
-            return Ok(ExitCode::from(exit::INTERRUPTED));
+            Ok(None)
         }
+    }
+}
+
+async fn follow(connection: &Connection, id: &str, results: Destination) -> anyhow::Result<ExitCode> {
+    let Some(batch) = wait(&connection.client, id, "batch").await? else {
+        return Ok(ExitCode::from(exit::INTERRUPTED));
     };
     if let Some(path) = &results.output {
         save_results(&connection.client, id, path).await?;
@@ -297,7 +314,7 @@ fn show(connection: &Connection, batch: &Batch) -> anyhow::Result<()> {
     })
 }
 
-fn part_of(path: &Path) -> PathBuf {
+pub(super) fn part_of(path: &Path) -> PathBuf {
     path.with_added_extension("part")
 }
 

@@ -76,7 +76,7 @@ pub async fn run(connection: &Connection, command: Command) -> anyhow::Result<Ex
     match command {
         Command::Make { tool, arguments, agent, context, questions, idempotency_key, detach } => {
             let request = json!({"tool": tool, "arguments": arguments, "agentId": agent, "context": context, "questions": questions.then_some(true), "idempotencyKey": idempotency_key});
-            return start(connection, "calls", &request, detach).await;
+            return start(connection, &["v1", "calls"], &request, detach).await;
         }
         Command::Claim { tools, run, wait } => {
             let wanted =

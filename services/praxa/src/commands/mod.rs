@@ -7,6 +7,8 @@ pub mod budgets;
 pub mod calls;
 pub mod catalog;
 pub mod console;
+pub mod evals;
+mod forks;
 mod import;
 pub mod keys;
 pub mod policy;

@@ -107,7 +107,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         "policy": {"model": arguments.model, "maxCostMicros": arguments.max_cost, "maxSteps": arguments.max_steps},
     });
     super::set_members(&mut request, [("policy.budgetId", json!(arguments.budget))]);
-    start(connection, "execute", &request, arguments.detach).await
+    start(connection, &["v1", "execute"], &request, arguments.detach).await
 }
 
 /// Otherwise the work would start, and look refused. An older gateway cannot say.
@@ -121,11 +121,11 @@ pub async fn check_can_follow(connection: &Connection) -> anyhow::Result<()> {
 }
 
 /// Posts the request to a route that starts a run, and follows that.
-pub async fn start(connection: &Connection, route: &str, request: &Value, detach: bool) -> anyhow::Result<ExitCode> {
+pub async fn start(connection: &Connection, route: &[&str], request: &Value, detach: bool) -> anyhow::Result<ExitCode> {
     if !detach {
         check_can_follow(connection).await?;
     }
-    let run: RunResource = connection.post_once(&["v1", route], request.clone()).await?;
+    let run: RunResource = connection.post_once(route, request.clone()).await?;
     let id = run.summary.id.to_string();
     if detach {
         return connection.show(&run, |_| output::print(&id)).map(|()| ExitCode::SUCCESS);

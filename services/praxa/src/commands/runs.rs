@@ -12,7 +12,7 @@ use praxa_json::text::clip;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{prompts, steps, watch};
+use super::{forks, prompts, steps, watch};
 use crate::words::term;
 use crate::{
     connection::Connection,
@@ -43,6 +43,8 @@ enum Command {
     },
     /// List a run's model calls
     Steps { run: String },
+    /// Start a new run from one of a run's steps. Unless it is live, it writes nothing
+    Fork(forks::Arguments),
     /// Say what became of each of a run's calls, and who decided
     Calls { run: String },
     /// Follow a run from its start; exits 0 only if it completes
@@ -96,6 +98,12 @@ pub struct Filter {
     /// Only this schedule's
     #[arg(long = "schedule", value_name = "ID")]
     schedule_id: Option<String>,
+    /// Only this run's forks
+    #[arg(long, value_name = "RUN")]
+    forked_from: Option<String>,
+    /// Only rehearsals, or none
+    #[arg(long, value_name = "true|false")]
+    rehearsal: Option<bool>,
     /// A date or an RFC 3339 time
     #[arg(long)]
     from: Option<String>,
@@ -112,6 +120,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     let client = &connection.client;
     match arguments.command.unwrap_or(Command::List(arguments.filter)) {
         Command::Watch { run } => return watch::watch(connection, &run).await,
+        Command::Fork(arguments) => return forks::run(connection, arguments).await,
         Command::List(filter) => list(connection, &["v1", "runs"], filter).await,
         Command::Steps { run } => steps::list(connection, &run).await,
         Command::Show { run, step: Some(step) } => steps::show(connection, &run, step).await,
@@ -173,10 +182,9 @@ pub async fn list(connection: &Connection, route: &[&str], filter: Filter) -> an
 
 fn status(run: &RunSummary) -> String {
     let status = term(run.status);
-    run.outcome
-        .map(term)
-        .filter(|outcome| *outcome != status)
-        .map_or(status.clone(), |outcome| format!("{status} ({outcome})"))
+    let outcome = run.outcome.map(term).filter(|outcome| *outcome != status);
+    let remarks = outcome.into_iter().chain(run.rehearsal.then(|| "rehearsal".to_owned()));
+    remarks.fold(status, |status, remark| format!("{status} ({remark})"))
 }
 
 fn describe(run: &RunResource) -> anyhow::Result<()> {
@@ -195,6 +203,10 @@ fn describe(run: &RunResource) -> anyhow::Result<()> {
         dollars(summary.usage.billable_amount_micros),
         in_flight.unwrap_or_default()
     ))?;
+    let origin =
+        summary.forked_from.iter().map(|origin| format!("Fork of: {}, at step {}", origin.run_id, origin.step));
+    let divergences = run.divergences.iter().map(|call| format!("Not recorded: {}", call.summary));
+    origin.chain(divergences).try_for_each(output::print)?;
     let failure = run.failure.iter().map(|failure| format!("Failure: {}", failure.message));
     let approvals = run
         .pending_approvals

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{anyhow, bail};
 use praxa_client::Client;
 use praxa_contract::{
+    AgentName,
     budget::BudgetRequest,
     catalog::{AgentDefinition, ToolServerRequest},
     draft::DraftKind as Kind,
@@ -132,7 +133,8 @@ pub fn references(kind: Kind, body: &Value) -> Vec<(String, Name)> {
         _ => Vec::new(),
     };
     let named = |(place, kind): (String, Kind)| {
-        Some(Name { kind, id: body.pointer(&place)?.as_str()?.to_owned() }).map(|name| (place, name))
+        Some(Name { kind, id: AgentName::split(body.pointer(&place)?.as_str()?).0.to_owned() })
+            .map(|name| (place, name))
     };
     places.into_iter().filter_map(named).collect()
 }

@@ -180,7 +180,11 @@ impl Writer<'_> {
     fn without_unknown_agents(&self, Change { name, after, .. }: &Change) -> Option<Value> {
         let mut body = after.clone()?;
         if let Some(named) = body.get_mut("agents").and_then(Value::as_array_mut).filter(|_| name.kind == Kind::Agent) {
-            named.retain(|other| other.as_str().is_some_and(|other| other == name.id || self.agents.contains(other)));
+            named.retain(|other| {
+                other
+                    .as_str()
+                    .is_some_and(|other| other == name.id || other.contains('@') || self.agents.contains(other))
+            });
         }
         Some(body)
     }
