@@ -139,7 +139,14 @@ struct Reporting {
 
 impl Selection {
     fn filter(&self) -> Value {
-        json!({"agentId": self.of, "status": self.status, "q": self.search, "from": self.from, "to": self.to})
+        let members = [
+            ("agentId", &self.of),
+            ("status", &self.status),
+            ("q", &self.search),
+            ("from", &self.from),
+            ("to", &self.to),
+        ];
+        members.into_iter().filter_map(|(name, value)| Some((name, value.clone()?))).collect()
     }
 
     async fn list(&self, connection: &Connection, limit: usize) -> Result<Page<RunSummary>, Error> {
