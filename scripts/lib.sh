@@ -63,6 +63,21 @@ conda_environment() {
   printf '%s' "$*" >"$directory/installed"
 }
 
+# Prints the folder of a PostgreSQL that has pgvector. It is outside the cache, since root runs it as nobody.
+install_pgvector() {
+  [ -d "$cache/pgvector" ] || ln -sfn "$(mktemp -d)" "$cache/pgvector"
+  local place
+  place=$(readlink "$cache/pgvector")
+  chmod 755 "$place"
+  conda_environment "$place/postgres" postgresql=18 pgvector=0.8.1
+  printf '%s' "$place/postgres/bin"
+}
+
+# What tests/embedder.py runs on.
+install_embedder() {
+  python_environment "$cache/test-tools/embedder" huggingface_hub numpy safetensors 'tokenizers<1'
+}
+
 # With what the Python SDK imports, for its types.
 install_linters() {
   python_environment "$cache/linters" ruff==0.17.8 mypy==2.5.0 schemathesis==4.32.5 datamodel-code-generator==0.117.0 \

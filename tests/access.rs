@@ -74,7 +74,14 @@ fn routes(digest: &Value) -> Vec<(&'static str, &'static str, Value)> {
         ("GET /v1/files", "runs:read", none.clone()),
         ("GET /v1/files/{id}", "runs:read", none.clone()),
         ("GET /v1/files/{id}/content", "runs:read", none.clone()),
+        ("GET /v1/files/{id}/text", "runs:read", none.clone()),
         ("DELETE /v1/files/{id}", "execute:write", none.clone()),
+        ("GET /v1/collections", "runs:read admin", none.clone()),
+        ("GET /v1/collections/{id}", "runs:read admin", none.clone()),
+        ("POST /v1/collections/{id}/search", "execute:write", json!({"query": "text"})),
+        ("DELETE /v1/collections/{id}", "admin", none.clone()),
+        ("PUT /v1/collections/{id}", "admin", json!({"fileIds": []})),
+        ("DELETE /v1/users/{id}", "admin", none.clone()),
         ("POST /v1/memories", "execute:write", none.clone()),
         ("GET /v1/memories", "runs:read", none.clone()),
         ("DELETE /v1/memories", "runs:write", none.clone()),
@@ -169,7 +176,8 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
     api.post("/v1/provider-keys", json!({"provider": "claude", "key": "k"})).await.ok();
     let key_id = api.get("/v1/keys").await.ok()["data"][0]["id"].take();
     let file = api.post("/v1/files?name=a.txt", json!("text")).await.ok();
-    let memory = api.post("/v1/memories", json!({"scope": "user", "scopeId": "u", "text": "t"})).await.ok();
+    let memory =
+        api.post("/v1/memories", json!({"scope": "user", "scopeId": "a-user-of-ours", "text": "t"})).await.ok();
     let own_name = json!("ours-only");
     fabric.put("/v1/schemas/ours-only", json!({})).await;
     fabric.put("/v1/agents/ours-only", json!({})).await;
@@ -180,6 +188,7 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
     let connection = notes.connect(api, "notes", "us").await;
     fabric.put("/v1/budgets/ours-only", json!({"capMicros": 1})).await;
     fabric.put("/v1/schedules/ours-only", yearly()).await;
+    fabric.put("/v1/collections/ours-only", json!({"fileIds": [file["id"]]})).await;
     let batch =
         api.post("/v1/batches", json!({"request": {}, "items": [{"input": "go"}], "maxCostMicros": 0})).await.ok();
     api.events(&api.submit(json!("go"), json!({})).await).await;
@@ -190,6 +199,8 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
         ("schedules", &own_name),
         ("budgets", &own_name),
         ("connections", &connection["id"]),
+        ("collections", &own_name),
+        ("users", &json!("a-user-of-ours")),
         ("limits", &own_name),
         ("sign-in", &own_name),
         ("files", &file["id"]),
@@ -276,12 +287,14 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
                 assert!(foreign.status == 200 && foreign.body["version"].as_u64() <= Some(1), "{route}");
                 assert_eq!(stranger.call("DELETE", &fill(id), Value::Null).await.status, 204);
                 api.get(&fill(id).replace("tool-servers/ours-only", "tool-servers")).await.ok();
+            } else if template == "/v1/users/{id}" {
+                assert_eq!(foreign.ok()["memories"], 0);
             } else if template.contains('{') {
                 assert_eq!((foreign.status, foreign.body), (404, call(&stranger, "missing").await.body), "{route}");
             } else {
                 // The stranger has used that name too, as its own audit trail says. Models are the operator's.
                 let is_theirs = |id: &String| {
-                    (template, &json!(id)) == ("/v1/audit", &own_name) || (template, &**id) == ("/v1/models", "claude")
+                    (template == "/v1/audit" && id.contains("ours")) || (template, &**id) == ("/v1/models", "claude")
                 };
                 let shows = |id: &String| foreign.text.contains(id) && !is_theirs(id);
                 assert!(foreign.status < 500 && !ids.iter().any(|(_, id)| shows(id)), "{route}: {}", foreign.text);

@@ -40,7 +40,7 @@ pub async fn portrait(api: &Api, run: &str) -> Value {
     })
 }
 
-async fn verify(fabric: &Fabric, run: &str) -> String {
+pub async fn verify(fabric: &Fabric, run: &str) -> String {
     for (name, command) in [
         ("receipt", &["receipt", id_of(run)][..]),
         ("jwks", &["receipt", "jwks"]),
@@ -200,30 +200,18 @@ async fn erasing_a_run_removes_its_familys_content_from_both_stores_and_its_rece
 
     let erase = async |run: &str| api.send(api.request("DELETE", &format!("{run}/content"))).await.status;
     assert_eq!((erase(&child).await, erase(&fabric.park(json!({})).await.0).await), (409, 409));
-    let backup_holds_secret = async |name: &str| {
-        fabric.cli(&["admin", "backup", name]).await;
-        let files = fs::read_dir(fabric.backing.directory.path().join(name)).unwrap().map(|file| file.unwrap().path());
-        let tables = files
-            .filter(|path| path.extension().unwrap() == "copy")
-            .map(|path| (fs::read_to_string(&path).unwrap(), path));
-        let holding = tables.filter(|(rows, _)| rows.contains(SECRET) || rows.contains(&hex::encode(SECRET)));
-        let mut names: Vec<_> =
-            holding.map(|(_, path)| path.file_stem().unwrap().to_str().unwrap().to_owned()).collect();
-        names.sort();
-        names
-    };
     eventually("telemetry", async || api.get("/v1/telemetry/events").await.text.contains(SECRET).then_some(())).await;
     let archived = "select from journal.archive join gateway.run_texts using (run_id) where part = 0 and position > 0";
     eventually("three finished runs in the archive", async || (fabric.sql(archived).await.len() == 3).then_some(()))
         .await;
     assert_eq!(
-        backup_holds_secret("before").await,
+        fabric.tables_with(SECRET).await,
         ["collector.events", "gateway.run_texts", "journal.archive", "webhooks.deliveries"]
     );
     fabric.cli(&["runs", "erase", id_of(&run)]).await;
     assert_eq!(erase(&run).await, 204);
 
-    assert_eq!(backup_holds_secret("after").await, [""; 0]);
+    assert_eq!(fabric.tables_with(SECRET).await, [""; 0]);
     // One chunk and one description, of the spared run's large commit.
     fabric.until_messages_in("OBJ_RUN_CONTENT", 2).await;
     let after = portrait(api, &run).await;

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use crate::{
     archive::{approved_run, portrait, refund_task},
     batches::{batch_of, ended},
-    fabric::{EGRESS, Fabric, ROOT, SERVICES, calls, output, settled, start, task},
+    collections::{found, ready},
+    fabric::{EGRESS, Fabric, ROOT, SERVICES, calls, finish, output, settled, start, task},
 };
 
 /// Nothing in a fixture may be pruned for its age.
@@ -187,6 +188,17 @@ async fn what_each_release_stored_opens_whole_and_work_goes_on_from_it() {
         fs::write(folder.join("jwks"), fabric.cli(&["receipt", "jwks"]).await).unwrap();
         let verdict = fabric.cli(&["receipt", "verify", "audit", "--jwks", "jwks"]).await;
         assert!(verdict.starts_with("Valid: receipts 1 to 6"), "{verdict}");
+
+        let file = &expected["lists"]["/v1/files"]["data"][0]["id"];
+        finish(api, task(json!({"input": "EMAILS?"}), json!({"userId": "ann", "fileIds": [file]}))).await;
+        let sent = fabric.model.bodies().pop().unwrap();
+        assert!(sent.contains("Prefers email") && sent.contains("A note."), "{sent}");
+        fabric.put("/v1/collections/old", json!({"fileIds": [file]})).await;
+        ready(api, "old").await;
+        assert_eq!(found(api, "old", "notes").await, ["A note."]);
+        let erasing =
+            async || Some(api.call("DELETE", "/v1/users/ann", Value::Null).await).filter(|it| it.status == 200);
+        assert_eq!(eventually("the erasure", erasing).await.body["memories"], 1);
     }
 }
 

@@ -114,6 +114,9 @@ async fn checks_are_held_against_the_baseline_and_repeats_tell_a_flaky_case_from
         );
     }
 
+    let (counts, cases) = evaluate(api, json!({"runs": {}, "checks": [{"cel": "value.missing > 0"}]})).await;
+    assert!(counts == json!({"regressed": 1}) && cases[0].to_string().contains("could not be evaluated"));
+
     // The model is not told of the criterion, and gets no second try at it.
     let before = fabric.model.bodies().len();
     fabric.model.queue([says("No."), says(r#"{"verdicts": [{"met": false, "reason": "It is curt."}]}"#)]);
@@ -160,6 +163,10 @@ async fn an_exported_case_is_sent_as_its_run_was_and_a_faulty_one_is_named_befor
     let before = fabric.model.bodies().len();
     assert_eq!(evaluate(api, json!({"fileId": upload(case.to_string()).await})).await.0, json!({"unchanged": 1}));
     assert_eq!(fabric.model.bodies()[before..], sent);
+    let mut edited = case.clone();
+    edited["checks"] = json!([{"cel": "answer == 'never'"}]);
+    assert_eq!(evaluate(api, json!({"fileId": upload(edited.to_string()).await})).await.0, json!({"regressed": 1}));
+    edited["calls"][1]["write"].take();
     let table = upload("id,input\r\na,Hello\r\n".to_owned()).await;
     assert_eq!(
         evaluate(api, json!({"fileId": table, "checks": [{"cel": "value.n == 1"}]})).await.0,
@@ -168,6 +175,7 @@ async fn an_exported_case_is_sent_as_its_run_was_and_a_faulty_one_is_named_befor
 
     let line = |case: Value| format!("{}\n{case}", json!({"input": "a", "checks": [{"cel": "true"}]}));
     for (mut request, named) in [
+        (json!({"fileId": upload(edited.to_string()).await}), "line 1: calls.1.write"),
         (json!({"fileId": table}), "no case has a baseline"),
         (json!({"fileId": upload(line(json!({"input": "b", "check": []}))).await}), "line 2: unknown field `check`"),
         (
@@ -195,4 +203,26 @@ async fn an_exported_case_is_sent_as_its_run_was_and_a_faulty_one_is_named_befor
         ann.post("/v1/evals", json!({"runs": {}, "changes": {"agent": {}}, "maxCostMicros": 1})).await.status,
         403
     );
+}
+
+#[tokio::test]
+async fn a_child_agent_is_evaluated_on_its_own_runs_and_what_cannot_be_seen_is_never_unchanged() {
+    let fabric = Fabric::start("").await;
+    let api = &fabric.api;
+    fabric.rule_refunds().await;
+    fabric.put("/v1/agents/clerk", json!({})).await;
+    fabric.put("/v1/agents/lead", json!({"agents": ["clerk"], "questions": true})).await;
+    let hands_on = |task: Value| calls(json!([[["delegate", {"agent": "clerk", "task": task.to_string()}]]]));
+    let mut work = refund(7, 20);
+    work["if told"] = json!({"generous": refund(7, 30)});
+    finish(api, task(json!({"input": hands_on(work), "agentId": "lead"}), json!({}))).await;
+    let generous = json!({"runs": {"agentId": "clerk"}, "changes": {"instructions": "Be generous."}});
+    assert_eq!(evaluate(api, generous).await.1[0]["tries"][0]["writes"][0]["after"]["amount"], 30);
+
+    let declines = json!({"say": "No.", "if told": {"generous": hands_on(refund(8, 20))}});
+    finish(api, task(json!({"input": declines, "agentId": "lead", "questions": false}), json!({}))).await;
+    let latest = json!({"runs": {"limit": 1}, "changes": {"instructions": "Be generous."}});
+    assert_eq!(evaluate(api, latest).await.0, json!({"inconclusive": 1}));
+    assert!(!fabric.offered().contains(&"ask".to_owned()));
+    assert_eq!(fabric.tools.runs_of("refund").len(), 1);
 }

@@ -82,6 +82,12 @@ pub async fn start(api: &Api, task: Value) -> String {
     api.post("/v1/execute", task).await.ok()["links"]["self"].as_str().unwrap().to_owned()
 }
 
+/// With the type that a browser guessed, or none. Returns the file.
+pub async fn upload(api: &Api, name: &str, guess: &str, bytes: impl Into<Vec<u8>>) -> Value {
+    let request = api.request("POST", &format!("/v1/files?name={name}")).body(bytes.into());
+    api.send(if guess.is_empty() { request } else { request.header("content-type", guess) }).await.ok()
+}
+
 /// Runs a task to its end, and returns the run and its events.
 pub async fn finish(api: &Api, task: Value) -> (Value, Vec<Value>) {
     let run = start(api, task).await;
@@ -104,7 +110,11 @@ pub struct Fabric {
 impl Fabric {
     /// `config` follows the table of the tool server `shop`. The tenant has $100.
     pub async fn start(config: &str) -> Self {
-        let mut fabric = Self::configure(Backing::start().await, config).await;
+        Self::start_on(Backing::start().await, config).await
+    }
+
+    pub async fn start_on(backing: Backing, config: &str) -> Self {
+        let mut fabric = Self::configure(backing, config).await;
         let (first, second) = tokio::join!(output(fabric.command(&["migrate"])), output(fabric.command(&["migrate"])));
         assert!(first.status.success() && second.status.success(), "{first:?} {second:?}");
         fabric.restart_all().await;
@@ -191,6 +201,25 @@ impl Fabric {
 
     pub async fn put(&self, path: &str, body: Value) -> Value {
         self.api.call("PUT", path, body).await.ok()
+    }
+
+    /// The path of a file that the commands can read.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.backing.directory.path().join(name)
+    }
+
+    /// The tables of a new backup that hold that text.
+    pub async fn tables_with(&self, text: &str) -> Vec<String> {
+        let backup = self.path(&praxa_service::random_id::<8>("backup"));
+        self.cli(&["admin", "backup", backup.to_str().unwrap()]).await;
+        let tables = fs::read_dir(backup).unwrap().map(|file| file.unwrap().path());
+        let holding = tables.filter(|path| path.extension().unwrap() == "copy").filter(|path| {
+            let rows = fs::read_to_string(path).unwrap();
+            rows.contains(text) || rows.contains(&hex::encode(text))
+        });
+        let mut names = Vec::from_iter(holding.map(|path| path.file_stem().unwrap().to_str().unwrap().to_owned()));
+        names.sort();
+        names
     }
 
     /// The binary with the services' variables, and the tenant's key.

@@ -188,7 +188,7 @@ async fn a_live_fork_never_sends_a_write_again_and_asks_before_a_reworded_one() 
     assert_eq!((fabric.tools.runs_of("refund").len(), fabric.tools.runs_of("lookup").len()), (1, 3));
     for (input, decision, made) in [(hands_on(refunds(21)), "rejected", 1), (refunds(22), "approved", 2)] {
         let fork = fork(api, run, live(input)).await;
-        assert!(fabric.inbox(1).await[0].to_string().contains("has called this tool already"));
+        assert!(fabric.inbox(1).await[0].to_string().contains(r#"already. It was sent {\"amount\":20}"#));
         fabric.decide_pending(decision).await;
         api.until(&fork, "completed").await;
         assert_eq!(fabric.tools.runs_of("refund").len(), made);

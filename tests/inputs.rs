@@ -35,14 +35,10 @@ async fn files_reach_each_provider_in_its_own_form_and_only_for_their_owner() {
     );
     assert_eq!((&blocks[2]["type"], &blocks[2]["source"]["data"]), (&json!("document"), &json!("JVBERg==")));
 
-    let [zip, latin] =
-        [upload("a.zip", b"PK").await, upload("a.txt", b"caf\xe9").await].map(|reply| reply.ok()["id"].take());
-    for (api, id, cause) in [
-        (&bob, &ids[0], "no such file"),
-        (&stranger, &ids[0], "no such file"),
-        (&ann, &zip, "application/zip"),
-        (&ann, &latin, "UTF-8"),
-    ] {
+    let zip = upload("a.txt", b"PK\x03\x04\0\0").await.ok()["id"].take();
+    for (api, id, cause) in
+        [(&bob, &ids[0], "no such file"), (&stranger, &ids[0], "no such file"), (&ann, &zip, "application/zip")]
+    {
         let refusal = api.post("/v1/execute", read("main", json!([id]))).await;
         assert!(
             refusal.status == 400 && refusal.text.contains(cause) && refusal.text.contains("context.fileIds.0"),

@@ -94,6 +94,19 @@ async fn memory_is_ranked_follows_the_request_then_the_agent_and_fails_softly() 
 }
 
 #[tokio::test]
+async fn a_memory_is_recalled_in_any_script_whatever_its_case() {
+    let fabric = Fabric::start("").await;
+    let pairs = [("Zahlt per Überweisung", "überweisung oder karte?"), ("客户希望发票用邮寄", "发票怎么寄？")];
+    for (text, _) in pairs {
+        fabric.cli(&["memories", "create", "user", "ann", text]).await;
+    }
+    for (wanted, input) in pairs {
+        finish(&fabric.api, task(json!({"input": input}), json!({"userId": "ann"}))).await;
+        assert!(pairs.iter().all(|(text, _)| fabric.told().contains(text) == (*text == wanted)), "{}", fabric.told());
+    }
+}
+
+#[tokio::test]
 async fn a_task_sees_its_conversation_and_what_an_unfinished_run_had_done_but_a_turn_does_not() {
     let fabric = Fabric::start("").await;
     let (api, context) = (&fabric.api, json!({"conversationId": "c"}));

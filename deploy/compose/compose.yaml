@@ -61,7 +61,7 @@ services:
       retries: 60
 
   postgres:
-    image: ${POSTGRES_IMAGE:-postgres:17-bookworm}
+    image: ${POSTGRES_IMAGE:-pgvector/pgvector:pg17-bookworm}
     restart: unless-stopped
     command: [-c, max_connections=200, -c, jit=off]
     environment:

@@ -15,6 +15,7 @@ import {
   withCpu,
   withIdleAndStolen,
 } from "./load.js";
+import { SEARCH_MEASURES, SEARCH_SETTINGS } from "./search.js";
 
 const SETTINGS = {
   streams: "providers.stub.concurrent_calls = 2000\nlimits.concurrent_runs_per_tenant = 2000",
@@ -42,6 +43,8 @@ async function park(fabric, tenant, count) {
 }
 
 const MEASURES = {
+  ...SEARCH_MEASURES,
+
   async agent3(fabric, tenant) {
     const result = await measureAgent3(
       () => tenant.agent3(),
@@ -344,7 +347,7 @@ const MEASURES = {
 
 const measure = process.argv[2];
 assert(measure in MEASURES, `The measures are: ${Object.keys(MEASURES).join(", ")}`);
-const fabric = await startFabric(SETTINGS[measure]);
+const fabric = await startFabric(SETTINGS[measure] ?? (await SEARCH_SETTINGS[measure]?.()));
 const result = await withIdleAndStolen(async () => MEASURES[measure](fabric, await fabric.newTenant()));
 console.log(JSON.stringify({ measure, ...result }));
 await fabric.stop();

@@ -53,6 +53,18 @@ function mcp({ id, method, params }, response) {
   );
 }
 
+// A text's vector is the sum of its words', so that texts with the same words are near each other.
+function embed({ input }, response) {
+  const vector = (text) => {
+    const sums = Array(384).fill(0);
+    for (const [number] of text.matchAll(/\d+/g))
+      for (const prime of [7919, 104729, 1299709])
+        sums[((number * prime) % 100003) % 384] += Math.log(2 + +number) ** 2;
+    return sums.map((sum) => Math.round(sum) + 1);
+  };
+  response.end(JSON.stringify({ data: input.map((text, index) => ({ index, embedding: vector(text) })) }));
+}
+
 const server = http.createServer((request, response) => {
   let text = "";
   request
@@ -61,6 +73,7 @@ const server = http.createServer((request, response) => {
       response.setHeader("content-type", "application/json");
       const body = JSON.parse(text || "{}");
       if (request.url === "/chat/completions") chat(body, response);
+      else if (request.url === "/embeddings") embed(body, response);
       else if (request.url === "/mcp") mcp(body, response);
       else response.end(JSON.stringify({ trace: body.trace + request.url, text: TEXT }));
     });

@@ -37,6 +37,7 @@ await ui.finish(async () => {
     ["runs/evals", "No evaluations."],
     ["catalog/agents", "No agents."],
     ["catalog/files", "No files."],
+    ["catalog/collections", "No collections."],
     ["catalog/schemas", "No schemas."],
     ["catalog/memories", "No memor"],
     ["catalog/servers", "get_order"],
@@ -298,10 +299,37 @@ await ui.finish(async () => {
   await press("Upload a file");
   await page
     .locator("[type=file]")
-    .setInputFiles({ name: `${LONG}.txt`, mimeType: "text/plain", buffer: Buffer.from("A note.") });
+    .setInputFiles({ name: `${LONG}.txt`, mimeType: "text/plain", buffer: Buffer.from(`A note. ${MARKUP}`) });
   await press("Upload");
   await page.getByRole("cell", { name: LONG }).waitFor();
   await audit("files");
+  await follow("Collections");
+  await press("New collection");
+  await page.getByRole("dialog").getByLabel("Name").fill("notes");
+  await page.getByLabel(LONG).check();
+  await audit("new-collection");
+  await press("Save");
+  await see("1 of 1 file, 1 passage");
+  await page.getByLabel("Query").fill("notes");
+  await press("Search");
+  await see(`A note. ${MARKUP}`);
+  await audit("collection");
+  const say = `So it says ${await page.locator("main p code").textContent()}`;
+  const input = { steps: [[["praxa.search", { query: "note" }]]], say };
+  const asked = await fetch(`${origin}/v1/execute`, {
+    method: "POST",
+    headers: { authorization: `Bearer ${apiKey}`, "content-type": "application/json", "idempotency-key": "cited" },
+    body: JSON.stringify({ mode: "task", task: { input: JSON.stringify(input), collections: ["notes"] } }),
+  });
+  await page.goto(`${origin}/console#/runs/${(await asked.json()).id}`);
+  await see("Cited");
+  await audit("citations");
+  await follow(`${LONG}.txt`);
+  await see("Its text");
+  await see(`A note. ${MARKUP}`);
+  await audit("file");
+  assert.equal(await page.locator("main img, main b").count(), 0);
+  await page.goto(`${origin}/console#/catalog/files`);
   await follow("Memories");
   await press("New memory");
   await page.getByRole("dialog").getByLabel("Its id").fill("ann");
@@ -309,6 +337,10 @@ await ui.finish(async () => {
   await press("Save");
   await page.getByRole("cell", { name: MARKUP }).waitFor();
   await audit("memories");
+  await press("Erase a user");
+  await page.getByLabel("The user's id").fill("ann");
+  await press("Erase for good");
+  await see("1 memory, 0 connections");
 
   await follow(/^Tools$/);
   await see("get_order");

@@ -82,6 +82,13 @@ const evaluation = await praxa.submitEval({
 });
 assert.equal((await praxa.waitEval(evaluation.id)).cases.unchanged, 1);
 assert.equal((await praxa.evalCases(evaluation.id))[0].id, asked.id);
+const file = await praxa.upload("é & b.csv", Buffer.from("K\xe4se;4,50", "latin1"));
+await praxa.putCollection("node", { fileIds: [file.id] });
+assert.equal((await praxa.waitCollection("node")).files[0].name, "é & b.csv");
+assert.equal((await praxa.search("node", "käse")).data[0].text, "Käse;4,50");
+await praxa.deleteCollection("node");
+await praxa.request("POST", "/v1/memories", { scope: "user", scopeId: "a/node", text: "t" });
+assert.equal((await praxa.eraseUser("a/node")).memories, 1);
 const lowering = praxa.guard({ name: "refund", execute: ({ amount, at }) => [amount, at.getUTCFullYear()] })({
   amount: 600,
   at: new Date(0),

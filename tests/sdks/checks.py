@@ -144,6 +144,13 @@ async def main():
         evaluation = (await praxa.submit_eval({"runs": {"limit": 1}, "maxCostMicros": 1_000_000}))["id"]
         assert (await praxa.wait_eval(evaluation))["cases"]["unchanged"] == 1
         assert (await praxa.eval_cases(evaluation))[0]["id"] == run["id"]
+        file = await praxa.upload("é & b.csv", b"K\xe4se;4,50")
+        await praxa.put_collection("python", {"fileIds": [file["id"]]})
+        assert (await praxa.wait_collection("python"))["files"][0]["name"] == "é & b.csv"
+        assert (await praxa.search("python", "käse"))["data"][0]["text"] == "Käse;4,50"
+        await praxa.delete_collection("python")
+        await praxa.request("POST", "/v1/memories", {"scope": "user", "scopeId": "a/python", "text": "t"})
+        assert (await praxa.erase_user("a/python"))["memories"] == 1
 
         @tool(name="refund")
         def lowered(amount: int, fee: Decimal, connection: object) -> list:

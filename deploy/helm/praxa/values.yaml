@@ -45,7 +45,7 @@ postgres:
   # A Secret with `ca.crt`. The server's certificate and name are then verified.
   caSecret: ""
   bundled:
-    image: postgres:17-bookworm
+    image: pgvector/pgvector:pg17-bookworm
     storage: 20Gi
     storageClass: ""
     resources:

@@ -1,5 +1,6 @@
 //! The operator's configuration file. Every service reads the same one.
 
+mod embedding;
 mod issuers;
 mod mcp_json;
 mod models;
@@ -10,6 +11,7 @@ mod value;
 
 use std::{collections::BTreeMap, path::Path};
 
+pub use embedding::Embedding;
 pub use issuers::{JwtIssuer, one_or_many};
 pub use models::{Host, ModelConfig, PriceTier, ProviderAuth, ProviderConfig, ProviderKind};
 pub use quirks::{MaxTokensMember, QuirkChanges, Quirks};
@@ -32,6 +34,7 @@ pub struct Config {
     pub models: BTreeMap<String, ModelConfig>,
     /// Models in fallback order.
     pub lanes: BTreeMap<String, Vec<String>>,
+    pub embedding: Option<Embedding>,
     pub tools: BTreeMap<String, ToolServerConfig>,
     pub limits: Limits,
     pub billing: Billing,
@@ -134,6 +137,8 @@ impl Config {
         for (position, issuer) in self.jwt.iter().enumerate() {
             within("jwt", &position.to_string(), issuer.check())?;
         }
+        let embedding = self.embedding.iter().try_for_each(|embedding| embedding.check(&self.providers));
+        embedding.map_err(|complaint| ConfigError(format!("embedding: {complaint}")))?;
         self.mail.iter().try_for_each(Mail::check).map_err(|complaint| ConfigError(format!("mail: {complaint}")))?;
         self.cors.check().map_err(|complaint| ConfigError(format!("cors.origins: {complaint}")))
     }

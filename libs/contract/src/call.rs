@@ -18,6 +18,8 @@ pub const MAX_ARGUMENTS_BYTES: usize = 4 << 20;
 const DEFAULT_TIMEOUT_SECONDS: u32 = 60;
 /// Refusing a longer one would leave its write in doubt, so it is kept as a marked excerpt.
 const MAX_RESULT_BYTES: usize = 1 << 20;
+/// What is kept of a result that is cut, for a model to read on in.
+pub const MAX_WHOLE_TEXT_BYTES: usize = 4 << 20;
 const MAX_ERROR_BYTES: usize = 16 << 10;
 
 /// Give `tool` or `function`.
@@ -196,11 +198,13 @@ impl CallReport {
     pub fn outcome(self) -> Result<CallOutcome, Problem> {
         match (self.result, self.error, self.unknown == Some(true)) {
             (Some(result), None, false) => {
-                let mut result_json = result.to_string();
-                if result_json.len() > MAX_RESULT_BYTES {
-                    result_json = json!(excerpt(&plain_text(&result), MAX_RESULT_BYTES)).to_string();
+                let result_json = result.to_string();
+                if result_json.len() <= MAX_RESULT_BYTES {
+                    return Ok(CallOutcome::completed(result_json));
                 }
-                Ok(CallOutcome::Completed { result_json })
+                let text = plain_text(&result);
+                let result_json = json!(excerpt(&text, MAX_RESULT_BYTES)).to_string();
+                Ok(CallOutcome::Completed { result_json, whole_text: excerpt(&text, MAX_WHOLE_TEXT_BYTES) })
             }
             (None, Some(error), false) => {
                 Ok(CallOutcome::Failed { message: excerpt(&plain_text(&error), MAX_ERROR_BYTES) })

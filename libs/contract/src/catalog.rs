@@ -24,6 +24,14 @@ pub struct File {
     /// Why no run can use it, if that is so.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unusable: Option<String>,
+    /// What of it a model may not get, such as a PDF's scanned pages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pages: Option<u32>,
+    /// Of its text, by estimate. Absent if it has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text_tokens: Option<u64>,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
 }
@@ -64,6 +72,10 @@ pub struct AgentDefinition {
     #[serde(default)]
     #[schema(max_items = 32)]
     pub agents: Vec<AgentName>,
+    /// The collections that it can search.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(max_items = 16)]
+    pub collections: Vec<Identifier>,
     /// Any key with the scope `calls:execute` can claim their calls.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(max_items = 512)]

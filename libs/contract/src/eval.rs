@@ -51,7 +51,7 @@ pub struct EvalRequest {
     pub idempotency_key: Option<Identifier>,
 }
 
-/// The latest tasks and turns that match and have ended, without children and forks. The members are those of the list of runs.
+/// The latest tasks and turns that match and have ended, without forks. Children are taken only with `agentId`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RunSelection {
@@ -111,7 +111,7 @@ pub struct Case {
     /// With one, the case's writes must be those among `calls`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub baseline: Option<Performance>,
-    /// Beside the evaluation's own.
+    /// Beside the evaluation's. They must pass, whatever the baseline says.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(max_items = 32)]
     pub checks: Vec<Check>,
@@ -145,8 +145,9 @@ pub struct CaseCall {
     /// What the model was told after the answer, such as an approver's note.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub remarks: String,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub write: bool,
+    /// A case with a baseline must say so of each call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub write: Option<bool>,
     /// By policy.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub denied: bool,

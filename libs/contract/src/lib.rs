@@ -10,6 +10,7 @@ pub mod budget;
 pub mod call;
 pub mod call_record;
 pub mod catalog;
+pub mod collection;
 mod common;
 pub mod connection;
 pub mod draft;

@@ -23,9 +23,10 @@ const TASK_REQUEST: [&str; 13] = [
     "sessionId",
     "client",
 ];
-const TASK: [&str; 7] = ["input", "instructions", "agentId", "acceptance", "output", "functions", "questions"];
+const TASK: [&str; 8] =
+    ["input", "instructions", "agentId", "acceptance", "output", "functions", "questions", "collections"];
 /// In a task with no `input` these are data, since callers may have used their names for that first.
-const NEED_INPUT: [&str; 2] = ["functions", "questions"];
+const NEED_INPUT: [&str; 3] = ["functions", "questions", "collections"];
 const WEBHOOK: [&str; 7] = ["url", "events", "event_types", "description", "format", "rules", "approvers"];
 
 /// The paths of a task request's members that are ignored. It is refused if one of them looks like a guard.

@@ -56,6 +56,15 @@ pub struct Erased {
     pub erased: u64,
 }
 
+/// How many of each this request erased.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct ErasedUser {
+    pub runs: u64,
+    pub memories: u64,
+    pub connections: u64,
+    pub files: u64,
+}
+
 impl From<stored::MemoryScope> for MemoryScope {
     fn from(scope: stored::MemoryScope) -> Self {
         match scope {

@@ -225,6 +225,9 @@ pub struct Task {
     /// Whether the model and the tool servers may put questions to a person. The default is the agent's word, or else
     /// false. Any value but a boolean is not read.
     pub questions: Option<Value>,
+    /// The collections that the model can search, beside its agent's. In a task with no `input`, this is data.
+    #[schema(max_items = 16)]
+    pub collections: Option<Vec<Identifier>>,
     pub output: Option<OutputPolicy>,
 }
 

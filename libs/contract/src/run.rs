@@ -186,6 +186,9 @@ pub struct RunResult {
     #[serde(skip_serializing_if = "Option::is_none")]
     /// A structured answer, the `components` of a UI answer, or a call's answer.
     pub value: Option<Value>,
+    /// The passages that the answer cites, in that order. Each is one that the run retrieved.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub citations: Vec<crate::collection::Passage>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -247,10 +250,16 @@ pub(crate) fn context_of(run: &Run) -> Option<Value> {
 fn result_of(run: &Run) -> Option<RunResult> {
     if let Some(call) = run.only_call() {
         let CallState::Completed { result_json } = &call.state else { return None };
-        return Some(RunResult { text: answer_text(call, result_json), value: Some(stored_json(result_json)) });
+        return Some(RunResult {
+            text: answer_text(call, result_json),
+            value: Some(stored_json(result_json)),
+            citations: Vec::new(),
+        });
     }
     let text = Some(run.text()).filter(|text| run.status() == stored::Status::Completed || !text.is_empty())?;
-    Some(RunResult { text, value: run.value.as_deref().map(stored_json) })
+    let citations =
+        run.cited_passages().into_iter().filter_map(|passage| serde_json::from_value(passage).ok()).collect();
+    Some(RunResult { text, value: run.value.as_deref().map(stored_json), citations })
 }
 
 impl From<&Run> for RunResource {

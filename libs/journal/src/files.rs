@@ -14,6 +14,16 @@ impl Files {
         Objects::new(client, FILES_BUCKET).await.map(Self)
     }
 
+    /// The id under which a file's text is kept, if that is not its bytes.
+    pub fn text_id(id: &str) -> String {
+        format!("{id}.text")
+    }
+
+    pub async fn get_text(&self, tenant: &str, id: &str, has_text: bool) -> Result<Option<String>, Error> {
+        let bytes = self.get(tenant, &if has_text { Self::text_id(id) } else { id.to_owned() }).await?;
+        Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned()))
+    }
+
     pub async fn put(&self, tenant: &str, id: &str, bytes: &[u8]) -> Result<(), Error> {
         self.0.put(&format!("{tenant}/{id}"), bytes).await
     }

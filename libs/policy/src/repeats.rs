@@ -1,15 +1,17 @@
 //! The same write, made again.
 
 use praxa_contract::policy::MAX_WINDOW_SECONDS;
-use praxa_json::{canonical_hash, sha256_hex};
+use praxa_json::{canonical_hash, sha256_hex, text::clip};
 use praxa_run::{
     CallState, Run, Share,
-    events::{ForkTools, Notice, Proposer, Tier},
+    events::{Fate, ForkTools, Notice, Proposer, Tier},
 };
 use rust_decimal::Decimal;
 use serde_json::{Value, json};
 
 use crate::{Assessment, Charge, Facts, assessment::Consequence, limits::counted};
+
+const MAX_NAMED_CALLS: usize = 3;
 
 impl Assessment {
     pub(crate) fn with_repeats(mut self, facts: &Facts<'_>, max: u32) -> Self {
@@ -41,12 +43,18 @@ impl Assessment {
     pub(crate) fn with_lineage(mut self, Facts { run, call, .. }: &Facts<'_>) -> Self {
         let fork = run.terms.fork.as_ref().filter(|fork| fork.tools() == ForkTools::Live);
         let Some(fork) = fork.filter(|_| call.has_outside_effects() && !self.is_denied()) else { return self };
-        let notice = |_| Notice {
-            code: "repeated_call".to_owned(),
-            message: "The run that this one is a fork of, or another fork of that, has called this tool already."
-                .to_owned(),
-        };
         let (tool, rule) = (&call.proposed.tool, "fork".to_owned());
+        let known = run.terms.recording.iter().flat_map(|past| &past.calls).filter(|earlier| earlier.tool == *tool);
+        let known = known.take(MAX_NAMED_CALLS).map(|earlier| {
+            let fate = if earlier.fate() == Fate::Rejected { "A person rejected" } else { "It was sent" };
+            format!(" {fate} {}.", clip(&earlier.arguments_json, 160))
+        });
+        let message = format!(
+            "This is a fork of the run {}. That run or another fork of it has called this tool already.{}",
+            fork.lineage_id,
+            String::from_iter(known)
+        );
+        let notice = move |_| Notice { code: "repeated_call".to_owned(), message: message.clone() };
         let consequence = Consequence { tier: Tier::HumanApproval, rule, notice: Box::new(notice) };
         if fork.written_tools.contains(tool) {
             self.raise(&consequence, Decimal::ONE);
@@ -54,7 +62,9 @@ impl Assessment {
         }
         // Only the ledger knows of a fork that runs at the same time. There is room in it for this run's own calls alone.
         let before = run.own_calls().take_while(|earlier| earlier.id() != call.id());
-        let own = before.filter(|earlier| earlier.proposed.tool == *tool && earlier.share(false) != Share::Returned);
+        let own = before.filter(|earlier| {
+            earlier.proposed.tool == *tool && earlier.verdict.is_some() && earlier.share(false) != Share::Returned
+        });
         let account = canonical_hash(&json!([run.key.tenant, "fork", fork.lineage_id, tool]));
         let (max, window_ms) = ((own.count() + 1).into(), i64::from(MAX_WINDOW_SECONDS) * 1000);
         self.charge(Charge { account, amount: Decimal::ONE, max, window_ms, denies: false }, consequence);

@@ -30,13 +30,13 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Provider {
     /// Of calls on the operator's credentials.
     pub outages: Outages,
-    config: ProviderConfig,
+    pub(crate) config: ProviderConfig,
     client: Client,
     headers: HeaderMap,
     key: Option<SecretString>,
     credentials: Option<Credentials>,
     /// Kept out of error messages, which tenants read.
-    secrets: Vec<SecretString>,
+    pub(crate) secrets: Vec<SecretString>,
 }
 
 impl Provider {
@@ -102,7 +102,8 @@ impl Provider {
             let response = loop {
                 let body = self.format().body(&request);
                 sent.sha256 = praxa_json::sha256_hex(&body);
-                let response = self.send(&request, body, &mut secrets).await?;
+                let response =
+                    self.send(hosting::endpoint(&self.config, &request.model), &request, body, &mut secrets).await?;
                 let (status, headers) = (response.status(), response.headers().clone());
                 if status.is_success() {
                     break response;
@@ -139,13 +140,14 @@ impl Provider {
     }
 
     /// Adds what it authenticates with to `secrets`.
-    async fn send(
+    pub(crate) async fn send(
         &self,
+        url: url::Url,
         request: &Request,
         body: Vec<u8>,
         secrets: &mut Vec<SecretString>,
     ) -> Result<Response, ModelFault> {
-        let (url, mut headers) = (hosting::endpoint(&self.config, &request.model), HeaderMap::new());
+        let mut headers = HeaderMap::new();
         let traceparent = HeaderValue::try_from(&request.traceparent).ok().filter(|value| !value.is_empty());
         headers.extend(traceparent.map(|value| (HeaderName::from_static("traceparent"), value)));
         headers.extend(self.headers.clone());
@@ -179,7 +181,7 @@ impl Provider {
     }
 }
 
-fn fit_to_show(mut fault: ModelFault, secrets: &[SecretString]) -> ModelFault {
+pub(crate) fn fit_to_show(mut fault: ModelFault, secrets: &[SecretString]) -> ModelFault {
     // Of a value such as `Bearer TOKEN`, a provider may quote the token alone.
     for secret in secrets.iter().filter_map(|secret| secret.expose_secret().split_whitespace().last()) {
         fault.message = fault.message.replace(secret, "[redacted]");

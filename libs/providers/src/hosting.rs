@@ -32,6 +32,10 @@ pub(crate) fn endpoint(config: &ProviderConfig, model: &str) -> Url {
         ProviderKind::OpenaiResponses => "responses",
         ProviderKind::Anthropic => "v1/messages",
     };
+    endpoint_of(config, model, operation)
+}
+
+pub(crate) fn endpoint_of(config: &ProviderConfig, model: &str, operation: &str) -> Url {
     let [project, region] = [&config.project, &config.region].map(|id| id.as_deref().unwrap_or_default());
     let place = format!("v1/projects/{project}/locations/{region}");
     // A Bedrock model's name may be an ARN, which has slashes.

@@ -139,6 +139,7 @@ pub enum Message {
     Results(Vec<ToolResult>),
 }
 
+#[derive(Clone)]
 pub enum UserPart {
     Text(String),
     Image(Image),
@@ -167,6 +168,7 @@ impl UserPart {
     }
 }
 
+#[derive(Clone)]
 pub struct Image {
     pub media_type: String,
     pub base64: String,

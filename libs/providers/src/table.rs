@@ -99,6 +99,10 @@ pub(crate) fn quirks(provider: &ProviderConfig, name: &str, model: Option<&Model
     Quirks::deserialize(members).expect("each change was checked as it was read")
 }
 
+pub fn reads_pdfs(config: &Config, model: &ModelConfig) -> bool {
+    quirks(&config.providers[&model.provider], &model.name, Some(model)).pdfs
+}
+
 /// A model's price, and its tiers. What the configuration leaves out keeps the ratio that it has in the table.
 ///
 /// For a model that is not there, it errs on the operator's side: a read as plain input, and Anthropic's write premium.

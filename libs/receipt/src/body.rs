@@ -107,6 +107,9 @@ pub struct ModelCall {
     /// It judged the answer against the acceptance criteria.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub judge: bool,
+    /// It turned texts into vectors, for a search by meaning.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub embedding: bool,
     pub billable_amount_micros: u64,
 }
 
@@ -214,13 +217,14 @@ impl Receipt {
     pub fn of<'a>(chain: &Chain, commits: impl IntoIterator<Item = &'a Commit>) -> Option<Self> {
         let run = chain.run.as_ref()?;
         let (ending, resource, terms) = (run.finished.as_ref()?, RunResource::from(run), &run.terms);
-        let ended_calls = commits.into_iter().flat_map(Commit::events).filter_map(|(_, event)| match event {
-            Kind::ModelEnded(ended) => Some(ended),
-            _ => None,
-        });
         let has_own_key =
             |ended: &ModelEnded| terms.models.iter().any(|model| model.id == ended.model && model.own_key);
-        let model_calls: Vec<_> = ended_calls.map(|ended| ModelCall::of(ended, has_own_key(ended))).collect();
+        let model_calls = commits.into_iter().flat_map(Commit::events).filter_map(|(_, event)| match event {
+            Kind::ModelEnded(ended) => Some(ModelCall::of(ended, has_own_key(ended))),
+            Kind::Embedded(used) => Some(ModelCall::of_embedding(used, &terms.embedder.as_ref()?.name)),
+            _ => None,
+        });
+        let model_calls = Vec::from_iter(model_calls);
         Some(Self {
             format: FORMAT,
             link: Link::default(),
@@ -270,6 +274,18 @@ impl Receipt {
 }
 
 impl ModelCall {
+    fn of_embedding(used: &stored::Embedded, model: &str) -> Self {
+        let ended = ModelEnded {
+            model: model.to_owned(),
+            result: ModelResult::Replied.into(),
+            tokens: Some(stored::Tokens { input: used.tokens, ..Default::default() }),
+            estimated: used.estimated,
+            billed_micros: used.billed_micros,
+            ..ModelEnded::default()
+        };
+        Self { embedding: true, ..Self::of(&ended, false) }
+    }
+
     fn of(ended: &ModelEnded, own_key: bool) -> Self {
         let tokens = ended.tokens.unwrap_or_default();
         let result = match ended.result() {
@@ -286,6 +302,7 @@ impl ModelCall {
             output_tokens: tokens.output,
             estimated: ended.estimated,
             judge: ended.judges,
+            embedding: false,
             own_key,
             billable_amount_micros: ended.billed_micros,
         }

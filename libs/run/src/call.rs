@@ -7,6 +7,7 @@ use crate::{
         FailureCode, Finding, TaskWatched, Tier, Verdict,
     },
     family::{Child, DELEGATE},
+    library,
 };
 
 /// Finds tools that the model has no room for.
@@ -28,6 +29,8 @@ pub enum Executor {
     Telemetry,
     /// It finds tools, or has a server connected.
     Toolbox,
+    /// It searches and reads files, collections and long results.
+    Library,
     Child,
     /// Someone who answers a question.
     Person,
@@ -41,6 +44,7 @@ impl Executor {
             (Claimant::Unspecified, DELEGATE) => Self::Child,
             (Claimant::Unspecified, ASK) => Self::Person,
             (Claimant::Unspecified, SEARCH_TOOLS | CONNECT_SERVER) => Self::Toolbox,
+            (Claimant::Unspecified, library::SEARCH | library::READ | library::INDEX) => Self::Library,
             (Claimant::Unspecified, FRICTION_TOOL) => Self::Telemetry,
             (Claimant::Unspecified, tool) if tool.starts_with("praxa.memory_") => Self::Memory,
             (Claimant::Unspecified, _) => Self::Server,
@@ -92,6 +96,8 @@ pub struct Call {
     pub task: Option<Arc<TaskWatched>>,
     /// Of a result with images: its JSON without them, and their number.
     pub pictured: Option<(Arc<str>, usize)>,
+    /// Of a result that was cut.
+    pub whole_text: Option<Arc<str>>,
     /// The run that this call handed work to.
     pub child: Option<Child>,
     pub claims: Vec<Claim>,
@@ -186,6 +192,7 @@ impl Call {
             extensions: Default::default(),
             task: None,
             pictured: None,
+            whole_text: None,
             child: None,
             claims: Vec::new(),
             ended_at_ms: None,
@@ -194,7 +201,8 @@ impl Call {
         }
     }
 
-    pub(crate) fn complete(&mut self, result_json: &str) {
+    pub(crate) fn complete(&mut self, result_json: &str, whole_text: &str) {
+        self.whole_text = (!whole_text.is_empty()).then(|| whole_text.into());
         let pictured = (self.executor == Executor::Server).then(|| crate::images::count(result_json));
         self.pictured = pictured.flatten().map(|(json, count)| (json.into(), count));
         self.state = CallState::Completed { result_json: result_json.into() };

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     Call, Run, Step,
-    events::{ContextShortened, MemoryScope, OutputMode, PromptMessage, TokenCount, block, prompt_part},
+    events::{ContextShortened, MemoryScope, OutputMode, PromptMessage, Proposer, TokenCount, block, prompt_part},
     money::{PICTURE_TOKENS, count_tokens, total},
 };
 
@@ -39,6 +39,10 @@ impl Run {
             parts.push(format!(
                 "Your final answer must be one JSON value and nothing else, valid under this JSON Schema:\n{schema}"
             ));
+        }
+        if self.terms.proposer() == Proposer::Unspecified && self.collections().next().is_some() {
+            let lines = self.collections().map(|it| format!("\n- {} {}", it.id, it.description).trim_end().to_owned());
+            parts.push(format!("You can search these collections of documents:{}", String::from_iter(lines)));
         }
         if !self.recalled.is_empty() {
             let lines =
@@ -136,7 +140,9 @@ pub fn is_said_by_user(message: &PromptMessage) -> bool {
 fn message_size(message: &PromptMessage) -> TokenCount {
     total(message.parts.iter().filter_map(|part| part.kind.as_ref()).map(|part| match part {
         prompt_part::Kind::Text(text) => count_tokens([text.as_str()]),
-        prompt_part::Kind::File(file) => total(file.size.into_iter().chain([count_tokens([file.name.as_str()])])),
+        prompt_part::Kind::File(file) => {
+            total([crate::library::size_as_sent(file), count_tokens([file.name.as_str()])])
+        }
         prompt_part::Kind::Call(call) => {
             let native = call.native.iter().map(|native| native.json.as_str());
             count_tokens([call.id.as_str(), &call.name, &call.arguments_json].into_iter().chain(native))

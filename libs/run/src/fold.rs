@@ -104,6 +104,12 @@ impl Run {
             Kind::MemoryRead(read) => {
                 self.recalled.extend(read.recalled.iter().map(|text| (read.scope(), text.as_str().into())))
             }
+            Kind::Embedded(used) => {
+                self.usage.input_tokens = self.usage.input_tokens.saturating_add(used.tokens);
+                self.usage.model_calls += 1;
+                self.estimated |= used.estimated;
+                self.charge(used.billed_micros, used.billed_micros);
+            }
             Kind::RecallEnded(_) => self.has_recalled = true,
             Kind::ContextShortened(window) => self.shorten(*window),
             Kind::Answered(answered) => {
@@ -221,7 +227,7 @@ impl Run {
                 let is_repeated_read = self.has_read(&completed.call_id, &completed.result_json);
                 let call = self.call_in(&completed.call_id, |state| *state == CallState::InFlight)?;
                 (call.ended_at_ms, call.is_repeated_read) = (Some(at_ms), is_repeated_read);
-                call.complete(&completed.result_json);
+                call.complete(&completed.result_json, &completed.whole_text);
             }
             Kind::CallReplayed(replay) => {
                 let call = self.call_in(&replay.call_id, |state| {

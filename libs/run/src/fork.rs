@@ -103,13 +103,14 @@ impl Run {
         written.map(|call| self.record_of(step, call, child_wrote)).collect()
     }
 
-    /// Those that it made, in the form that a person gave them too, and those that its origin made.
+    /// Those that it made or that a person rejected, in the form that a person gave them too, and those that its origin made.
     pub fn recorded_writes(&self) -> Vec<RecordedCall> {
         let own = self.own_steps().iter().flat_map(|step| {
             step.calls.iter().filter(|call| call.replay.is_none()).map(|call| self.record_of(step, call, &|_| false))
         });
-        let is_made_write =
-            |call: &RecordedCall| call.fate() == Fate::Made && !call.traits.as_ref().is_some_and(|it| it.read_only);
+        let is_made_write = |call: &RecordedCall| {
+            matches!(call.fate(), Fate::Made | Fate::Rejected) && !call.traits.as_ref().is_some_and(|it| it.read_only)
+        };
         self.recorded().cloned().chain(own).filter(is_made_write).collect()
     }
 
@@ -128,7 +129,10 @@ impl Run {
             (_, Some(_)) => earlier.map_or(Fate::Unsent, RecordedCall::fate),
             _ if call.decision.as_ref().is_some_and(|(said, _)| !said.approved) => Fate::Rejected,
             _ if call.verdict.is_none() => Fate::Unspecified,
-            _ if call.tier() == Tier::Deny => Fate::Denied,
+            // A rehearsal takes limits to be unused, so it could not tell whether one would deny the call again.
+            _ if call.tier() == Tier::Deny && call.verdict.as_ref().is_some_and(|it| it.notices.is_empty()) => {
+                Fate::Denied
+            }
             (CallState::Failed(failed), _) if is_unanswered(failed) => Fate::Unsent,
             _ if call.attempts == 0 => Fate::Unsent,
             _ => Fate::Made,
@@ -139,6 +143,7 @@ impl Run {
             traits: written.proposed.traits.clone(),
             fate: fate.into(),
             answer: answer.to_owned(),
+            whole_text: call.whole_text.as_deref().unwrap_or_default().to_owned(),
             is_error,
             remarks,
             labels: call.labels_seen().cloned().collect(),
@@ -198,7 +203,8 @@ impl Run {
         let Some(fork) = self.terms.fork.as_ref().filter(|_| self.is_rehearsal()) else { return false };
         let can_read =
             matches!(call.executor, Executor::Server | Executor::Memory | Executor::Caller(Claimant::Worker));
-        let reads = fork.tools() == ForkTools::Reads && call.is_read_only() && can_read;
+        let reads =
+            fork.tools() == ForkTools::Reads && call.is_read_only() && can_read || call.executor == Executor::Library;
         call.proposed.tool != SEARCH_TOOLS && (!reads || self.recorded_answer(call).is_some())
     }
 
@@ -248,7 +254,7 @@ impl Run {
         if recorded.is_error {
             call.state = CallState::Failed(CallFailed { message: answer, ..CallFailed::default() });
         } else {
-            call.complete(&answer);
+            call.complete(&answer, &recorded.whole_text);
         }
         call
     }

@@ -18,6 +18,7 @@ pub mod functions;
 pub mod images;
 mod key;
 mod labels;
+pub mod library;
 pub mod money;
 mod parts;
 mod people;
@@ -29,8 +30,8 @@ pub use call::{CONNECT_SERVER, Call, CallState, Claim, Executor, Reconciliation,
 pub use chain::Chain;
 pub use commit::{Commit, SealedCommit};
 pub use decide::{
-    CallOutcome, Decision, Draft, Effect, Input, MAX_JUDGEMENTS, MAX_TAKEOVERS, MemoryUse, ModelFault, ModelReply,
-    Progress, Proposal, Reading, Refusal, ReportedTokens,
+    CallOutcome, Decision, Draft, Effect, EmbeddingUse, Input, MAX_JUDGEMENTS, MAX_TAKEOVERS, MemoryUse, ModelFault,
+    ModelReply, Progress, Proposal, Reading, Refusal, ReportedTokens,
 };
 pub use filter::{allows_tool, may_allow_server, pattern_matches};
 pub use fold::IllegalEvent;

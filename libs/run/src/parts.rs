@@ -74,7 +74,7 @@ events! {
             facts: mode subject api_key_id request_hash user_id conversation_id organization_id traceparent limits tools
                 policy_version risk_ceiling approval_mode hold_id budget models webhook_ids confined memory agent_id
                 agent_version parent own_tool_servers output_mode schema_id proposer previous_run_id reported_calls is_from_mcp
-                labels asks_questions steerers issuer key_uses_connections budget_ids batch_id schedule_id fork;
+                labels asks_questions steerers issuer key_uses_connections budget_ids batch_id schedule_id fork embedder indexes;
             content: prompt recording;
             internal: pricing;
         }
@@ -106,7 +106,7 @@ events! {
         CallInterrupted { facts: call_id unsent; }
         CallDoubted { facts: call_id expires_at_ms; content: message; }
         CallReconciled { facts: call_id happened reconciler; }
-        CallCompleted { facts: call_id; content: result_json; }
+        CallCompleted { facts: call_id; content: result_json whole_text; }
         CallFailed { facts: call_id code retryable refunded_micros; content: message; }
 
         MemoryRead { facts: scope count; content: recalled; }
@@ -135,6 +135,7 @@ events! {
         CallAmended { facts: call_id by; content: groups reason; }
         CallExtended { facts: call_id attempt until_ms; }
         TaskWatched { facts: call_id watched_until_ms deadline_ms; content: task_id; }
+        Embedded { facts: tokens estimated billed_micros; }
         TaskEnded { facts: call_id; }
         CallReplayed { facts: call_id tool diverges labels; content: remarks; }
 
@@ -150,6 +151,7 @@ fn has_field_of_format_2(event: &Kind) -> bool {
     match event {
         Kind::Admitted(terms) => needs_format_2(terms),
         Kind::CallRuled(ruled) => ruled.verdict.as_ref().is_some_and(|verdict| verdict.approvals > 1),
+        Kind::CallProposed(call) => crate::Executor::of(call) == crate::Executor::Library,
         Kind::ChildAsked(asked) => asked.is_question,
         Kind::ChildEnded(ended) => !ended.steerers.is_empty(),
         _ => false,
@@ -168,5 +170,11 @@ fn needs_format_2(terms: &Admitted) -> bool {
         || terms.pricing.as_ref().is_some_and(|pricing| !pricing.tiers.is_empty())
         || terms.limits.is_some_and(|limits| limits.question_ttl_ms > 0)
         || crate::functions::has_any(terms)
-        || parts.any(|part| !matches!(part.kind, Some(prompt_part::Kind::Text(_) | prompt_part::Kind::File(_))))
+        || crate::library::all_collections(terms).next().is_some()
+        || parts.any(|part| match &part.kind {
+            Some(prompt_part::Kind::File(file)) => {
+                file.delivery() != Delivery::Unspecified || file.has_text && file.form() == FileForm::Text
+            }
+            other => !matches!(other, Some(prompt_part::Kind::Text(_))),
+        })
 }

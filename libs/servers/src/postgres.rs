@@ -34,8 +34,12 @@ pub struct Postgres {
 impl Postgres {
     /// Keeps its data in `directory/postgres`. `PRAXA_POSTGRES_BIN` names the folder of its programs.
     pub async fn start(directory: &Path, password: &str) -> anyhow::Result<Self> {
+        let version = fs::read_to_string(directory.join("postgres/data/PG_VERSION")).ok();
+        Self::start_from(find_programs(version.as_deref())?, directory, password).await
+    }
+
+    pub async fn start_from(programs: PathBuf, directory: &Path, password: &str) -> anyhow::Result<Self> {
         let home = std::path::absolute(directory)?.join("postgres");
-        let programs = find_programs(fs::read_to_string(home.join("data/PG_VERSION")).ok().as_deref())?;
         let (log, password) = (directory.join("postgres.log"), password.to_owned());
         let mut postgres = Self { programs, home, log, port: free_port()?, password, process: None };
         if !postgres.home.join("data").exists() {

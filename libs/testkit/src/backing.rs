@@ -7,7 +7,7 @@ use praxa_service::{Context, Environment, Schema, grpc};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 
-use crate::eventually;
+use crate::{eventually, installed};
 
 pub const TENANT: &str = "ten_0123456789abcdef0123456789abcdef";
 
@@ -28,6 +28,18 @@ impl Backing {
         let directory = TempDir::new().unwrap();
         let (nats, postgres) =
             tokio::try_join!(Nats::start(directory.path(), nats), Postgres::start(directory.path(), postgres)).unwrap();
+        Self::of(nats, postgres, directory)
+    }
+
+    /// The usual PostgreSQL may have no such extension.
+    pub async fn with_pgvector() -> Self {
+        let (directory, programs) = (TempDir::new().unwrap(), std::fs::canonicalize(installed("pgvector")).unwrap());
+        let postgres = Postgres::start_from(programs, directory.path(), "test");
+        let (nats, postgres) = tokio::try_join!(Nats::start(directory.path(), "test"), postgres).unwrap();
+        Self::of(nats, postgres, directory)
+    }
+
+    fn of(nats: Nats, postgres: Postgres, directory: TempDir) -> Self {
         let mut variables = praxa_service::new_secrets();
         variables
             .extend([("PRAXA_NATS_URL".to_owned(), nats.url()), ("PRAXA_DATABASE_URL".to_owned(), postgres.url())]);

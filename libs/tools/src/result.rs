@@ -2,7 +2,7 @@
 
 use praxa_contract::{
     ForeignSchema,
-    call::{excerpt, result_text},
+    call::{MAX_WHOLE_TEXT_BYTES, excerpt, result_text},
 };
 use praxa_run::{CallOutcome, images};
 use rmcp::model::ServerResult;
@@ -30,8 +30,13 @@ pub(crate) fn outcome(mut result: Value, schema: Option<&ForeignSchema>, max_byt
         content.insert(0, json!({"type": "text", "text": text}));
     }
     let result_json = result.to_string();
+    if result_json.len() <= max_bytes {
+        return CallOutcome::completed(result_json);
+    }
+    let text = Some(result_text(&result)).filter(|text| text.len() > max_bytes).unwrap_or_default();
     CallOutcome::Completed {
-        result_json: if result_json.len() > max_bytes { shortened(result, max_bytes).to_string() } else { result_json },
+        result_json: shortened(result, max_bytes).to_string(),
+        whole_text: excerpt(&text, MAX_WHOLE_TEXT_BYTES),
     }
 }
 

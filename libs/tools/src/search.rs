@@ -61,9 +61,7 @@ impl Toolset {
             Vec::from_iter(lines).join("\n")
         };
         let names = Value::from_iter(found.iter().map(|(_, (_, tool))| tool.name.clone()));
-        CallOutcome::Completed {
-            result_json: json!({"content": [{"type": "text", "text": text}], "tools": names}).to_string(),
-        }
+        CallOutcome::completed(json!({"content": [{"type": "text", "text": text}], "tools": names}).to_string())
     }
 
     /// The best first. A word counts for more the rarer it is, and double in a name.

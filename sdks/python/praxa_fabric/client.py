@@ -5,7 +5,8 @@ import contextlib
 import functools
 import inspect
 import uuid
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from collections import abc
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, ParamSpec, Self, TypedDict, Unpack
 from urllib.parse import urlencode
 
@@ -23,12 +24,16 @@ from .types import (
     Case,
     CaseReport,
     ClaimedCall,
+    Collection,
+    CollectionRequest,
     Connection,
     ConnectionList,
     Decided,
+    ErasedUser,
     Eval,
     EvalRequest,
     Event,
+    File,
     Firing,
     ForkRequest,
     Identity,
@@ -44,6 +49,7 @@ from .types import (
     RunResource,
     Schedule,
     ScheduleRequest,
+    SearchResults,
     SignedReceipt,
     Step,
     StepRequest,
@@ -225,6 +231,38 @@ class AsyncPraxa:
         key = fork.get("idempotencyKey")
         run: RunResource = await self.request("POST", route("runs", run_id, "fork"), fork, idempotency_key=key)
         return run
+
+    async def upload(self, name: str, content: bytes) -> File:
+        """If an answer is lost, the file may be stored twice."""
+        file: File = await self.request("POST", f"{route('files')}?{urlencode({'name': name})}", content)
+        return file
+
+    async def put_collection(self, collection_id: str, collection: CollectionRequest) -> Collection:
+        stored: Collection = await self.request("PUT", route("collections", collection_id), collection)
+        return stored
+
+    async def collection(self, collection_id: str) -> Collection:
+        found: Collection = await self.request("GET", route("collections", collection_id))
+        return found
+
+    async def wait_collection(self, collection_id: str) -> Collection:
+        """Returns the collection once it is indexed, or has an `error`."""
+        while (found := await self.collection(collection_id))["status"] != "ready" and "error" not in found:
+            await asyncio.sleep(0.5)
+        return found
+
+    async def search(self, collection_id: str, query: str, limit: int = 5) -> SearchResults:
+        body = {"query": query, "limit": limit}
+        found: SearchResults = await self.request("POST", route("collections", collection_id, "search"), body)
+        return found
+
+    async def delete_collection(self, collection_id: str) -> None:
+        await self.request("DELETE", route("collections", collection_id))
+
+    async def erase_user(self, user_id: str) -> ErasedUser:
+        """Erases their runs' content, memories, connections and files."""
+        erased: ErasedUser = await self.request("DELETE", route("users", user_id))
+        return erased
 
     async def export_case(self, run_id: str) -> Case:
         """The run as one line of a file of cases."""
@@ -458,7 +496,7 @@ class AsyncPraxa:
         *,
         key: Key = None,
         context: Mapping[str, Any] | None = None,
-        ignore: Collection[str] = (),
+        ignore: abc.Collection[str] = (),
     ) -> Callable[P, Awaitable[Any]]:
         """Returns a function that asks first, and runs once for each value of `key`, which is given its arguments."""
         guarded_tool = Tool(function, ignore)

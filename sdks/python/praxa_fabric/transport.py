@@ -69,7 +69,7 @@ class Transport:
         self, method: str, path: str, body: Any = None, headers: Mapping[str, str] | None = None, patience: float = 0
     ) -> Any:
         retries = Retries(max(patience, self.patience))
-        content = None if body is None else json.dumps(body, allow_nan=False)
+        content = body if body is None or isinstance(body, bytes) else json.dumps(body, allow_nan=False)
         while True:
             try:
                 response = await self.http.request(method, path, content=content, headers=headers)

@@ -113,7 +113,7 @@ class CaseCall(TypedDict):
     result: NotRequired[Any]
     error: NotRequired[str | None]
     remarks: NotRequired[str]
-    write: NotRequired[bool]
+    write: NotRequired[bool | None]
     denied: NotRequired[bool]
     labels: NotRequired[list[str]]
 
@@ -177,6 +177,17 @@ class ClaimedCall(TypedDict):
 ClientKind: TypeAlias = Literal[
     'expo', 'web', 'nextjs', 'macos', 'ide', 'cli', 'backend', 'external'
 ]
+
+
+class CollectedFile(TypedDict):
+    fileId: str
+    name: str
+    sha256: str
+    passages: NotRequired[int | None]
+    error: NotRequired[str | None]
+
+
+CollectionStatus: TypeAlias = Literal['indexing', 'ready']
 
 
 class ConnectionReturn(TypedDict):
@@ -249,6 +260,13 @@ class Envelope(TypedDict):
 
 class Erased(TypedDict):
     erased: int
+
+
+class ErasedUser(TypedDict):
+    runs: int
+    memories: int
+    connections: int
+    files: int
 
 
 ErrorCode: TypeAlias = Literal[
@@ -537,6 +555,9 @@ class File(TypedDict):
     mediaType: str
     bytes: int
     unusable: NotRequired[str | None]
+    warning: NotRequired[str | None]
+    pages: NotRequired[int | None]
+    textTokens: NotRequired[int | None]
     createdAt: str
 
 
@@ -579,6 +600,14 @@ class GrantRequest(TypedDict):
 
 
 Identifier: TypeAlias = str
+
+
+class IndexingProgress(TypedDict):
+    files: int
+    indexedFiles: int
+    failedFiles: int
+    passages: int
+    embeddedPassages: NotRequired[int | None]
 
 
 class IngestError(TypedDict):
@@ -756,26 +785,45 @@ class PageBudget(TypedDict):
     nextCursor: NotRequired[str | None]
 
 
+class Datum6(TypedDict):
+    id: str
+    description: str
+    openToPeople: bool
+    status: CollectionStatus
+    progress: IndexingProgress
+    error: NotRequired[str | None]
+    files: NotRequired[list[CollectedFile] | None]
+    updatedAt: str
+
+
+class PageCollection(TypedDict):
+    data: list[Datum6]
+    nextCursor: NotRequired[str | None]
+
+
 class PageEnvelope(TypedDict):
     data: list[dict[str, Any]]
     nextCursor: NotRequired[str | None]
 
 
-class Datum7(TypedDict):
+class Datum8(TypedDict):
     id: str
     name: str
     mediaType: str
     bytes: int
     unusable: NotRequired[str | None]
+    warning: NotRequired[str | None]
+    pages: NotRequired[int | None]
+    textTokens: NotRequired[int | None]
     createdAt: str
 
 
 class PageFile(TypedDict):
-    data: list[Datum7]
+    data: list[Datum8]
     nextCursor: NotRequired[str | None]
 
 
-class Datum8(TypedDict):
+class Datum9(TypedDict):
     id: str
     tool: str
     when: NotRequired[str | None]
@@ -784,11 +832,11 @@ class Datum8(TypedDict):
 
 
 class PageGrant(TypedDict):
-    data: list[Datum8]
+    data: list[Datum9]
     nextCursor: NotRequired[str | None]
 
 
-class Datum10(TypedDict):
+class Datum11(TypedDict):
     id: str
     scope: MemoryScope
     scopeId: str
@@ -798,32 +846,32 @@ class Datum10(TypedDict):
 
 
 class PageMemory(TypedDict):
-    data: list[Datum10]
-    nextCursor: NotRequired[str | None]
-
-
-class Datum11(TypedDict):
-    provider: str
-    createdAt: str
-
-
-class PageProviderKey(TypedDict):
     data: list[Datum11]
     nextCursor: NotRequired[str | None]
 
 
 class Datum12(TypedDict):
+    provider: str
+    createdAt: str
+
+
+class PageProviderKey(TypedDict):
+    data: list[Datum12]
+    nextCursor: NotRequired[str | None]
+
+
+class Datum13(TypedDict):
     version: int
     createdBy: str
     createdAt: str
 
 
 class PagePublishedVersion(TypedDict):
-    data: list[Datum12]
+    data: list[Datum13]
     nextCursor: NotRequired[str | None]
 
 
-class Datum13(TypedDict):
+class Datum14(TypedDict):
     id: str
     version: int
     schema: Any
@@ -831,11 +879,11 @@ class Datum13(TypedDict):
 
 
 class PageRegisteredSchema(TypedDict):
-    data: list[Datum13]
+    data: list[Datum14]
     nextCursor: NotRequired[str | None]
 
 
-class Datum16(TypedDict):
+class Datum17(TypedDict):
     vendorId: str
     sessionId: str
     client: NotRequired[str | None]
@@ -847,22 +895,22 @@ class Datum16(TypedDict):
 
 
 class PageSession(TypedDict):
-    data: list[Datum16]
+    data: list[Datum17]
     nextCursor: NotRequired[str | None]
 
 
-class Datum17(TypedDict):
+class Datum18(TypedDict):
     id: str
     name: str
     issuer: str
 
 
 class PageSignInProvider(TypedDict):
-    data: list[Datum17]
+    data: list[Datum18]
     nextCursor: NotRequired[str | None]
 
 
-class Datum21(TypedDict):
+class Datum22(TypedDict):
     id: str
     name: str
     key: NotRequired[str | None]
@@ -871,8 +919,19 @@ class Datum21(TypedDict):
 
 
 class PageTenant(TypedDict):
-    data: list[Datum21]
+    data: list[Datum22]
     nextCursor: NotRequired[str | None]
+
+
+class Passage(TypedDict):
+    marker: str
+    fileId: str
+    fileName: str
+    collectionId: NotRequired[str | None]
+    number: int
+    page: NotRequired[int | None]
+    heading: NotRequired[str | None]
+    text: str
 
 
 class PendingCall(TypedDict):
@@ -1000,6 +1059,7 @@ Role: TypeAlias = Literal['user', 'assistant']
 class RunResult(TypedDict):
     text: str
     value: NotRequired[Any]
+    citations: NotRequired[list[Passage]]
 
 
 class ScheduleChange(TypedDict):
@@ -1019,6 +1079,16 @@ Scope: TypeAlias = Literal[
     'calls:execute',
     'connections:use',
 ]
+
+
+class SearchRequest(TypedDict):
+    query: str
+    limit: NotRequired[int | None]
+
+
+class SearchResults(TypedDict):
+    data: list[Passage]
+    warning: NotRequired[str | None]
 
 
 class SecretRotation(TypedDict):
@@ -1407,6 +1477,23 @@ class ClientInfo(TypedDict):
     name: str
     version: str
     capabilities: NotRequired[list[Capability]]
+
+
+class Collection(TypedDict):
+    id: str
+    description: str
+    openToPeople: bool
+    status: CollectionStatus
+    progress: IndexingProgress
+    error: NotRequired[str | None]
+    files: NotRequired[list[CollectedFile] | None]
+    updatedAt: str
+
+
+class CollectionRequest(TypedDict):
+    fileIds: list[Identifier]
+    description: NotRequired[str | None]
+    openToPeople: NotRequired[bool | None]
 
 
 class ConnectableServer(TypedDict):
@@ -1817,7 +1904,7 @@ class PageBatch(TypedDict):
     nextCursor: NotRequired[str | None]
 
 
-class Datum6(TypedDict):
+class Datum7(TypedDict):
     id: str
     status: BatchStatus
     counts: BatchCounts
@@ -1841,7 +1928,7 @@ class Datum6(TypedDict):
 
 
 class PageEval(TypedDict):
-    data: list[Datum6]
+    data: list[Datum7]
     nextCursor: NotRequired[str | None]
 
 
@@ -1902,7 +1989,7 @@ class PageInboxItem(TypedDict):
     nextCursor: NotRequired[str | None]
 
 
-class Datum9(TypedDict):
+class Datum10(TypedDict):
     position: int
     id: str
     status: ItemStatus
@@ -1916,11 +2003,11 @@ class Datum9(TypedDict):
 
 
 class PageItemResult(TypedDict):
-    data: list[Datum9]
+    data: list[Datum10]
     nextCursor: NotRequired[str | None]
 
 
-class Datum14(TypedDict):
+class Datum15(TypedDict):
     id: str
     run_id: str
     requestId: str
@@ -1945,11 +2032,11 @@ class Datum14(TypedDict):
 
 
 class PageRunSummary(TypedDict):
-    data: list[Datum14]
+    data: list[Datum15]
     nextCursor: NotRequired[str | None]
 
 
-class Datum15(TypedDict):
+class Datum16(TypedDict):
     cron: NotRequired[str | None]
     everySeconds: NotRequired[int | None]
     at: NotRequired[str | None]
@@ -1970,11 +2057,11 @@ class Datum15(TypedDict):
 
 
 class PageSchedule(TypedDict):
-    data: list[Datum15]
+    data: list[Datum16]
     nextCursor: NotRequired[str | None]
 
 
-class Datum18(TypedDict):
+class Datum19(TypedDict):
     kind: SignalKind
     vendorId: str
     sessionId: NotRequired[str | None]
@@ -1989,11 +2076,11 @@ class Datum18(TypedDict):
 
 
 class PageSignal(TypedDict):
-    data: list[Datum18]
+    data: list[Datum19]
     nextCursor: NotRequired[str | None]
 
 
-class Datum19(TypedDict):
+class Datum20(TypedDict):
     step: int
     model: str
     status: StepStatus
@@ -2008,11 +2095,11 @@ class Datum19(TypedDict):
 
 
 class PageStep(TypedDict):
-    data: list[Datum19]
+    data: list[Datum20]
     nextCursor: NotRequired[str | None]
 
 
-class Datum20(TypedDict):
+class Datum21(TypedDict):
     vendorId: str
     surfaceHash: str
     firstSeenAt: str
@@ -2025,11 +2112,11 @@ class Datum20(TypedDict):
 
 
 class PageSurface(TypedDict):
-    data: list[Datum20]
+    data: list[Datum21]
     nextCursor: NotRequired[str | None]
 
 
-class Datum22(TypedDict):
+class Datum23(TypedDict):
     calls: int
     errors: int
     errorRate: float
@@ -2043,11 +2130,11 @@ class Datum22(TypedDict):
 
 
 class PageToolFigures(TypedDict):
-    data: list[Datum22]
+    data: list[Datum23]
     nextCursor: NotRequired[str | None]
 
 
-class Datum23(TypedDict):
+class Datum24(TypedDict):
     name: str
     url: str
     headerNames: list[str]
@@ -2060,11 +2147,11 @@ class Datum23(TypedDict):
 
 
 class PageToolServer(TypedDict):
-    data: list[Datum23]
+    data: list[Datum24]
     nextCursor: NotRequired[str | None]
 
 
-class Datum25(TypedDict):
+class Datum26(TypedDict):
     id: str
     url: str
     events: list[str]
@@ -2083,7 +2170,7 @@ class Datum25(TypedDict):
 
 
 class PageWebhookEndpoint(TypedDict):
-    data: list[Datum25]
+    data: list[Datum26]
     nextCursor: NotRequired[str | None]
 
 
@@ -2416,6 +2503,7 @@ class Task(TypedDict):
     acceptance: NotRequired[list[Criterion]]
     functions: NotRequired[list[Function] | None]
     questions: NotRequired[Any]
+    collections: NotRequired[list[Identifier] | None]
     output: NotRequired[OutputPolicy | None]
 
 
@@ -2542,6 +2630,7 @@ class AgentDefinition(TypedDict):
     policy: NotRequired[AgentCeilings]
     questions: NotRequired[bool]
     agents: NotRequired[list[AgentName]]
+    collections: NotRequired[list[Identifier]]
     functions: NotRequired[list[Function]]
 
 
@@ -2702,7 +2791,7 @@ class PageCaseReport(TypedDict):
     nextCursor: NotRequired[str | None]
 
 
-class Datum24(TypedDict):
+class Datum25(TypedDict):
     id: str
     webhookId: str
     runId: str
@@ -2717,7 +2806,7 @@ class Datum24(TypedDict):
 
 
 class PageWebhookDelivery(TypedDict):
-    data: list[Datum24]
+    data: list[Datum25]
     nextCursor: NotRequired[str | None]
 
 

@@ -167,6 +167,41 @@ export class Praxa {
     return this.request("POST", route("runs", runId, "fork"), fork, fork.idempotencyKey ?? undefined);
   }
 
+  /** If an answer is lost, the file may be stored twice. */
+  upload(name: string, content: Blob | Uint8Array<ArrayBuffer>): Promise<Api["File"]> {
+    return this.request("POST", `${route("files")}?${new URLSearchParams({ name })}`, new Blob([content]));
+  }
+
+  putCollection(collectionId: string, collection: Api["CollectionRequest"]): Promise<Api["Collection"]> {
+    return this.request("PUT", route("collections", collectionId), collection);
+  }
+
+  collection(collectionId: string): Promise<Api["Collection"]> {
+    return this.request("GET", route("collections", collectionId));
+  }
+
+  /** Returns the collection once it is indexed, or has an `error`. */
+  async waitCollection(collectionId: string): Promise<Api["Collection"]> {
+    for (;;) {
+      const found = await this.collection(collectionId);
+      if (found.status === "ready" || found.error) return found;
+      await sleep(500);
+    }
+  }
+
+  search(collectionId: string, query: string, limit = 5): Promise<Api["SearchResults"]> {
+    return this.request("POST", route("collections", collectionId, "search"), { query, limit });
+  }
+
+  deleteCollection(collectionId: string): Promise<void> {
+    return this.request("DELETE", route("collections", collectionId));
+  }
+
+  /** Erases their runs' content, memories, connections and files. */
+  eraseUser(userId: string): Promise<Api["ErasedUser"]> {
+    return this.request("DELETE", route("users", userId));
+  }
+
   /** The run as one line of a file of cases. */
   exportCase(runId: string): Promise<Api["Case"]> {
     return this.request("GET", route("runs", runId, "case"));

@@ -39,6 +39,8 @@ export interface components {
             questions?: boolean;
             /** @description The agents that it can hand work to. */
             agents?: components["schemas"]["AgentName"][];
+            /** @description The collections that it can search. */
+            collections?: components["schemas"]["Identifier"][];
             /** @description Any key with the scope `calls:execute` can claim their calls. */
             functions?: components["schemas"]["Function"][];
         };
@@ -372,7 +374,7 @@ export interface components {
             memories?: components["schemas"]["RecalledNote"][];
             calls?: components["schemas"]["CaseCall"][];
             baseline?: components["schemas"]["Performance"] | null;
-            /** @description Beside the evaluation's own. */
+            /** @description Beside the evaluation's. They must pass, whatever the baseline says. */
             checks?: components["schemas"]["Check"][];
         };
         /** @description A call and its recorded answer. With neither `result` nor `error` it is expected, and has no answer. */
@@ -384,7 +386,8 @@ export interface components {
             error?: string | null;
             /** @description What the model was told after the answer, such as an approver's note. */
             remarks?: string;
-            write?: boolean;
+            /** @description A case with a baseline must say so of each call. */
+            write?: boolean | null;
             /** @description By policy. */
             denied?: boolean;
             labels?: string[];
@@ -563,6 +566,41 @@ export interface components {
         };
         /** @enum {string} */
         ClientKind: "expo" | "web" | "nextjs" | "macos" | "ide" | "cli" | "backend" | "external";
+        CollectedFile: {
+            fileId: string;
+            name: string;
+            sha256: string;
+            /**
+             * Format: int32
+             * @description Once it is indexed.
+             */
+            passages?: number | null;
+            /** @description Why it could not be. */
+            error?: string | null;
+        };
+        Collection: {
+            id: string;
+            description: string;
+            openToPeople: boolean;
+            status: components["schemas"]["CollectionStatus"];
+            progress: components["schemas"]["IndexingProgress"];
+            /** @description Why its passages are not being embedded. */
+            error?: string | null;
+            /** @description Not in a list of collections. */
+            files?: components["schemas"]["CollectedFile"][] | null;
+            /** Format: date-time */
+            updatedAt: string;
+        };
+        CollectionRequest: {
+            /** @description All of its files. One that is left out leaves the collection. */
+            fileIds: components["schemas"]["Identifier"][];
+            /** @description What a model is told of it. */
+            description?: string | null;
+            /** @description Whether people who sign in, or have a JWT, may search it and read its files. By default they may not. */
+            openToPeople?: boolean | null;
+        };
+        /** @enum {string} */
+        CollectionStatus: "indexing" | "ready";
         ConnectableServer: {
             name: string;
             auth: components["schemas"]["ServerAuth"];
@@ -695,6 +733,17 @@ export interface components {
         Erased: {
             /** Format: int64 */
             erased: number;
+        };
+        /** @description How many of each this request erased. */
+        ErasedUser: {
+            /** Format: int64 */
+            runs: number;
+            /** Format: int64 */
+            memories: number;
+            /** Format: int64 */
+            connections: number;
+            /** Format: int64 */
+            files: number;
         };
         /** @enum {string} */
         ErrorCode: "authentication_failed" | "authorization_failed" | "entitlement_failed" | "rate_limited" | "invalid_request" | "provider_failed" | "tool_failed" | "tool_timed_out" | "approval_timed_out" | "memory_failed" | "stream_interrupted" | "cancelled" | "conflict" | "internal_failed";
@@ -1182,6 +1231,15 @@ export interface components {
             bytes: number;
             /** @description Why no run can use it, if that is so. */
             unusable?: string | null;
+            /** @description What of it a model may not get, such as a PDF's scanned pages. */
+            warning?: string | null;
+            /** Format: int32 */
+            pages?: number | null;
+            /**
+             * Format: int64
+             * @description Of its text, by estimate. Absent if it has none.
+             */
+            textTokens?: number | null;
             /** Format: date-time */
             createdAt: string;
         };
@@ -1403,6 +1461,24 @@ export interface components {
             task?: string;
             /** @description Whether it waits for an answer that the caller can give. */
             canDecide?: boolean;
+        };
+        IndexingProgress: {
+            /** Format: int32 */
+            files: number;
+            /**
+             * Format: int32
+             * @description With those that have failed.
+             */
+            indexedFiles: number;
+            /** Format: int32 */
+            failedFiles: number;
+            /** Format: int32 */
+            passages: number;
+            /**
+             * Format: int32
+             * @description With an embedding model: those that can be found by meaning.
+             */
+            embeddedPassages?: number | null;
         };
         IngestError: {
             code: string;
@@ -1927,6 +2003,23 @@ export interface components {
             /** @description Pass it as `cursor` for the next page. Absent on the last. */
             nextCursor?: string | null;
         };
+        Page_Collection: {
+            data: {
+                id: string;
+                description: string;
+                openToPeople: boolean;
+                status: components["schemas"]["CollectionStatus"];
+                progress: components["schemas"]["IndexingProgress"];
+                /** @description Why its passages are not being embedded. */
+                error?: string | null;
+                /** @description Not in a list of collections. */
+                files?: components["schemas"]["CollectedFile"][] | null;
+                /** Format: date-time */
+                updatedAt: string;
+            }[];
+            /** @description Pass it as `cursor` for the next page. Absent on the last. */
+            nextCursor?: string | null;
+        };
         Page_Envelope: {
             data: Record<string, unknown>[];
             /** @description Pass it as `cursor` for the next page. Absent on the last. */
@@ -1985,6 +2078,15 @@ export interface components {
                 bytes: number;
                 /** @description Why no run can use it, if that is so. */
                 unusable?: string | null;
+                /** @description What of it a model may not get, such as a PDF's scanned pages. */
+                warning?: string | null;
+                /** Format: int32 */
+                pages?: number | null;
+                /**
+                 * Format: int64
+                 * @description Of its text, by estimate. Absent if it has none.
+                 */
+                textTokens?: number | null;
                 /** Format: date-time */
                 createdAt: string;
             }[];
@@ -2503,6 +2605,23 @@ export interface components {
             /** @description Pass it as `cursor` for the next page. Absent on the last. */
             nextCursor?: string | null;
         };
+        Passage: {
+            /** @description What an answer cites it by, such as `[3fa9c1:14]`. */
+            marker: string;
+            fileId: string;
+            fileName: string;
+            collectionId?: string | null;
+            /**
+             * Format: int32
+             * @description Its place among its file's passages, from 1.
+             */
+            number: number;
+            /** Format: int32 */
+            page?: number | null;
+            /** @description The nearest one above it, which in a workbook is its sheet's name. */
+            heading?: string | null;
+            text: string;
+        };
         Pending: {
             tier: components["schemas"]["Tier"];
             rule: string;
@@ -3011,8 +3130,10 @@ export interface components {
             text: string;
             /** @description A structured answer, the `components` of a UI answer, or a call's answer. */
             value?: unknown;
+            /** @description The passages that the answer cites, in that order. Each is one that the run retrieved. */
+            citations?: components["schemas"]["Passage"][];
         };
-        /** @description The latest tasks and turns that match and have ended, without children and forks. The members are those of the list of runs. */
+        /** @description The latest tasks and turns that match and have ended, without forks. Children are taken only with `agentId`. */
         RunSelection: {
             /**
              * Format: int32
@@ -3138,6 +3259,20 @@ export interface components {
         };
         /** @enum {string} */
         Scope: "execute:write" | "runs:read" | "runs:write" | "approvals:write" | "webhooks:write" | "usage:read" | "audit:read" | "events:write" | "admin" | "calls:execute" | "connections:use";
+        SearchRequest: {
+            query: string;
+            /**
+             * Format: int32
+             * @description 5 by default.
+             */
+            limit?: number | null;
+        };
+        SearchResults: {
+            /** @description The best first. */
+            data: components["schemas"]["Passage"][];
+            /** @description Why the search was by words alone, though there is an embedding model. */
+            warning?: string | null;
+        };
         SecretRotation: {
             /**
              * Format: int32
@@ -3386,6 +3521,8 @@ export interface components {
              *     false. Any value but a boolean is not read.
              */
             questions?: unknown;
+            /** @description The collections that the model can search, beside its agent's. In a task with no `input`, this is data. */
+            collections?: components["schemas"]["Identifier"][] | null;
             output?: components["schemas"]["OutputPolicy"] | null;
         };
         TaskContext: {

@@ -57,7 +57,8 @@ export class Transport {
     value: unknown,
     { headers, patienceMs = 0, signal }: Sending = {},
   ): Promise<T> {
-    const [retries, body] = [new Retries(Math.max(patienceMs, this.patienceMs)), JSON.stringify(value)];
+    const retries = new Retries(Math.max(patienceMs, this.patienceMs));
+    const body = value instanceof Blob ? value : JSON.stringify(value);
     for (;;) {
       try {
         let text = "";

@@ -7,11 +7,12 @@ import { time } from "./format.js";
 import { Source, remember, stalest } from "./live.js";
 import { batchPage, batchesPage } from "./pages/batches.js";
 import { budgetsPage } from "./pages/budgets.js";
+import { collectionPage, collectionsPage } from "./pages/collections.js";
 import { comparePage } from "./pages/compare.js";
 import { connectionsPage } from "./pages/connections.js";
 import { definitionPage, definitionsPage } from "./pages/definitions.js";
 import { evalPage, evalsPage } from "./pages/evals.js";
-import { filesPage } from "./pages/files.js";
+import { filePage, filesPage } from "./pages/files.js";
 import { approvalPage, inboxPage } from "./pages/inbox.js";
 import { keysPage } from "./pages/keys.js";
 import { memoriesPage } from "./pages/memories.js";
@@ -54,6 +55,9 @@ const ROUTES = [
   [/^\/catalog\/schemas\/([^/]+)$/, (visit) => definitionPage("schemas", visit)],
   [/^\/catalog\/servers$/, serversPage],
   [/^\/catalog\/files$/, filesPage],
+  [/^\/catalog\/files\/([^/]+)$/, filePage],
+  [/^\/catalog\/collections$/, collectionsPage],
+  [/^\/catalog\/collections\/([^/]+)$/, collectionPage],
   [/^\/catalog\/memories$/, memoriesPage],
   [/^\/tools(?:\/(sessions|signals|surfaces))?$/, toolsPage],
   [/^\/tools\/sessions\/([^/]+)$/, sessionPage],

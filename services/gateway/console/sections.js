@@ -25,6 +25,7 @@ export const SECTIONS = {
     ["/catalog/servers", "Tool servers", "admin"],
     ["/catalog/schemas", "Schemas", "admin"],
     ["/catalog/files", "Files", "runs:read"],
+    ["/catalog/collections", "Collections", "runs:read"],
     ["/catalog/memories", "Memories", "runs:read"],
   ],
   Tools: [["/tools", "Tools", "audit:read"]],

@@ -11,7 +11,7 @@ use praxa_journal::History;
 use praxa_proto::api::Caller;
 use praxa_run::{
     Call, Run, RunKey, Share,
-    events::{self as stored, Claimant, Fork, Proposer, Recording},
+    events::{self as stored, Claimant, Fork, MemoryScope, Proposer, Recording},
     fork,
 };
 use praxa_service::{Result, access, family};
@@ -108,6 +108,12 @@ impl Gateway {
             if original.earlier.steps.is_empty() {
                 (recording.recalled, recording.has_recalled) = (Vec::new(), false);
             }
+            // A person's conversation and its memories are their own, and the same names would mean the tenant's here.
+            if original.run.terms.confined != submission.terms.confined {
+                submission.terms.conversation_id.clear();
+                let scopes = &mut submission.terms.memory.get_or_insert_default().scopes;
+                scopes.retain(|scope| *scope == MemoryScope::User as i32);
+            }
             // Whoever shaped the work so far is no peer reviewer of what follows from it.
             let hands = original.earlier.steerers().into_iter().chain([original.run.terms.subject.clone()]);
             submission.terms.steerers = hands.filter(|subject| *subject != principal.caller.subject).collect();
@@ -158,7 +164,9 @@ impl Gateway {
             return conflict(&format!("The run's live forks and their children are {MAX_LINEAGE}, which is the most."));
         }
         let written_by = |run: &Run| {
-            let writes = run.own_calls().filter(|call| call.has_outside_effects() && call.attempts > 0);
+            let writes = run
+                .own_calls()
+                .filter(|call| call.has_outside_effects() && (call.attempts > 0 || call.decision.is_some()));
             Vec::from_iter(writes.map(|call| call.proposed.tool.clone()))
         };
         let mut tools = BTreeSet::from_iter(runs_of(&family).flat_map(written_by));

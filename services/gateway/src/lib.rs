@@ -12,6 +12,7 @@ mod evals;
 mod extract;
 mod forks;
 mod intake;
+mod library;
 mod mcp;
 mod openai;
 mod openapi;
@@ -61,6 +62,7 @@ pub const SCHEMA: Schema = Schema {
         ("batches", include_str!("../../../migrations/gateway/0010_batches.sql")),
         ("schedules", include_str!("../../../migrations/gateway/0011_schedules.sql")),
         ("forks", include_str!("../../../migrations/gateway/0012_forks.sql")),
+        ("library", include_str!("../../../migrations/gateway/0013_library.sql")),
     ],
 };
 
@@ -126,6 +128,9 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
             context
                 .every(Duration::from_secs(10), "expiring runs' texts", || gateway.runs.expire_texts(content_lifetime)),
             context.every(Duration::from_secs(60), "sweeping waiters", || gateway.waiters.sweep()),
+            context.every(Duration::from_secs(1), "embedding", || gateway.start_indexing()),
+            context.every(Duration::from_secs(2), "finishing erasures", || gateway.finish_erasures()),
+            context.every(Duration::from_secs(10), "finding older runs' users", || gateway.runs.find_users()),
             batches::drive_all(&gateway),
             context
                 .every(Duration::from_secs(10), "expiring batches' items", || gateway.expire_batches(content_lifetime)),

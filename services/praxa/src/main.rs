@@ -108,6 +108,14 @@ enum Command {
     /// Manage files for runs to read
     #[command(after_help = "Example:\n  praxa files create report.pdf")]
     Files(Verb<catalog::Files>),
+    /// Manage collections: files that runs search, and cite
+    #[command(
+        after_help = "Examples:\n  praxa collections add handbook docs/\n  praxa collections search handbook 'parental leave'\n  praxa run --collection handbook 'How long is parental leave?'"
+    )]
+    Collections(Verb<commands::collections::Collections>),
+    /// Erase all that is kept of a user
+    #[command(subcommand, after_help = "Example:\n  praxa users erase ann")]
+    Users(catalog::Users),
     /// List, add and erase memories
     #[command(
         after_help = "Examples:\n  praxa memories create user ann 'Prefers email'\n  praxa memories erase user ann"
@@ -166,8 +174,15 @@ enum Command {
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+fn main() -> ExitCode {
+    if std::env::args_os().skip(1).eq([praxa_documents::COMMAND]) {
+        return praxa_documents::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    run_command()
+}
+
 #[tokio::main]
-async fn main() -> ExitCode {
+async fn run_command() -> ExitCode {
     dispatch(Arguments::parse()).await.unwrap_or_else(|error| exit::of_error(&error))
 }
 
@@ -179,6 +194,8 @@ async fn dispatch(Arguments { json, command }: Arguments) -> anyhow::Result<Exit
         Command::Calls(command) => return calls::run(&connect()?, command).await,
         Command::Batch(verb) => return batches::run(&connect()?, verb).await,
         Command::Eval(arguments) => return commands::evals::run(&connect()?, *arguments).await,
+        Command::Collections(verb) => return commands::collections::run(&connect()?, verb).await,
+        Command::Users(command) => catalog::users(&connect()?, command).await,
         Command::Apply(arguments) => return setup::apply(&connect()?, arguments).await,
         Command::Export { directory } => setup::export(&connect()?, &directory).await,
         Command::Schedules(verb) => schedules::run(&connect()?, verb).await,

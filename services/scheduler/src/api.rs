@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use praxa_contract::memory::ErasedUser;
 use praxa_proto::api::{
-    Document, Empty, FilteredListRequest, ItemRequest, ListOfferedToolsRequest, PutRequest,
+    Document, Empty, FilteredListRequest, ItemRequest, ListOfferedToolsRequest, ListRequest, PutRequest,
     scheduler_service_server::SchedulerService,
 };
 use praxa_service::{
@@ -69,6 +70,43 @@ impl SchedulerService for Api {
     async fn get_step_request(&self, request: Request<PutRequest>) -> Answer<Document> {
         let (caller, run_id, step) = unpack(request)?;
         answer(self.0.step_request(&caller, &access::run_key(&caller, &run_id)?, step).await)
+    }
+
+    async fn put_collection(&self, request: Request<PutRequest>) -> Answer<Document> {
+        let (caller, id, collection) = unpack(request)?;
+        answer(self.0.put_collection(&caller, &id, collection).await)
+    }
+
+    async fn get_collection(&self, request: Request<ItemRequest>) -> Answer<Document> {
+        let request = request.into_inner();
+        answer(self.0.collection(&caller(request.caller)?, &request.id).await)
+    }
+
+    async fn list_collections(&self, request: Request<ListRequest>) -> Answer<Document> {
+        let page = request.into_inner();
+        answer(self.0.collection_page(&caller(page.caller)?, page.limit, &page.cursor).await)
+    }
+
+    async fn delete_collection(&self, request: Request<ItemRequest>) -> Answer<Empty> {
+        let request = request.into_inner();
+        done(self.0.delete_collection(&caller(request.caller)?, &request.id).await)
+    }
+
+    async fn search_collection(&self, request: Request<PutRequest>) -> Answer<Document> {
+        let (caller, id, search) = unpack(request)?;
+        answer(self.0.library.search_collection(&caller, id, search).await)
+    }
+
+    async fn forget_file(&self, request: Request<ItemRequest>) -> Answer<Empty> {
+        let request = request.into_inner();
+        done(self.0.forget_file(&caller(request.caller)?.tenant_id, &request.id).await)
+    }
+
+    async fn forget_user(&self, request: Request<PutRequest>) -> Answer<Document> {
+        let (caller, user, runs): (_, _, Vec<_>) = unpack(request)?;
+        let memories = self.0.memories.erase_of_user(&caller.tenant_id, &user, &runs).await?;
+        let connections = self.0.toolbox.connections.revoke_all_of(&caller, &user).await?;
+        answer(Ok(ErasedUser { memories, connections, ..ErasedUser::default() }))
     }
 
     async fn list_connections(&self, request: Request<FilteredListRequest>) -> Answer<Document> {

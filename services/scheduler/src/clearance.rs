@@ -119,6 +119,13 @@ async fn verdict_on(
     run: &Run,
     call: &Call,
 ) -> Result<Verdict> {
+    if run.terms.indexes {
+        return Ok(Verdict {
+            tier: Tier::Auto.into(),
+            rule: "the fabric's own indexing".to_owned(),
+            ..Verdict::default()
+        });
+    }
     let assessment = {
         let facts = Facts::new(run, call, now_ms());
         if call.state == CallState::Proposed {
@@ -127,7 +134,7 @@ async fn verdict_on(
             current.policy.assess_late(&facts)
         }
     };
-    if run.only_plays(call) {
+    if run.only_plays(call) || run.is_rehearsal() && matches!(call.executor, Executor::Library | Executor::Toolbox) {
         // What is used of a limit today, the origin's own share among it, says nothing of the day that is rehearsed.
         let unused = vec![Standing { used: Decimal::ZERO }; assessment.charges().len()];
         return Ok(assessment.conclude(&unused));
@@ -144,7 +151,8 @@ async fn locate_all(shared: &Shared, run: &Run, calls: &[&Call]) -> Result<Vec<L
     let is_called = |name: &str| calls.iter().any(|call| is_on(call, name));
     let servers = shared.toolbox.servers_of(&run.key.tenant, &run.terms, is_called).await?;
     let mut serverless = shared.toolbox.serverless(run).await;
-    serverless.extend([search::TOOL.clone(), connections::TOOL.clone()]);
+    serverless
+        .extend([search::TOOL.clone(), connections::TOOL.clone()].into_iter().chain(crate::library::offered(run)));
     let listings = servers.usable.iter().filter_map(|server| {
         let mut own_calls = calls.iter().filter(|call| is_on(call, server.name())).peekable();
         own_calls.peek()?;

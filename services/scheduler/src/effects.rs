@@ -30,7 +30,7 @@ type CallInquiry = (String, Inquiry);
 /// Dropping it stops the model call and any reads. Writes run on, and report to the log themselves.
 pub struct Effects {
     shared: Arc<Shared>,
-    tasks: JoinSet<Input>,
+    tasks: JoinSet<Vec<Input>>,
     /// Kept apart, since a message withdraws it and the run goes on.
     model_call: JoinSet<Input>,
     reporter: Reporter,
@@ -91,7 +91,7 @@ impl Effects {
         self.reporter.end_turn();
         let ended = tokio::select! {
             biased;
-            Some(ended) = self.model_call.join_next() => Some(ended),
+            Some(ended) = self.model_call.join_next() => Some(ended.map(|input| vec![input])),
             Some(ended) = self.tasks.join_next() => Some(ended),
             Some((call_id, Inquiry { question, reply })) = self.inquiries.1.recv() => {
                 self.replies.insert(question.key.clone(), reply);
@@ -101,7 +101,7 @@ impl Effects {
         };
         let all_ended = std::iter::successors(ended, |_| self.tasks.try_join_next());
         // After a panic the worker must go, so that its successor treats the call as lost.
-        let ended: Vec<_> = all_ended.map(|joined| joined.expect("a call does not panic")).collect();
+        let ended: Vec<_> = all_ended.flat_map(|joined| joined.expect("a call does not panic")).collect();
         self.reporter.report().into_iter().chain(ended).collect()
     }
 
@@ -130,19 +130,22 @@ impl Effects {
         match call.executor {
             Executor::Server => self.call_server(run, call, server.expect("it was located there"), &tool, span),
             Executor::Memory => {
-                let (run, call, memories) = (run.clone(), call.clone(), self.shared.memories.clone());
-                let calling =
-                    async move { Input::MemoryCallEnded { call_id, outcome: memories.use_tool(&run, &call).await } };
-                self.tasks.spawn(calling.instrument(span));
+                let (run, call, shared) = (run.clone(), call.clone(), self.shared.clone());
+                self.tasks.spawn(async move { shared.use_memory(&run, &call).await }.instrument(span));
+            }
+            Executor::Library => {
+                let (run, call, shared) = (run.clone(), call.clone(), self.shared.clone());
+                self.tasks.spawn(async move { shared.use_library(&run, &call).await }.instrument(span));
             }
             Executor::Telemetry => {
                 let outcome = self.shared.emitter.report_friction(run, call);
-                self.tasks.spawn(async { Input::CallEnded { call_id, outcome } });
+                self.tasks.spawn(async { vec![Input::CallEnded { call_id, outcome }] });
             }
             Executor::Toolbox => {
                 let (run, call, shared) = (run.clone(), call.clone(), self.shared.clone());
-                let calling =
-                    async move { Input::CallEnded { call_id, outcome: shared.toolbox.execute(&run, &call).await } };
+                let calling = async move {
+                    vec![Input::CallEnded { call_id, outcome: shared.toolbox.execute(&run, &call).await }]
+                };
                 self.tasks.spawn(calling.instrument(span));
             }
             Executor::Child | Executor::Person | Executor::Caller(_) => {
@@ -200,7 +203,7 @@ impl Effects {
         };
         let calling = observe::tool_call(span, calling);
         if call.is_read_only() {
-            self.tasks.spawn(async move { Input::CallEnded { call_id, outcome: calling.await } });
+            self.tasks.spawn(async move { vec![Input::CallEnded { call_id, outcome: calling.await }] });
         } else {
             self.write(run.key.clone(), call_id, call.attempts, calling);
         }
@@ -241,7 +244,7 @@ impl Effects {
         self.tasks.spawn(async move {
             let outcome =
                 answered.await.unwrap_or_else(|_| CallOutcome::Lost { message: "The call failed.".to_owned() });
-            Input::CallEnded { call_id, outcome }
+            vec![Input::CallEnded { call_id, outcome }]
         });
     }
 }

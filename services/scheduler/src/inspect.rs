@@ -46,7 +46,7 @@ impl Shared {
             }
         };
         let mut deleted = Vec::new();
-        let files = fetch_files(self, &run, &mut deleted).await;
+        let files = fetch_files(self, &run, &setting, &mut deleted).await;
         let request = setting.begin_request(&run, &self.toolbox.serverless(&run).await);
         let mut request = setting.finish_request(request, &run, &files);
         let body = setting.format.body_as_sent(&mut request, &sent.clone().unwrap_or_default());

@@ -11,6 +11,8 @@ mod fair;
 mod held;
 mod inspect;
 mod judge;
+mod library;
+mod meaning;
 mod memory;
 mod model_call;
 mod observe;
@@ -33,6 +35,7 @@ use std::{
 };
 
 use anyhow::Context as _;
+pub use meaning::prepare_vectors;
 use praxa_journal::{Files, Log, queue::Queue};
 use praxa_proto::api::scheduler_service_server::SchedulerServiceServer;
 use praxa_providers::Provider;
@@ -54,6 +57,7 @@ pub const SCHEMA: Schema = Schema {
         audit::MIGRATION,
         ("connections", include_str!("../../../migrations/scheduler/0004_connections.sql")),
         ("request settings", include_str!("../../../migrations/scheduler/0005_settings.sql")),
+        ("library", include_str!("../../../migrations/scheduler/0006_library.sql")),
     ],
 };
 
@@ -77,6 +81,9 @@ struct Shared {
     emitter: Arc<baton::Emitter>,
     toolbox: Toolbox,
     memories: Memories,
+    library: library::Library,
+    /// With an embedding model.
+    meaning: Option<meaning::Meaning>,
     settings: Arc<setting::Settings>,
     rules: RuleBook,
     vault: Vault,
@@ -111,6 +118,8 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
         toolbox: Toolbox::new(&context, vault.clone(), connections, emitter.clone())?,
         emitter,
         memories: Memories(database.clone()),
+        library: library::Library::new(&database),
+        meaning: meaning::Meaning::new(&context.config, &database).await?,
         settings: Arc::new(setting::Settings::new(database.clone())),
         rules: RuleBook::new(&context.environment)?,
         vault,
@@ -135,6 +144,7 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
             context.shutdown.run_until_cancelled(shared.toolbox.warm()),
             shared.vault.rotate(&context),
             shared.toolbox.connections.tend(&context),
+            shared.index_files(),
             retention::run(&shared)
         );
         Ok(())

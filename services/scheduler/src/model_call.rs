@@ -7,7 +7,7 @@ use praxa_contract::{ForeignSchema, stored_json, ui};
 use praxa_providers::{Message, Reply, Request, UserPart};
 use praxa_run::{
     Input, ModelFault, ModelReply, Progress, Reading, Run,
-    events::{Model, OutputMode, TokenCount, prompt_part},
+    events::{Delivery, FileForm, Model, OutputMode, TokenCount, prompt_part},
     money,
 };
 use praxa_service::Result;
@@ -56,9 +56,11 @@ impl ModelSupply {
         let Some((provider, gate)) = shared.providers.get(&model.provider) else { return supply };
         if !supply.judges {
             supply.toolset = shared.toolbox.toolset(run).await;
-            supply.files = fetch_files(shared, run, &mut supply.toolset.warnings).await;
         }
         let setting = Setting::of(shared, provider, run, &mut supply.toolset);
+        if !supply.judges {
+            supply.files = fetch_files(shared, run, &setting, &mut supply.toolset.warnings).await;
+        }
         let offered = Vec::from_iter(supply.toolset.tools.iter().map(|(_, tool)| tool.clone()));
         supply.request = setting.begin_request(run, &offered);
         (supply.setting_hash, supply.setting) = (shared.settings.keep(tenant, &setting).await, Some(setting));
@@ -185,12 +187,36 @@ fn check_answer(run: &Run, text: &str) -> Result<String, String> {
     Ok(value.to_string())
 }
 
-pub async fn fetch_files(shared: &Shared, run: &Run, warnings: &mut Vec<(&'static str, String)>) -> Files {
-    let mut files = Files::new();
+pub async fn fetch_files(
+    shared: &Shared,
+    run: &Run,
+    setting: &Setting,
+    warnings: &mut Vec<(&'static str, String)>,
+) -> Files {
+    let (mut files, tenant) = (Files::new(), &run.key.tenant);
     for part in run.shown_messages().iter().flat_map(|message| &message.parts) {
         let Some(prompt_part::Kind::File(file)) = &part.kind else { continue };
-        match while_away(|| async { Ok(shared.files.get(&run.key.tenant, &file.id).await?) }).await {
-            Ok(Some(bytes)) => _ = files.insert(file.id.clone(), bytes),
+        let is_sent_as_text = match (file.delivery(), file.form()) {
+            (Delivery::Outline | Delivery::Nothing, _) => continue,
+            (Delivery::Unspecified, FileForm::Image) => false,
+            (Delivery::Unspecified, FileForm::Pdf) => !setting.quirks.pdfs && file.has_text,
+            _ => true,
+        };
+        let fetch = async || {
+            Ok(if is_sent_as_text {
+                let text = shared.files.get_text(tenant, &file.id, file.has_text).await?;
+                let text =
+                    text.map(|text| if file.is_document { praxa_search::with_page_numbers(&text) } else { text });
+                text.map(|text| UserPart::Text(format!("<file name={:?}>\n{text}\n</file>", file.name)))
+            } else {
+                shared.files.get(tenant, &file.id).await?.map(|bytes| match file.form() {
+                    FileForm::Image => UserPart::image(&file.media_type, &bytes),
+                    _ => UserPart::pdf(&file.name, &bytes),
+                })
+            })
+        };
+        match while_away(fetch).await {
+            Ok(Some(part)) => _ = files.insert(file.id.clone(), part),
             _ => warnings.push(("file_deleted", format!("The file {} has been deleted, so it is left out.", file.id))),
         }
     }

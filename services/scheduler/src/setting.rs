@@ -30,7 +30,7 @@ use crate::{
 #[derive(Serialize, Deserialize)]
 pub struct Setting {
     pub format: Format,
-    quirks: Quirks,
+    pub quirks: Quirks,
     extra_body: Map<String, Value>,
     requires_first_tool_call: bool,
     /// About the tool servers.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use backon::{ConstantBuilder, Retryable};
 use futures::{FutureExt, future::BoxFuture};
-use praxa_run::{Call, Draft, Input, Next, Run, events::MemoryRead};
+use praxa_run::{Call, Draft, Input, Next, Run};
 use praxa_tools::Toolset;
 
 use crate::{
@@ -36,7 +36,7 @@ pub enum Supply {
     Unobtainable(String),
 }
 
-type Recall = Result<Vec<MemoryRead>, String>;
+type Recall = Vec<Input>;
 
 #[derive(Default)]
 pub struct Supplies {
@@ -70,7 +70,7 @@ impl Supplies {
             let inputs = match draft.next() {
                 Next::Wait | Next::Leave => return None,
                 Next::Recall => match &self.recall {
-                    Some(recall) => vec![Input::Recalled(recall.clone())],
+                    Some(recall) => recall.clone(),
                     None => return Some(Need::Recall),
                 },
                 Next::Propose(named) => match &self.toolset {
@@ -122,7 +122,7 @@ impl Need {
     /// A run waits for a service that is away, however long.
     pub fn fetch(self, shared: Arc<Shared>, run: Run) -> BoxFuture<'static, Supply> {
         match self {
-            Self::Recall => async move { Supply::Recall(shared.memories.recall(&run).await) }.boxed(),
+            Self::Recall => async move { Supply::Recall(shared.recall(&run).await) }.boxed(),
             Self::Toolset => async move { Supply::Toolset(shared.toolbox.toolset(&run).await) }.boxed(),
             Self::Model { may_skip: true } if model_call::should_skip(&shared, &run) => {
                 async move { Supply::Outage(run.model().id.clone()) }.boxed()

@@ -172,7 +172,7 @@ impl Toolbox {
     }
 
     pub async fn toolset(&self, run: &Run) -> Toolset {
-        let (toolset, asked) = self.gather(&run.key.tenant, &run.terms, self.serverless(run).await).await;
+        let (toolset, asked) = self.gather_for(run).await;
         for server in asked.into_iter().filter(|_| !run.is_rehearsal()) {
             self.emitter.listed(run, &server).await;
         }
@@ -181,7 +181,13 @@ impl Toolbox {
 
     /// Like [`toolset`](Self::toolset), for a run that is only being looked at, and so emits nothing.
     pub async fn toolset_in_silence(&self, run: &Run) -> Toolset {
-        self.gather(&run.key.tenant, &run.terms, self.serverless(run).await).await.0
+        self.gather_for(run).await.0
+    }
+
+    async fn gather_for(&self, run: &Run) -> (Toolset, Vec<Arc<Server>>) {
+        let (mut toolset, asked) = self.gather(&run.key.tenant, &run.terms, self.serverless(run).await).await;
+        crate::library::offered(run).for_each(|tool| toolset.add(tool));
+        (toolset, asked)
     }
 
     /// What a call run with these terms could call.
@@ -279,7 +285,7 @@ impl Toolbox {
                 None => CallOutcome::Failed { message: lacking.advice(&self.config) },
             },
             None if servers.usable.iter().any(|server| is_it(server.name())) => {
-                CallOutcome::Completed { result_json: json!(format!("{name} is connected.")).to_string() }
+                CallOutcome::completed(json!(format!("{name} is connected.")).to_string())
             }
             None => CallOutcome::Failed { message: "This run has no such tool server.".to_owned() },
         })

@@ -6,15 +6,15 @@ use praxa_contract::{call::answer_text, stored_json};
 use praxa_providers::{AssistantPart, Image, Message, PastCall, Reply, Request, ToolResult, UserPart};
 use praxa_run::{
     Call, ModelReply, Run, Step,
-    events::{FileForm, Native, PromptFile, PromptMessage, block, prompt_part},
+    events::{Delivery, Native, PromptFile, PromptMessage, block, prompt_part},
     functions, images,
 };
 use praxa_tools::{Toolset, excerpt};
 
 use crate::{proposals, setting::Setting};
 
-/// By id. A file that has been deleted is missing.
-pub type Files = HashMap<String, Vec<u8>>;
+/// By id, those that are sent whole or as their text. A file that has been deleted is missing.
+pub type Files = HashMap<String, UserPart>;
 
 /// Puts the run's instructions before those about its tools, and fills in the messages.
 pub fn write(run: &Run, setting: &Setting, files: &Files, request: &mut Request) {
@@ -80,17 +80,16 @@ fn prompt_message(run: &Run, message: &PromptMessage, setting: &Setting, files: 
     if results.is_empty() { Message::User(said) } else { Message::Results(results) }
 }
 
-fn file_part(file: &PromptFile, bytes: Option<&Vec<u8>>) -> UserPart {
-    let name = file.name.clone();
-    match (bytes, file.form()) {
-        (None, _) => UserPart::Text(format!("[The file {name:?} has been deleted.]")),
-        (Some(bytes), FileForm::Image) => UserPart::image(&file.media_type, bytes),
-        (Some(bytes), FileForm::Pdf) => UserPart::pdf(&name, bytes),
-        (Some(bytes), _) => {
-            let text = String::from_utf8_lossy(bytes);
-            UserPart::Text(format!("<file name={name:?}>\n{}\n</file>", text.trim_start_matches('\u{feff}')))
-        }
-    }
+fn file_part(file: &PromptFile, fetched: Option<&UserPart>) -> UserPart {
+    let PromptFile { id, name, outline, .. } = file;
+    UserPart::Text(match (file.delivery(), fetched) {
+        (Delivery::Outline, _) => format!(
+            "<file name={name:?} id={id:?}>\nIt is too long to show. Use the tools that search and read. This is its outline.\n{outline}\n</file>"
+        ),
+        (Delivery::Nothing, _) => format!("[The file {name:?} cannot be shown: {outline}.]"),
+        (_, Some(part)) => return part.clone(),
+        (_, None) => format!("[The file {name:?} has been deleted.]"),
+    })
 }
 
 /// A model gets back its own signed blocks, and a provider its own call ids. Any other gets our ids and no blocks.
@@ -107,7 +106,7 @@ fn step_messages<'a>(run: &Run, step: &'a Step, setting: &Setting, used_ids: &mu
                 let theirs = written.provider_call_id.as_str();
                 let keeps_id = author.provider == reader.provider && !theirs.is_empty() && used_ids.insert(theirs);
                 let id = if keeps_id { theirs } else { call.id() }.to_owned();
-                results.push(result_of(step, call, id.clone()));
+                results.push(result_of(run, step, call, id.clone()));
                 parts.push(AssistantPart::Call(PastCall {
                     id,
                     name: setting.alias_of(&call.proposed.tool, &written.name),
@@ -123,7 +122,7 @@ fn step_messages<'a>(run: &Run, step: &'a Step, setting: &Setting, used_ids: &mu
     [Message::Assistant(parts), Message::Results(results)]
 }
 
-fn result_of(step: &Step, written: &Call, call_id: String) -> ToolResult {
+fn result_of(run: &Run, step: &Step, written: &Call, call_id: String) -> ToolResult {
     let (call, remarks) = step.outcome_of(written);
     let (answer, is_error) = call.answer().unwrap_or(("The call did not finish.", true));
     let (text, images) = match &call.pictured {
@@ -134,7 +133,10 @@ fn result_of(step: &Step, written: &Call, call_id: String) -> ToolResult {
         _ => (answer_text(call, answer), Vec::new()),
     };
     let images = images.into_iter().map(|(media_type, base64)| Image { media_type, base64 }).collect();
-    ToolResult { call_id, text: excerpt(&text, step.result_bytes) + &remarks, images, is_error }
+    let is_cut = (call.whole_text.is_some() || text.len() > step.result_bytes) && run.can_read_on(step, call);
+    let way_on =
+        if is_cut { format!("\n[Search or read the rest under the id {}.]", call.id()) } else { String::new() };
+    ToolResult { call_id, text: excerpt(&text, step.result_bytes) + &way_on + &remarks, images, is_error }
 }
 
 pub fn read_reply(reply: Reply, toolset: &Toolset) -> ModelReply {

@@ -95,6 +95,11 @@ impl Draft {
     }
 
     fn conclude(&mut self, ending: Finished) {
+        let unfounded = self.run.unfounded_citations();
+        if !unfounded.is_empty() {
+            let message = format!("The answer cites {}, which the run never retrieved.", unfounded.join(", "));
+            self.warn("citation_unfounded".to_owned(), message);
+        }
         let value_json = self.run.value.as_deref().unwrap_or_default().to_owned();
         match self.run.terms.output_mode() {
             OutputMode::Unspecified => {}

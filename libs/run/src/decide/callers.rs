@@ -28,7 +28,7 @@ impl Call {
     pub fn has_report(&self, claim_hash: &str, outcome: &CallOutcome) -> bool {
         let differs = match (&self.state, outcome) {
             // An erased result is empty.
-            (CallState::Completed { result_json: stored }, CallOutcome::Completed { result_json }) => {
+            (CallState::Completed { result_json: stored }, CallOutcome::Completed { result_json, .. }) => {
                 !stored.is_empty() && **stored != **result_json
             }
             _ => false,

@@ -5,7 +5,7 @@ use crate::{
     Call, CallState, Executor, Next, action,
     events::{
         ApprovalRequested, CallCompleted, CallDoubted, CallExtended, CallFailed, CallInterrupted, CallProposed,
-        CallReconciled, CallRuled, CallStarted, FailureCode, Notice, Tier, Verdict, event::Kind,
+        CallReconciled, CallRuled, CallStarted, FailureCode, Notice, Proposer, Tier, Verdict, event::Kind,
     },
 };
 
@@ -15,6 +15,8 @@ const SEND_WINDOW_MS: i64 = 5_000;
 const MAX_IDEMPOTENT_ATTEMPTS: u32 = 3;
 /// A slow commit can use up the send window, and that should not use up a person's approval.
 const MAX_LATE_ATTEMPTS: u32 = 5;
+/// Of all a run's results that were cut. Every reader of the run holds them.
+const MAX_WHOLE_BYTES: usize = 16 << 20;
 /// Stands where a person's name would, when the tool's own answer settles a doubt.
 pub(super) const LATE_ANSWER: &str = "praxa";
 
@@ -103,7 +105,7 @@ impl Draft {
     pub(super) fn start_call(&mut self, call_id: &str, timeout_ms: u64) -> Result<(), Refusal> {
         let call = self.call_in(call_id, CallState::Ready)?;
         match call.executor {
-            Executor::Server | Executor::Memory | Executor::Telemetry | Executor::Toolbox => {
+            Executor::Server | Executor::Memory | Executor::Telemetry | Executor::Toolbox | Executor::Library => {
                 self.send(&call, timeout_ms)
             }
             Executor::Child => self.spawn(&call),
@@ -153,8 +155,8 @@ impl Draft {
             CallOutcome::Tasked { task_id, deadline_ms, watch_ms } => {
                 self.watch_task(call, task_id, deadline_ms, watch_ms)
             }
-            CallOutcome::Completed { result_json } => {
-                self.complete_call(call_id.to_owned(), result_json);
+            CallOutcome::Completed { result_json, whole_text } => {
+                self.complete_cut_call(call_id.to_owned(), result_json, whole_text)
             }
             CallOutcome::Failed { message } => self.fail_call(call_id, FailureCode::Tool, message, false),
             // It has done nothing, and the message would have withdrawn it a moment earlier.
@@ -268,7 +270,17 @@ impl Draft {
     }
 
     pub(super) fn complete_call(&mut self, call_id: String, result_json: String) {
-        self.record(Kind::CallCompleted(CallCompleted { call_id: call_id.clone(), result_json }));
+        self.complete_cut_call(call_id, result_json, String::new());
+    }
+
+    pub(super) fn complete_cut_call(&mut self, call_id: String, result_json: String, mut whole_text: String) {
+        if !whole_text.is_empty() {
+            let kept: usize = self.run.calls().flat_map(|call| &call.whole_text).map(|text| text.len()).sum();
+            if self.run.terms.proposer() != Proposer::Unspecified || kept + whole_text.len() > MAX_WHOLE_BYTES {
+                whole_text = String::new();
+            }
+        }
+        self.record(Kind::CallCompleted(CallCompleted { call_id: call_id.clone(), result_json, whole_text }));
         if let Some(call) = self.run.call(&call_id).filter(|call| call.is_repeated_read) {
             let message = format!("The model has repeated a call of {}, with the same result.", call.proposed.tool);
             self.warn("repeated_read".to_owned(), message);

@@ -5,9 +5,7 @@ use serde_json::json;
 use super::{Draft, Refusal, ending};
 use crate::{
     Call, CallState, Executor,
-    events::{
-        Budget, CallCompleted, CallStarted, ChildReported, ChildSpawned, FailureCode, Finished, Outcome, event::Kind,
-    },
+    events::{Budget, CallStarted, ChildReported, ChildSpawned, FailureCode, Finished, Outcome, event::Kind},
     family::{self, DELEGATE, Report},
 };
 
@@ -65,7 +63,7 @@ impl Draft {
         let (agent, outcome) = (&child.spawned.agent_id, finished.outcome());
         if outcome == Outcome::Completed {
             let result = json!({"content": [{"type": "text", "text": text}], "runId": child.spawned.run_id});
-            self.record(Kind::CallCompleted(CallCompleted { call_id, result_json: result.to_string() }));
+            self.complete_call(call_id, result.to_string());
         } else {
             let message = format!("The agent {agent} did not finish. {}\n{text}", finished.message);
             self.fail_call(&call_id, finished.code(), message.trim_end().to_owned(), false);

@@ -1,4 +1,4 @@
-use super::MemoryUse;
+use super::{EmbeddingUse, MemoryUse};
 use crate::{
     Person,
     events::{
@@ -27,6 +27,8 @@ pub enum Input {
         reason: String,
     },
 
+    /// It comes just before what the embedding was for.
+    Embedded(EmbeddingUse),
     /// What memory holds that bears on the task, or why it could not be read.
     Recalled(Result<Vec<MemoryRead>, String>),
     StartModel {
@@ -222,6 +224,8 @@ pub struct ModelFault {
 pub enum CallOutcome {
     Completed {
         result_json: String,
+        /// Empty unless the result was cut.
+        whole_text: String,
     },
     /// The tool answered with an error.
     Failed {
@@ -253,6 +257,12 @@ pub enum CallOutcome {
     Lost {
         message: String,
     },
+}
+
+impl CallOutcome {
+    pub fn completed(result_json: impl Into<String>) -> Self {
+        Self::Completed { result_json: result_json.into(), whole_text: String::new() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

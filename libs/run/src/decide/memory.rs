@@ -1,9 +1,9 @@
-//! What a run reads from memory and writes to it.
+//! What a run reads from memory and writes to it, and what its searches cost.
 
 use super::{Draft, Refusal};
 use crate::{
     CallState, Next,
-    events::{FailureCode, MemoryRead, MemoryWritten, RecallEnded, event::Kind},
+    events::{Embedded, FailureCode, MemoryRead, MemoryWritten, RecallEnded, event::Kind},
 };
 
 /// What a memory tool did.
@@ -14,7 +14,26 @@ pub struct MemoryUse {
     pub result_json: String,
 }
 
+/// What was asked of the embedding model.
+#[derive(Clone, Debug, Default)]
+pub struct EmbeddingUse {
+    pub tokens: u64,
+    pub estimated: bool,
+    /// Why it gave no answer.
+    pub fault: Option<String>,
+}
+
 impl Draft {
+    pub(super) fn charge_embedding(&mut self, EmbeddingUse { tokens, estimated, fault }: EmbeddingUse) {
+        if tokens > 0 {
+            let billed_micros = self.run.embedding_cost(tokens).min(self.run.hold_left());
+            self.record(Kind::Embedded(Embedded { tokens, estimated, billed_micros }));
+        }
+        if let Some(cause) = fault.filter(|_| !self.run.terms.indexes) {
+            self.warn("embedding_failed".to_owned(), format!("The search was by words alone. {cause}"));
+        }
+    }
+
     pub(super) fn take_recall(&mut self, recall: Result<Vec<MemoryRead>, String>) -> Result<(), Refusal> {
         (self.next() == Next::Recall).then_some(()).ok_or(Refusal::Stale)?;
         match recall {

@@ -15,7 +15,7 @@ mod tasks;
 
 pub use answer::MAX_JUDGEMENTS;
 pub use input::{CallOutcome, Input, ModelFault, ModelReply, Progress, Proposal, Reading, Refusal, ReportedTokens};
-pub use memory::MemoryUse;
+pub use memory::{EmbeddingUse, MemoryUse};
 
 use crate::{
     CallState, Next, Phase, Run,
@@ -94,6 +94,7 @@ impl Draft {
             Input::Warn { code, message } => self.warn(code, message),
             Input::Abort { reason } => self.stop(ending::failure(FailureCode::Internal, reason, false)),
 
+            Input::Embedded(used) => self.charge_embedding(used),
             Input::Recalled(recall) => self.take_recall(recall)?,
             Input::StartModel { extra_size, setting_hash } => self.start_model(extra_size, setting_hash)?,
             Input::SkipModel => self.skip_model()?,

@@ -134,7 +134,7 @@ impl Draft {
             reconciler: reconciler.subject,
         }));
         if let Some(result_json) = result_json {
-            self.record(Kind::CallCompleted(CallCompleted { call_id, result_json }));
+            self.record(Kind::CallCompleted(CallCompleted { call_id, result_json, whole_text: String::new() }));
         }
         Ok(())
     }

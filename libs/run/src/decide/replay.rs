@@ -15,7 +15,12 @@ impl Draft {
                 format!("{tool} ({call_id}) would wait for a person ({}).", verdict.rule),
             );
         }
-        if recorded.is_none() {
+        if !self.run.is_rehearsal() {
+            self.warn(
+                "not_sent_again".to_owned(),
+                format!("{tool} ({call_id}) was made before, so it gets that result."),
+            );
+        } else if recorded.is_none() {
             let message = format!("{tool} ({call_id}) has no recorded result, so it is answered as unavailable.");
             self.warn("divergence".to_owned(), message);
         }
@@ -23,7 +28,9 @@ impl Draft {
         let (call_id, diverges) = (call_id.to_owned(), recorded.is_none());
         self.record(Kind::CallReplayed(CallReplayed { call_id: call_id.clone(), tool, diverges, labels, remarks }));
         match recorded {
-            Some(recorded) if !recorded.is_error => self.complete_call(call_id, recorded.answer),
+            Some(recorded) if !recorded.is_error => {
+                self.complete_cut_call(call_id, recorded.answer, recorded.whole_text)
+            }
             Some(recorded) => self.fail_call(&call_id, FailureCode::Tool, recorded.answer, false),
             None => self.fail_call(&call_id, FailureCode::Tool, UNAVAILABLE.to_owned(), false),
         }

@@ -41,10 +41,7 @@ fn time_parked_or_without_a_worker_does_not_count() {
     world.now += 40_000;
     world.work(Input::Tick);
     assert_eq!(world.outcome(), None);
-    world.work(Input::CallEnded {
-        call_id: "call00001".into(),
-        outcome: CallOutcome::Completed { result_json: "1".into() },
-    });
+    world.work(Input::CallEnded { call_id: "call00001".into(), outcome: CallOutcome::completed("1") });
     assert_eq!(world.outcome(), Some(Outcome::Partial));
 }
 

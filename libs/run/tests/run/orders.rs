@@ -126,7 +126,7 @@ impl Trial {
     fn report(&mut self, call: &Call, kind: u8, choice: usize) {
         let Some(claim) = call.claims.iter().rev().nth(choice % 5 / 4) else { return };
         let outcome = match kind {
-            25 => CallOutcome::Completed { result_json: "1".into() },
+            25 => CallOutcome::completed("1"),
             26 => CallOutcome::Failed { message: String::new() },
             _ => CallOutcome::Lost { message: String::new() },
         };
@@ -177,7 +177,7 @@ impl Trial {
                             let question = Question { key: "k".into(), ..Question::default() };
                             CallOutcome::NeedsInput { questions: vec![question], state: None }
                         }
-                        _ => CallOutcome::Completed { result_json },
+                        _ => CallOutcome::completed(result_json),
                     };
                     Input::CallEnded { call_id, outcome }
                 }
@@ -194,7 +194,7 @@ impl Trial {
     fn watch(&mut self, call: &Call, choice: usize) {
         let outcome = match choice % 4 {
             _ if call.task.is_none() => return,
-            0 => CallOutcome::Completed { result_json: "1".into() },
+            0 => CallOutcome::completed("1"),
             1 => CallOutcome::Lost { message: String::new() },
             _ => self.task(),
         };
@@ -320,11 +320,7 @@ fn a_finding_or_a_late_result_counts_only_for_its_own_attempt() {
         reconciler: "bob".into(),
         result_json: None,
     };
-    let late = |attempt| Input::CallEndedLate {
-        call_id: call_id(),
-        attempt,
-        outcome: CallOutcome::Completed { result_json: "1".into() },
-    };
+    let late = |attempt| Input::CallEndedLate { call_id: call_id(), attempt, outcome: CallOutcome::completed("1") };
     let send_and_time_out = |world: &mut World, token| {
         assert_eq!(world.work(Input::Claim { token }).len(), 1);
         world.work(Input::CallEnded { call_id: call_id(), outcome: CallOutcome::TimedOut });
@@ -372,9 +368,7 @@ fn a_task_outlasts_its_servers_absence_and_a_cancel_and_a_late_one_delays_not_ha
     let task = CallOutcome::Tasked { task_id: "t".into(), deadline_ms, watch_ms: 1 };
     world.work(ended(task.clone()));
     world.decide(Input::Cancel { by: "alice".into(), reason: String::new() }).unwrap();
-    for (token, outcome) in
-        [(3, CallOutcome::NotSent { message: String::new() }), (4, CallOutcome::Completed { result_json: "1".into() })]
-    {
+    for (token, outcome) in [(3, CallOutcome::NotSent { message: String::new() }), (4, CallOutcome::completed("1"))] {
         world.now += 20_000;
         world.decide(Input::Expire).unwrap();
         assert_eq!(world.work(Input::Claim { token }).len(), 1);

@@ -33,7 +33,7 @@ fn request(name: &str, arguments: Value) -> ToolCall {
 
 async fn text(server: &Arc<Server>, name: &str, arguments: Value) -> String {
     match server.call(request(name, arguments)).await.outcome {
-        CallOutcome::Completed { result_json } => result_text(&serde_json::from_str(&result_json).unwrap()),
+        CallOutcome::Completed { result_json, .. } => result_text(&serde_json::from_str(&result_json).unwrap()),
         other => panic!("{other:?}"),
     }
 }

@@ -102,9 +102,14 @@ function tries({ baseline, tries }) {
     return h(
       "div",
       {},
-      run && [link(beside, name), `: ${words(run.outcome)}`],
-      checks.length > 0 && `, and passes ${passed.length} of ${checks.length} checks`,
-      passed.some(({ basis }) => basis !== "code") && h("span", "muted", " (some model-judged)"),
+      run &&
+        h(
+          "p",
+          {},
+          [link(beside, name), `: ${words(run.outcome)}`],
+          checks.length > 0 && `, and passes ${passed.length} of ${checks.length} checks`,
+          passed.some(({ basis }) => basis !== "code") && h("span", "muted", " (some model-judged)"),
+        ),
       reasons.map((reason) => h("p", "prose", reason)),
     );
   });

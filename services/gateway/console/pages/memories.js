@@ -1,7 +1,7 @@
 import { button, confirmed, dialog, done, form } from "../actions.js";
-import { get, once, path, remove, send } from "../api.js";
+import { get, once, path, persist, remove, send } from "../api.js";
 import { empty, heading, input, link, select, textarea } from "../dom.js";
-import { time } from "../format.js";
+import { counted, time } from "../format.js";
 import { filters, pagedTable } from "../lists.js";
 import { liveList } from "../live.js";
 import { sectionTabs } from "../sections.js";
@@ -42,6 +42,20 @@ async function save({ scope, scopeId, text }) {
   done("Saved.");
 }
 
+function eraseUser() {
+  const erase = async (/** @type {Record<string, string>} */ { user }) => {
+    /** @type {Api["ErasedUser"]} */
+    const { runs, memories, connections, files } = await persist(() => send("DELETE", path`/v1/users/${user}`));
+    const counts = [counted(runs, "run"), counted(memories, "memory", "memories"), counted(connections, "connection")];
+    done(`Erased ${counts.join(", ")} and ${counted(files, "file")}.`);
+  };
+  const fields = [
+    h("p", {}, "Their runs' content, memories, connections and files are erased for good. Open runs are cancelled."),
+    input("The user's id", "user", { required: true }),
+  ];
+  dialog("Erase a user", () => form("Erase for good", erase, fields));
+}
+
 /** @type {PageOpener} */
 export async function memoriesPage(visit) {
   const { query } = visit;
@@ -58,6 +72,7 @@ export async function memoriesPage(visit) {
   return () => [
     heading(
       "Catalog",
+      may("admin") && button("Erase a user", eraseUser),
       may("execute:write") &&
         button("New memory", () => dialog("New memory", () => form("Save", save, fields)), "primary"),
     ),

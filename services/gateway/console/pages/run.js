@@ -6,6 +6,7 @@ import { origin, rehearsalNote } from "../forks.js";
 import { between, dollars, json, number, time, withoutMembers, words } from "../format.js";
 import { live } from "../live.js";
 import { Messages } from "../messages.js";
+import { drawPassage } from "../passages.js";
 import { may } from "../session.js";
 import { hasEnded, who } from "../story.js";
 import { Timeline } from "../timeline.js";
@@ -41,6 +42,7 @@ function outcome({ outcome, result, failure, cancelledBy, completedAt, mode, acc
     failure && note("bad", withoutMembers(failure.message) || words(failure.code)),
     cancelledBy && h("p", {}, `${who(cancelledBy)} cancelled it at ${time(completedAt)}.`),
     components.length ? components : answer,
+    result?.citations && [h("h3", {}, "Cited"), result.citations.map(drawPassage)],
     acceptance && table(VERDICTS, acceptance),
   );
 }

@@ -80,6 +80,10 @@ fn exchange_of(run: &Run) -> Option<[PromptMessage; 2]> {
     let answer = if answer.trim().is_empty() { "[No answer.]" } else { answer.trim_start() };
     Some([
         asked,
-        PromptMessage { from_assistant: true, parts: vec![text_part(answer.to_owned())], ..PromptMessage::default() },
+        PromptMessage {
+            from_assistant: true,
+            parts: vec![text_part(answer.to_owned())],
+            run_id: run.key.run.to_string(),
+        },
     ])
 }

@@ -78,7 +78,8 @@ impl Requested {
             max_duration_ms: Some(limits.max_duration_ms)
                 .filter(|most| Some(*most) != agent.max_duration_ms && *most < config.limits.max_duration_seconds.ms()),
             max_cost_micros: (budget.cap_source() == CapSource::Request).then_some(budget.cap_micros),
-            questions: (terms.asks_questions && !agent.asks_questions).then_some(true),
+            questions: (run.prompt().forbids_questions.then_some(false))
+                .or((terms.asks_questions && !agent.asks_questions).then_some(true)),
             memory,
             terms,
         }

@@ -5,6 +5,7 @@
 mod arrivals;
 mod call;
 mod conversation;
+mod fitting;
 mod fork;
 mod functions;
 mod pricing;
@@ -32,6 +33,7 @@ use praxa_run::{events::CapSource, money::origin_of_cap};
 use praxa_service::{Cache, Failure, Result, telemetry};
 pub use pricing::lane_named;
 use prost::Message as _;
+pub use references::collections_named;
 use room::Room;
 pub use submission::{MAX_CONTEXT_BYTES, Submission, caller_notes};
 use tracing::Instrument;
@@ -194,6 +196,7 @@ impl Admissions {
         if praxa_run::functions::has_any(terms) {
             terms.limits.get_or_insert_default().claim_ttl_ms = config.limits.claim_ttl_seconds.ms();
         }
+        terms.prompt.get_or_insert_default().forbids_questions = submission.questions == Some(false);
         terms.asks_questions |= submission.questions == Some(true);
         if terms.asks_questions || terms.prompt.iter().flat_map(|prompt| &prompt.team).any(|agent| agent.asks_questions)
         {
@@ -210,7 +213,9 @@ impl Admissions {
         let lowest = caps.into_iter().filter_map(|(cap, source)| Some((cap?, source))).min();
         let (cap_micros, source) = lowest.unwrap_or((config.billing.default_cap_usd.micros, CapSource::Default));
         terms.budget = Some(Budget { cap_micros, cap_source: source.into(), ..Budget::default() });
-        Ok(cap_micros.min(pricing::most_it_could_bill(terms)))
+        let most = pricing::most_it_could_bill(terms).saturating_add(pricing::most_it_could_embed(terms));
+        fitting::fit_files(config, submission);
+        Ok(cap_micros.min(most))
     }
 
     async fn reserve(

@@ -6,8 +6,8 @@ use praxa_json::canonical_hash;
 use praxa_providers::NO_MODEL_ADVICE;
 use praxa_run::{
     MAX_CALLS_PER_STEP, MAX_JUDGEMENTS, MAX_TAKEOVERS, allows_tool,
-    events::{Admitted, Model, Price, PriceTier, PriceTiers, Pricing, Proposer, Tokens},
-    money,
+    events::{Admitted, Embedder, Model, Price, PriceTier, PriceTiers, Pricing, Proposer, Tokens},
+    library, money,
 };
 use serde_json::{Value, json};
 
@@ -74,6 +74,12 @@ pub fn freeze_lane(
         (terms.models, pricing.models) =
             price_lane(config, member, name, own_providers, &mut pricing)?.into_iter().unzip();
     }
+    let has_memory = terms.memory.as_ref().is_some_and(|memory| memory.read && !memory.scopes.is_empty());
+    let searches = has_memory || terms.indexes || library::all_collections(terms).next().is_some();
+    if let Some(model) = config.embedding.as_ref().filter(|_| searches) {
+        terms.embedder = Some(Embedder { id: praxa_providers::embedder_id(model), name: model.name.clone() });
+        pricing.embedding_micros = with_margin(model.input_usd_per_mtok.micros, config.billing.margin_percent);
+    }
     let filter = terms.tools.clone().unwrap_or_default();
     let is_offered = |tool: &str| {
         let server = tool.split_once('.').and_then(|(server, _)| config.tools.get(server));
@@ -117,10 +123,22 @@ pub fn most_it_could_bill(terms: &Admitted) -> u64 {
     models.saturating_add(tool_call.saturating_mul(steps * MAX_CALLS_PER_STEP as u64))
 }
 
+/// A model can search as often as it likes. The scheduler embeds no more than the hold pays for.
+pub fn most_it_could_embed(terms: &Admitted) -> u64 {
+    const SEARCH_TOKENS: u64 = 60_000;
+    const INDEXING_TOKENS: u64 = 400_000;
+    match terms.proposer() {
+        Proposer::Caller => library::embedding_cost(terms, if terms.indexes { INDEXING_TOKENS } else { SEARCH_TOKENS }),
+        _ => library::embedding_cost(terms, u64::MAX),
+    }
+}
+
+fn with_margin(micros: u64, percent: u16) -> u64 {
+    u64::try_from((u128::from(micros) * (100 + u128::from(percent))).div_ceil(100)).unwrap_or(u64::MAX)
+}
+
 fn prices(config: &Config, model: &ModelConfig, margin_percent: u16) -> (Price, Vec<PriceTier>) {
-    let charged = |micros: u64| {
-        u64::try_from((u128::from(micros) * (100 + u128::from(margin_percent))).div_ceil(100)).unwrap_or(u64::MAX)
-    };
+    let charged = |micros: u64| with_margin(micros, margin_percent);
     let with_margin = |price: Price| Price {
         input: charged(price.input),
         output: charged(price.output),
@@ -151,8 +169,12 @@ fn price_version(config: &Config) -> String {
         let tiers = tiers.iter().map(|tier| json!([tier.above_input_tokens, tier.price.map(rates)]));
         Value::from_iter([json!(id)].into_iter().chain(rates(price)).chain(tiers))
     });
+    let embedding = config
+        .embedding
+        .iter()
+        .map(|model| json!([model.name, with_margin(model.input_usd_per_mtok.micros, config.billing.margin_percent)]));
     let list = json!([
-        models.collect::<Vec<_>>(),
+        models.chain(embedding).collect::<Vec<_>>(),
         tool_prices(config).collect::<Vec<_>>(),
         config.billing.own_key_fee_usd.micros
     ]);

@@ -6,7 +6,7 @@ use praxa_contract::{
     request::Permission,
 };
 use praxa_run::{
-    events::{Agent, ApprovalMode, Claimant, FileForm, Proposer, ToolFilter, prompt_part},
+    events::{Agent, ApprovalMode, Claimant, Collection, Proposer, ToolFilter, prompt_part},
     family::MAX_CHILDREN,
 };
 use praxa_service::{Failure, Result};
@@ -16,10 +16,7 @@ use super::{
     prompt::{MAX_FILE_BYTES, MAX_FILES, file_bytes},
     submission::Submission,
 };
-use crate::{
-    catalog::files::{SUPPORTED, form_of},
-    principal::Principal,
-};
+use crate::principal::Principal;
 
 const MAX_TEAM: usize = 64;
 
@@ -48,7 +45,26 @@ impl Admissions {
         if !submission.terms.agent_id.is_empty() {
             self.freeze_team(tenant, submission, own_providers).await?;
         }
+        self.describe_collections(principal, submission).await?;
         functions::check_declared(submission).await
+    }
+
+    /// One that is closed to the caller is as missing as one that does not exist.
+    async fn describe_collections(&self, principal: &Principal, submission: &mut Submission) -> Result<()> {
+        let ids = Vec::from_iter(praxa_run::library::all_collections(&submission.terms).map(|it| it.id.clone()));
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let (known, prompt) =
+            (self.catalog.collections(&principal.caller, &ids).await?, submission.terms.prompt.get_or_insert_default());
+        let of_agents =
+            prompt.team.iter_mut().flat_map(|agent| &mut agent.collections).map(|it| (submission.agent_path, it));
+        for (path, collection) in prompt.collections.iter_mut().map(|it| ("task.collections", it)).chain(of_agents) {
+            let whose = if principal.caller.sees_whole_tenant { "" } else { " that is open to people" };
+            let missing = || Problem::invalid_field(path, format!("there is no collection {}{whose}", collection.id));
+            collection.description = known.get(&collection.id).ok_or_else(missing)?.clone();
+        }
+        Ok(())
     }
 
     /// A misspelt id would otherwise mean that nobody hears of the run.
@@ -81,15 +97,6 @@ impl Admissions {
             let Some(prompt_part::Kind::File(named)) = &mut part.kind else { continue };
             let path = paths.next().map_or("", String::as_str);
             let mut file = self.catalog.files.attach(&principal.caller, &named.id, path).await?;
-            let claimed = Some(form_of(&named.media_type)).filter(|_| !named.media_type.is_empty());
-            if let Some(claimed) = claimed.filter(|claimed| *claimed != file.form()) {
-                let complaint = if claimed == FileForm::Unspecified {
-                    SUPPORTED.to_owned()
-                } else {
-                    format!("the file is {}", file.media_type)
-                };
-                return Err(Problem::invalid_field(&path.replace("fileId", "mediaType"), complaint).into());
-            }
             if !named.name.is_empty() {
                 file.name = std::mem::take(&mut named.name);
             }
@@ -186,7 +193,14 @@ fn frozen(catalog::Agent { id, version, definition, .. }: catalog::Agent) -> Age
         risk_ceiling: ceilings.risk_ceiling.map_or(0, |tier| praxa_run::events::Tier::from(tier).into()),
         approval_mode: ceilings.approval_mode.map_or(0, |mode| ApprovalMode::from(mode).into()),
         asks_questions: definition.questions,
+        collections: collections_named(definition.collections),
         delegates,
         functions,
     }
+}
+
+/// Each once. Admission adds their descriptions.
+pub fn collections_named(ids: impl IntoIterator<Item = praxa_contract::Identifier>) -> Vec<Collection> {
+    let ids = std::collections::BTreeSet::from_iter(ids.into_iter().map(|id| id.0));
+    ids.into_iter().map(|id| Collection { id, description: String::new() }).collect()
 }

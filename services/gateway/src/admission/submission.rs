@@ -211,6 +211,7 @@ impl Submission {
         self.terms.prompt = Some(Prompt {
             instructions: task.instructions.unwrap_or_default(),
             messages: vec![PromptMessage { parts, ..PromptMessage::default() }],
+            collections: super::collections_named(task.collections.unwrap_or_default()),
             acceptance: task.acceptance.into_iter().map(|criterion| criterion.0).collect(),
             functions: task.functions.iter().flatten().map(|function| function.frozen(Claimant::Subject)).collect(),
             ..Prompt::default()

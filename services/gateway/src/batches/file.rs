@@ -1,6 +1,5 @@
 //! The items in a file of JSON Lines or CSV.
 
-use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use csv::StringRecord;
 use praxa_contract::{batch::BatchItem, parse_exact_body};
 use serde::de::DeserializeOwned;
@@ -16,12 +15,8 @@ pub type Taker<'a, T = BatchItem> = dyn FnMut(usize, T) -> Result<(), String> + 
 
 /// Returns warnings. An error names its line.
 pub fn read<T: DeserializeOwned + From<BatchItem>>(bytes: &[u8], take: &mut Taker<T>) -> Result<Vec<String>, String> {
-    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    detector.feed(bytes, true);
-    let (text, encoding, is_broken) = detector.guess(None, Utf8Detection::Allow).decode(bytes);
-    if is_broken || text.contains('\0') {
-        return Err("it is not text. Save it as CSV UTF-8, or as JSON Lines".to_owned());
-    }
+    let (text, encoding) =
+        praxa_documents::decode(bytes).ok_or("it is not text. Save it as CSV UTF-8, or as JSON Lines")?;
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut take = |line, item| take(line, item).map_err(|complaint| format!("line {line}: {complaint}"));
     let of_columns = match text.trim_start().chars().next() {
@@ -35,10 +30,9 @@ pub fn read<T: DeserializeOwned + From<BatchItem>>(bytes: &[u8], take: &mut Take
         }
         _ => read_table(&text, &mut |line, item| take(line, item.into()))?,
     };
-    let name = encoding.name();
     let guessed =
-        || format!("The file is not UTF-8, and was read as {name}. If its letters are wrong, save it as UTF-8.");
-    Ok((!name.starts_with("UTF")).then(guessed).into_iter().chain(of_columns).collect())
+        || format!("The file is not UTF-8, and was read as {encoding}. If its letters are wrong, save it as UTF-8.");
+    Ok((!encoding.starts_with("UTF")).then(guessed).into_iter().chain(of_columns).collect())
 }
 
 fn read_lines<T: DeserializeOwned>(text: &str, take: &mut Taker<T>) -> Result<(), String> {

@@ -60,6 +60,7 @@ fn request_of(Requested { terms, model, max_steps, max_duration_ms, questions, .
         "instructions": prompt.instructions,
         "acceptance": unless_empty(prompt.acceptance.clone()),
         "functions": unless_empty(functions.collect()),
+        "collections": unless_empty(prompt.collections.iter().map(|it| &it.id).collect()),
         "questions": questions,
         "output": match terms.output_mode() {
             OutputMode::Unspecified => Value::Null,
@@ -88,12 +89,10 @@ impl Gateway {
     /// It names its agent without a version, so that it tries whichever is current.
     pub fn case_of(&self, original: &Original) -> Result<Case> {
         let (run, recording) = (&original.run, original.recording());
-        let is_plain =
-            run.terms.proposer() == Proposer::Unspecified && run.terms.parent.is_none() && run.terms.fork.is_none();
+        let is_plain = run.terms.proposer() == Proposer::Unspecified && run.terms.fork.is_none();
         let last = run.prompt().messages.split_last().filter(|(last, _)| is_plain && !last.from_assistant);
         let Some((last, earlier)) = last.filter(|_| run.finished.is_some()) else {
-            let detail =
-                "Only a task or a turn that has ended can be a case, and no child, fork or OpenAI client's loop.";
+            let detail = "Only a task or a turn that has ended can be a case, and no fork or OpenAI client's loop.";
             return Err(Problem::new(ErrorCode::Conflict, detail).into());
         };
         let requested = Requested::of(&self.context.config, run);
@@ -123,7 +122,7 @@ impl Gateway {
                 result: answer.filter(|_| !call.is_error).map(|json| stored_json(json)),
                 error: answer.filter(|_| call.is_error).cloned(),
                 remarks: call.remarks.clone(),
-                write: call.is_write,
+                write: Some(call.is_write),
                 denied: call.fate() == Fate::Denied,
                 labels: call.labels.clone(),
             }
@@ -145,10 +144,13 @@ impl Gateway {
     pub(super) async fn check_case(&self, principal: &Principal, case: &mut Case) -> Result<()> {
         self.bodies.read::<Case>(&json!(case))?;
         Self::refuse_unread(&case.request).map_err(|problem| problem.within("request"))?;
-        for (place, CaseCall { tool, arguments, result, error, .. }) in case.calls.iter().enumerate() {
+        for (place, CaseCall { tool, arguments, result, error, write, .. }) in case.calls.iter().enumerate() {
             let (member, complaint) = match (result, error) {
                 _ if !tool.contains('.') => ("tool", "must be SERVER.TOOL, such as shop.refund"),
                 _ if !arguments.is_object() => ("arguments", "must be an object"),
+                _ if write.is_none() && case.baseline.is_some() => {
+                    ("write", "must be true or false, since the case has a baseline")
+                }
                 (Some(_), Some(_)) => ("error", "cannot go with result"),
                 _ => continue,
             };
@@ -188,9 +190,10 @@ impl Gateway {
             tool: call.tool,
             arguments_json: canonical(&call.arguments),
             traits: None,
+            whole_text: String::new(),
             remarks: call.remarks,
             labels: call.labels,
-            is_write: call.write,
+            is_write: call.write.unwrap_or_default(),
         });
         submission.terms.fork = Some(Fork::default());
         submission.terms.recording = Some(Recording {

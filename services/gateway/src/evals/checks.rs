@@ -25,6 +25,13 @@ pub enum Compiled {
     Schema(ForeignSchema),
 }
 
+/// With why.
+pub enum Failed {
+    Unmet(String),
+    /// That it is broken on the baseline too is no excuse.
+    Broken(String),
+}
+
 /// Compiled, by their hashes.
 pub struct Checks(Cache<String, Arc<Compiled>>);
 
@@ -51,11 +58,14 @@ impl Checks {
 }
 
 impl Compiled {
-    /// The error says why it fails. What cannot be evaluated fails.
-    pub(super) fn run(&self, performance: &Performance, calls: &[RecordedCall]) -> Result<(), String> {
+    pub(super) fn run(&self, performance: &Performance, calls: &[RecordedCall]) -> Result<(), Failed> {
         let value = performance.value.clone().or_else(|| praxa_json::parse_bounded(performance.answer.as_bytes()).ok());
         let condition = match self {
-            Self::Schema(schema) => return schema.check(&value.ok_or("The answer is not JSON.")?),
+            Self::Schema(schema) => {
+                return value
+                    .map_or(Err("The answer is not JSON.".to_owned()), |it| schema.check(&it))
+                    .map_err(Failed::Unmet);
+            }
             Self::Condition(condition) => condition,
         };
         let calls = calls.iter().filter(|call| call.fate() != Fate::Unspecified).map(|call| {
@@ -70,8 +80,8 @@ impl Compiled {
             json!(performance.cost_micros),
         ];
         match condition.holds_of(VARIABLES.into_iter().zip(values)) {
-            Ok(holds) => holds.then_some(()).ok_or_else(|| "It is false.".to_owned()),
-            Err(cause) => Err(format!("It could not be evaluated: {cause}")),
+            Ok(holds) => holds.then_some(()).ok_or_else(|| Failed::Unmet("It is false.".to_owned())),
+            Err(cause) => Err(Failed::Broken(format!("It could not be evaluated: {cause}"))),
         }
     }
 }

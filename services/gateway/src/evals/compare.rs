@@ -4,20 +4,24 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use praxa_contract::{
     eval::{CheckResult, Finding, Performance, Try, WriteChange},
-    fork::Divergence,
+    fork::{Divergence, Replay},
     run::Outcome,
     stored_json, wire_name,
 };
 use praxa_json::text::clip;
 use praxa_run::{
-    Run,
+    Call, Executor, Run,
     events::{CapSource, FailureCode, Fate, RecordedCall},
 };
 use serde_json::Value;
 
-use super::{Trial, checks::Compiled};
+use super::{
+    Trial,
+    checks::{Compiled, Failed},
+};
 
 const SHOWN_CHARS: usize = 120;
+const UNFOLLOWED: &str = "It hands on work that the baseline did not, and it is not known what that agent would write.";
 
 /// A try with nothing to compare.
 pub fn untried(finding: Finding, reason: Option<String>) -> Try {
@@ -31,20 +35,25 @@ pub(super) fn compare(run: &Run, trial: &Trial, compiled: &[Option<Result<Arc<Co
     let calls = Vec::from_iter(run.own_steps().iter().flat_map(|step| run.recorded_in(step, &|_| false)));
     let verdicts = run.judgements.last().into_iter().flat_map(|judged| judged.met.iter().zip(&judged.reasons));
     let mut verdicts = verdicts.skip(run.prompt().acceptance.len());
-    let checks = trial.checks.iter().zip(compiled).map(|(check, compiled)| {
+    // One that is written by hand may have no answer.
+    let baseline =
+        trial.baseline.as_ref().filter(|it| it.run_id.is_some() || !it.answer.is_empty() || it.value.is_some());
+    let checks = trial.checks.iter().zip(compiled).enumerate().map(|(place, (check, compiled))| {
         let on = |performance: &Performance, calls: &[RecordedCall]| {
-            compiled.clone().map(|compiled| compiled?.run(performance, calls))
+            compiled.clone().map(|compiled| compiled.map_err(Failed::Broken)?.run(performance, calls))
         };
         let outcome = on(&now, &calls).unwrap_or_else(|| match verdicts.next() {
-            Some((met, reason)) => met.then_some(()).ok_or_else(|| reason.clone()),
-            None => Err("There was no answer to judge.".to_owned()),
+            Some((met, reason)) => met.then_some(()).ok_or_else(|| Failed::Unmet(reason.clone())),
+            None => Err(Failed::Unmet("There was no answer to judge.".to_owned())),
         });
+        let before = baseline.filter(|_| place < trial.shared_checks).and_then(|baseline| on(baseline, &old_calls));
+        let is_sound = |outcome: &Result<(), Failed>| !matches!(outcome, Err(Failed::Broken(_)));
         CheckResult {
             name: check.name.clone().unwrap_or_default(),
             basis: if compiled.is_some() { "code" } else { "model-judged" }.to_owned(),
             passed: outcome.is_ok(),
-            baseline: trial.baseline.as_ref().and_then(|baseline| on(baseline, &old_calls)).map(|it| it.is_ok()),
-            reason: outcome.err(),
+            baseline: before.filter(|before| is_sound(before) && is_sound(&outcome)).map(|it| it.is_ok()),
+            reason: outcome.err().map(|(Failed::Unmet(why) | Failed::Broken(why))| why),
         }
     });
     let checks = Vec::from_iter(checks);
@@ -65,20 +74,24 @@ pub(super) fn compare(run: &Run, trial: &Trial, compiled: &[Option<Result<Arc<Co
     if matches!(before, Outcome::Failed | Outcome::Partial) && now.outcome == Outcome::Completed {
         gains.push(format!("It completes, and its outcome was {}.", wire_name(before)));
     }
-    let (finding, reasons) = match obstacle(run, !faults.is_empty()) {
+    let hands_on = |call: &Call| call.executor == Executor::Child && Replay::of(call) == Some(Replay::Unavailable);
+    let excused = checks.iter().filter(|check| !check.passed);
+    let excused = excused.map(|check| format!("The check \"{}\" fails, as it does on the baseline.", check.name));
+    let (finding, reasons) = match obstacle(run) {
         Some(reason) => (Finding::Inconclusive, vec![reason.to_owned()]),
         None if !faults.is_empty() => (Finding::Regressed, faults),
+        None if run.own_calls().any(hands_on) => (Finding::Inconclusive, vec![UNFOLLOWED.to_owned()]),
         None if !gains.is_empty() => (Finding::Improved, gains),
-        None => (Finding::Unchanged, Vec::new()),
+        None => (Finding::Unchanged, excused.collect()),
     };
     Try { finding, reasons, run: Some(now), writes, checks, divergences: Divergence::all_of(run) }
 }
 
 /// What got in its way, that the change is not to blame for.
-fn obstacle(run: &Run, has_faults: bool) -> Option<&str> {
+fn obstacle(run: &Run) -> Option<&str> {
     let ending = run.finished.as_ref()?;
     let is_own_cap = matches!(run.budget().cap_source(), CapSource::Request | CapSource::Agent | CapSource::Default);
-    let lacks_tools = |code: &str| has_faults && ["tool_server_unavailable", "connection_needed"].contains(&code);
+    let lacks_tools = |code: &str| ["tool_server_unavailable", "connection_needed"].contains(&code);
     match ending.code() {
         _ if !ending.cancelled_by.is_empty() => Some("It was cancelled."),
         // An answer that never fits its schema also ends as the provider's fault.

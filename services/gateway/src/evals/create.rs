@@ -138,17 +138,18 @@ impl Gateway {
         let (changes, tools) = (eval.changes.clone().unwrap_or_default(), eval.tools.unwrap_or_default());
         let (mut submission, mut trial) = if eval.runs.is_some() {
             let original = self.original(&principal.caller, &access::run_key(&principal.caller, item)?, 1).await?;
-            let trial = Trial { baseline: Some((&original.run).into()), checks: Vec::new() };
+            let trial = Trial { baseline: Some((&original.run).into()), ..Trial::default() };
             (self.fork_of(principal, &original, (changes, tools), &json!(item)).await?, trial)
         } else {
             let case: Case = serde_json::from_str(item)?;
-            let trial = Trial { baseline: case.baseline.clone(), checks: case.checks.clone() };
+            let trial = Trial { baseline: case.baseline.clone(), checks: case.checks.clone(), ..Trial::default() };
             let mut submission = self.task_of_case(principal, case)?;
             submission.terms.fork.get_or_insert_default().set_tools(stored::ForkTools::from(tools));
             submission.take_changes(principal, changes)?;
             (submission, trial)
         };
         trial.checks.splice(..0, eval.checks.iter().cloned());
+        trial.shared_checks = eval.checks.len();
         let recording = submission.terms.recording.get_or_insert_default();
         recording.criteria = trial.checks.iter().filter_map(|check| check.acceptance.clone()).collect();
         recording.ignored_arguments.clone_from(&eval.ignore_arguments);

@@ -15,4 +15,6 @@ use serde::{Deserialize, Serialize};
 struct Trial {
     baseline: Option<Performance>,
     checks: Vec<Check>,
+    /// The first so many are the evaluation's. The rest are the case's own, and no baseline excuses them.
+    shared_checks: usize,
 }

@@ -5,16 +5,10 @@ use std::time::Duration;
 use axum::http::header::CONTENT_TYPE;
 use data_url::DataUrl;
 use praxa_contract::Problem;
-use praxa_run::events::FileForm;
 use praxa_service::Result;
 use serde_json::Value;
 
-use crate::{
-    Gateway,
-    admission::prompt::MAX_FILE_BYTES,
-    catalog::files::{SUPPORTED, form_of},
-    principal::Principal,
-};
+use crate::{Gateway, admission::prompt::MAX_FILE_BYTES, principal::Principal};
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -42,8 +36,8 @@ impl Gateway {
                 .map_err(|cause| refuse(format!("it cannot be fetched: {}", cause.root_cause())))?,
         };
         let media_type = praxa_json::text::clip(media_type.split(';').next().unwrap_or_default().trim(), 128);
-        if form_of(&media_type) == FileForm::Unspecified || bytes.is_empty() {
-            return Err(refuse(format!("it is {} bytes of {media_type}, and {SUPPORTED}", bytes.len())).into());
+        if bytes.is_empty() {
+            return Err(refuse("it is empty".to_owned()).into());
         }
         let name = praxa_json::text::visible(file["filename"].as_str().unwrap_or("image"));
         self.catalog

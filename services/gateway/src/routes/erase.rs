@@ -1,5 +1,5 @@
-use axum::{extract::Path, http::StatusCode};
-use praxa_contract::{ErrorCode, Problem};
+use axum::{Json, extract::Path, http::StatusCode};
+use praxa_contract::{ErrorCode, Problem, Subject, memory::ErasedUser};
 use praxa_service::{Result, access, audit};
 use serde_json::json;
 
@@ -7,8 +7,8 @@ use crate::{App, auth::Who};
 
 /// Erase a finished run's content
 ///
-/// What people, models and tools wrote is removed from the run, its children and its forks, with their webhook deliveries
-/// and telemetry. Their facts, hashes and receipts stay. Safe to repeat.
+/// What people, models and tools wrote is removed from the run, its children, its forks, and the later runs of its
+/// conversation that hold a copy, with their webhook deliveries and telemetry. Their facts, hashes and receipts stay. Safe to repeat.
 #[utoipa::path(delete, path = "/v1/runs/{id}/content", tag = "Runs", security(("ApiKeyAuth" = ["admin"])),
     params(("id" = String, Path)), responses((status = 204, description = "It is erased.")))]
 pub async fn erase_run_content(gateway: App, principal: Who, Path(id): Path<String>) -> Result<StatusCode> {
@@ -23,7 +23,22 @@ pub async fn erase_run_content(gateway: App, principal: Who, Path(id): Path<Stri
         return Err(Problem::new(ErrorCode::Conflict, "The run has not ended. Cancel it first.").into());
     }
     let run_id = run.key.run;
-    gateway.erase_runs(&principal, vec![run_id]).await?;
-    audit::record(&mut *gateway.database.acquire().await?, caller, "run.erased", json!({"runId": run_id})).await?;
+    let erased = gateway.erase_runs(&caller.tenant_id, vec![run_id]).await?;
+    let detail = json!({"runId": run_id, "copies": erased.runs.saturating_sub(1)});
+    audit::record(&mut *gateway.database.acquire().await?, caller, "run.erased", detail).await?;
+    erased.check_whole()?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// Erase a user
+///
+/// Cancels and erases the runs that acted for them. Erases their memories, connections and telemetry, and the files that
+/// only their runs used. Safe to repeat, and it goes on where it left off.
+#[utoipa::path(delete, path = "/v1/users/{id}", tag = "Runs", security(("ApiKeyAuth" = ["admin"])),
+    params(("id" = String, Path, description = "As in `context.userId`.")), responses((status = 200, description = "All is erased.", body = ErasedUser)))]
+pub async fn erase_user(gateway: App, principal: Who, Path(id): Path<String>) -> Result<Json<ErasedUser>> {
+    if !Subject::is_valid(&id) {
+        return Err(Problem::invalid_field("id", "must be one line of up to 256 characters").into());
+    }
+    gateway.erase_user(&principal, &id).await.map(Json)
 }

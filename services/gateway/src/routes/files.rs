@@ -6,7 +6,7 @@ use axum::{
 };
 use bytes::Bytes;
 use mime_guess::Mime;
-use praxa_contract::{Page, PageQuery, Problem, catalog::File};
+use praxa_contract::{Page, PageQuery, Problem, access::Scope, catalog::File};
 use praxa_service::Result;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
@@ -106,9 +106,23 @@ pub async fn download_file(gateway: App, principal: Who, Path(id): Path<String>)
     Ok((headers, bytes).into_response())
 }
 
+/// Get a file's text, as a model gets it
+#[utoipa::path(get, path = "/v1/files/{id}/text", tag = "Files", security(("ApiKeyAuth" = ["runs:read"])), params(("id" = String, Path)),
+    responses((status = 200, description = "A document's is Markdown. A PDF's has a line such as `[page 7]` before each page.", body = String, content_type = "text/plain")))]
+pub async fn get_file_text(gateway: App, principal: Who, Path(id): Path<String>) -> Result<Response> {
+    Ok(([(header::X_CONTENT_TYPE_OPTIONS, "nosniff")], gateway.catalog.files.text(&principal.caller, &id).await?)
+        .into_response())
+}
+
 /// Delete a file
+///
+/// It also leaves the collections that have it, which takes the scope `admin`.
 #[utoipa::path(delete, path = "/v1/files/{id}", tag = "Files", security(("ApiKeyAuth" = ["execute:write"])), params(("id" = String, Path)),
     responses((status = 204, description = "It is deleted. A run that uses it goes on without it.")))]
 pub async fn delete_file(gateway: App, principal: Who, Path(id): Path<String>) -> Result<StatusCode> {
-    gateway.catalog.files.delete(&principal.caller, &id).await.map(|()| StatusCode::NO_CONTENT)
+    if gateway.catalog.files.is_collected(&principal.caller, &id).await? {
+        principal.require(Scope::Admin, "Deleting a file that a collection has")?;
+        gateway.peers.scheduler().forget_file(principal.item(&id)).await?;
+    }
+    gateway.catalog.files.delete(principal.tenant(), &id).await.map(|()| StatusCode::NO_CONTENT)
 }

@@ -7,6 +7,7 @@ mod audit;
 mod batches;
 mod budgets;
 mod calls;
+mod collections;
 mod connections;
 mod definitions;
 mod drafts;
@@ -97,6 +98,11 @@ pub fn all() -> OpenApiRouter<Arc<Gateway>> {
         .routes(routes!(files::list_files, files::upload_file))
         .routes(routes!(files::get_file, files::delete_file))
         .routes(routes!(files::download_file))
+        .routes(routes!(files::get_file_text))
+        .routes(routes!(collections::list_collections))
+        .routes(routes!(collections::get_collection, collections::put_collection, collections::delete_collection))
+        .routes(routes!(collections::search_collection))
+        .routes(routes!(erase::erase_user))
         .routes(routes!(memories::list_memories, memories::create_memory, memories::erase_memories))
         .routes(routes!(memories::erase_memory))
         .routes(routes!(definitions::list_schemas))

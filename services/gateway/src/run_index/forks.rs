@@ -16,10 +16,12 @@ impl RunIndex {
         Ok(ids.into_iter().map(|id| RunKey::new(&root.tenant, id)).collect())
     }
 
-    /// Of any of these runs.
+    /// Of any of these runs, without those that are erased.
     pub async fn forks_of(&self, tenant: &str, runs: &[Uuid]) -> Result<Vec<Uuid>> {
         self.catch_up(PATIENCE).await?;
-        let find = sqlx::query_scalar("select id from runs where tenant_id = $1 and origin_id = any ($2)");
+        let find = sqlx::query_scalar(
+            "select id from runs where tenant_id = $1 and origin_id = any ($2) and is_erased is not true",
+        );
         Ok(find.bind(tenant).bind(runs).fetch_all(&self.database).await?)
     }
 }

@@ -3,6 +3,7 @@
 mod forks;
 mod rows;
 mod texts;
+mod users;
 
 use std::time::Duration;
 
@@ -56,7 +57,7 @@ pub struct RunFilter {
     forked_from: Option<Uuid>,
     /// Only rehearsals, or none.
     rehearsal: Option<bool>,
-    /// Only those that an evaluation can take: root runs that called a model and have ended, and are no forks.
+    /// Only those that an evaluation can take: they called a model, have ended and are no forks. Children count only with `agent_id`.
     #[serde(default)]
     pub evaluable: bool,
 }
@@ -185,8 +186,8 @@ impl RunIndex {
                and ($14::uuid is null or batch_id = $14) and ($15::text is null or schedule_id = $15)
                and ($16::integer is null or agent_version = $16) and ($17::uuid is null or origin_id = $17)
                and ($18::boolean is null or coalesce(is_rehearsal, false) = $18)
-               and (not $19 or outcome is not null and usage[3] > 0 and excerpt is not null and parent_id is null
-                    and origin_id is null and is_rehearsal is not true)
+               and (not $19 or outcome is not null and usage[3] > 0 and mode <> 3 and excerpt is not null and (parent_id is null or $10 is not null)
+                    and origin_id is null and lineage_id is null and is_rehearsal is not true)
              order by position desc limit $9",
         )
         .bind(&caller.tenant_id)

@@ -1,4 +1,4 @@
-//! The projection that keeps the tables `runs`, `run_texts` and `conversation_labels`, and the states of
+//! The projection that keeps the tables `runs`, `run_texts`, `run_files` and `conversation_labels`, and the states of
 //! batches' items while they have a run.
 
 use std::collections::HashMap;
@@ -14,7 +14,10 @@ use serde::Serialize;
 use sqlx::PgConnection;
 use uuid::Uuid;
 
-use super::texts::{self, Text};
+use super::{
+    texts::{self, Text},
+    users,
+};
 use crate::batches::item_state;
 
 pub struct Rows(pub Log);
@@ -44,6 +47,7 @@ struct Opening {
     parent_id: Option<String>,
     batch_id: Option<String>,
     schedule_id: Option<String>,
+    user_id: String,
     agent_version: u32,
     origin_id: Option<String>,
     fork: Option<(u32, i32)>,
@@ -56,10 +60,10 @@ impl Projection for Rows {
     const NAME: &str = "runs";
     const CLEAR: Option<&str> = Some("truncate runs, run_texts, conversation_labels");
     type Source = Log;
-    type Changes = (HashMap<Uuid, Change>, Vec<Text>, Vec<(Uuid, String)>);
+    type Changes = (HashMap<Uuid, Change>, Vec<Text>, Vec<(Uuid, String)>, Vec<(Uuid, String)>);
 
     async fn read(&self, batch: Vec<Entry>) -> anyhow::Result<Self::Changes> {
-        let (mut changes, mut texts, mut labels) = Self::Changes::default();
+        let (mut changes, mut texts, mut labels, mut files) = Self::Changes::default();
         for Entry { key, position, commit, sealed, .. } in
             batch.into_iter().filter(|entry| entry.commit.fenced_hold().is_none())
         {
@@ -85,6 +89,7 @@ impl Projection for Rows {
                             parent_id: terms.parent.as_ref().map(|parent| parent.run_id.clone()),
                             batch_id: Some(terms.batch_id.clone()).filter(|id| !id.is_empty()),
                             schedule_id: Some(terms.schedule_id.clone()).filter(|id| !id.is_empty()),
+                            user_id: terms.user_id.clone(),
                             agent_version: terms.agent_version,
                             origin_id: terms
                                 .fork
@@ -119,18 +124,20 @@ impl Projection for Rows {
             if commit.admission().is_some() {
                 let whole = self.0.fill(&key, [(position, sealed)]).await?;
                 let prompt = whole.commits().find_map(|commit| commit.admission()?.prompt.as_ref());
+                files.extend(users::files_in(key.run, prompt));
                 texts.extend(prompt.and_then(|prompt| Text::of(key.run, change.updated_at, &task_text(prompt))));
             }
         }
-        Ok((changes, texts, labels))
+        Ok((changes, texts, labels, files))
     }
 
     /// A run is inserted as the batch leaves it, which spares most short runs an update.
     async fn write(
         &self,
         transaction: &mut PgConnection,
-        (changes, texts, labels): Self::Changes,
+        (changes, texts, labels, files): Self::Changes,
     ) -> anyhow::Result<()> {
+        users::insert_files(&mut *transaction, &files).await?;
         if !texts.is_empty() {
             texts::insert(transaction, &texts).await?;
         }

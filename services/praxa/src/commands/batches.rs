@@ -201,7 +201,7 @@ pub(super) async fn post_with_file<T: DeserializeOwned>(
     mut body: Value,
     path: &Path,
 ) -> anyhow::Result<T> {
-    let file = catalog::upload(&connection.client, path).await.with_context(|| path.display().to_string())?;
+    let file = catalog::upload(&connection.client, path).await?;
     body["fileId"] = json!(file.id);
     let made = connection.post_once(&["v1", route], body).await;
     // The batch has its own copy of the items.

@@ -7,13 +7,13 @@ use clap::{Args, Subcommand};
 use praxa_client::{Client, Method};
 use praxa_contract::{
     catalog::File,
-    memory::{Erased, Memory},
+    memory::{Erased, ErasedUser, Memory},
     wire_name,
 };
 use praxa_json::text::clip;
 use serde_json::{Value, json};
 
-use super::read_json;
+use super::{forks::names_a_file, read_document, read_json};
 use crate::{
     connection::Connection,
     output::{self, time},
@@ -36,7 +36,7 @@ pub enum Definitions {
         #[arg(long)]
         version: Option<u32>,
     },
-    /// Store a JSON file as the new version; - is standard input
+    /// Store a JSON or YAML file as the new version; - is standard input
     Put { id: String, file: PathBuf },
     /// Delete one; runs under way keep it
     Delete { id: String },
@@ -49,6 +49,8 @@ pub enum Files {
     /// Upload a file, and print its id
     #[command(alias = "upload")]
     Create { file: PathBuf },
+    /// Print a file's text, as a model gets it
+    Text { id: String },
     /// Delete a file
     Delete { id: String },
 }
@@ -99,8 +101,15 @@ pub async fn definitions(
             connection.show(&stored, |stored| output::print_json(&stored[member]))
         }
         Definitions::Put { id, file } => {
-            let stored: Value =
-                client.json(client.request(Method::PUT, &["v1", collection, &id]).json(&read_json(&file)?)).await?;
+            let stored: Value = client
+                .json(client.request(Method::PUT, &["v1", collection, &id]).json(&(if names_a_file(&file)
+                    && file.extension().is_some_and(|kind| kind != "json")
+                {
+                    read_document
+                } else {
+                    read_json
+                })(&file)?))
+                .await?;
             connection.show(&stored, |stored| output::print(format_args!("{id} is at version {}.", stored["version"])))
         }
         Definitions::Delete { id } => connection.delete(&["v1", collection, &id]).await,
@@ -130,8 +139,12 @@ pub async fn files(connection: &Connection, verb: Verb<Files>) -> anyhow::Result
         }
         Files::Create { file } => connection.show(&upload(client, &file).await?, |file| {
             file.unusable.iter().for_each(|why| output::note(format_args!("No run can use it: {why}.")));
+            file.warning.iter().for_each(|what| output::note(format_args!("Note that {what}.")));
             output::print(&file.id)
         }),
+        Files::Text { id } => {
+            output::print(client.text(client.request(Method::GET, &["v1", "files", &id, "text"])).await?.trim_end())
+        }
         Files::Delete { id } => connection.delete(&["v1", "files", &id]).await,
     }
 }
@@ -158,4 +171,20 @@ pub async fn memories(connection: &Connection, verb: Verb<Memories>) -> anyhow::
                 .show(&client.json(request).await?, |Erased { erased }| output::print(format_args!("Erased {erased}.")))
         }
     }
+}
+
+#[derive(Subcommand)]
+pub enum Users {
+    /// Erase their runs' content, memories, connections, and the files that only their runs used, for good
+    Erase { user: String },
+}
+
+pub async fn users(connection: &Connection, Users::Erase { user }: Users) -> anyhow::Result<()> {
+    let client = &connection.client;
+    connection.show(&client.json(client.request(Method::DELETE, &["v1", "users", &user])).await?, |erased| {
+        let ErasedUser { runs, memories, connections, files } = erased;
+        output::print(format_args!(
+            "Erased {user}. Runs: {runs}. Memories: {memories}. Connections: {connections}. Files: {files}."
+        ))
+    })
 }

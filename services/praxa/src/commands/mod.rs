@@ -6,6 +6,7 @@ pub mod batches;
 pub mod budgets;
 pub mod calls;
 pub mod catalog;
+pub mod collections;
 pub mod console;
 pub mod evals;
 mod forks;

@@ -26,6 +26,9 @@ pub struct Arguments {
     /// Upload a file for the model to read
     #[arg(long, value_name = "FILE")]
     file: Vec<PathBuf>,
+    /// Let the model search this collection
+    #[arg(long, value_name = "ID")]
+    collection: Vec<String>,
     /// Go on with this conversation
     #[arg(long, value_name = "ID")]
     conversation: Option<String>,
@@ -106,7 +109,13 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         "tools": {"allow": Some(arguments.allow).filter(|allow| !allow.is_empty()), "deny": arguments.deny},
         "policy": {"model": arguments.model, "maxCostMicros": arguments.max_cost, "maxSteps": arguments.max_steps},
     });
-    super::set_members(&mut request, [("policy.budgetId", json!(arguments.budget))]);
+    super::set_members(
+        &mut request,
+        [
+            ("policy.budgetId", json!(arguments.budget)),
+            ("task.collections", json!(Some(arguments.collection).filter(|ids| !ids.is_empty()))),
+        ],
+    );
     start(connection, &["v1", "execute"], &request, arguments.detach).await
 }
 

@@ -205,8 +205,12 @@ fn describe(run: &RunResource) -> anyhow::Result<()> {
     ))?;
     let origin =
         summary.forked_from.iter().map(|origin| format!("Fork of: {}, at step {}", origin.run_id, origin.step));
-    let divergences = run.divergences.iter().map(|call| format!("Not recorded: {}", call.summary));
-    origin.chain(divergences).try_for_each(output::print)?;
+    let divergences = run.divergences.iter().map(|call| format!("Not recorded: {} ({})", call.tool, call.tool_call_id));
+    let agent = summary
+        .agent_id
+        .iter()
+        .map(|id| format!("Agent:   {id}{}", run.agent_version.map_or(", a draft".to_owned(), |it| format!("@{it}"))));
+    agent.chain(origin).chain(divergences).try_for_each(output::print)?;
     let failure = run.failure.iter().map(|failure| format!("Failure: {}", failure.message));
     let approvals = run
         .pending_approvals
@@ -230,7 +234,10 @@ fn describe(run: &RunResource) -> anyhow::Result<()> {
     });
     let cancelling =
         run.cancel_requested.then(|| "It ends once its writes in flight and its child runs have.".to_owned());
-    let text = run.result.iter().map(|result| format!("\n{}", result.text));
+    let text = run.result.iter().flat_map(|result| {
+        let cited = result.citations.iter().map(|passage| format!("{} {}", passage.marker, passage.place()));
+        [format!("\n{}", result.text)].into_iter().chain(cited)
+    });
     failure
         .chain(approvals)
         .chain(doubts)

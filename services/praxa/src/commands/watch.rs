@@ -61,6 +61,9 @@ pub async fn watch(connection: &Connection, run_id: &str) -> anyhow::Result<Exit
     if let Some(result) = run.result.as_ref().filter(|_| run.summary.mode == Mode::Call && !connection.json) {
         output::print(&result.text)?;
     }
+    for passage in run.result.iter().flat_map(|result| &result.citations).filter(|_| !connection.json) {
+        note(format_args!("{} {}", passage.marker, passage.place()));
+    }
     let (usage, outcome) = (run.summary.usage, run.summary.outcome.map(plain).unwrap_or_default());
     note(format_args!(
         "Run {} ended {outcome}. Cost ${}: {} tokens in, {} out, {} model calls, {} tool calls.",

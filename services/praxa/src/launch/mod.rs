@@ -130,6 +130,7 @@ pub async fn migrate(config: &Config, environment: &Environment) -> anyhow::Resu
     for schema in schemas() {
         schema.migrate(environment).await?;
     }
+    praxa_scheduler::prepare_vectors(config, environment).await?;
     let nats = connect_nats(environment, async_nats::ConnectOptions::new()).await?;
     let max_bytes = i64::from(config.storage.log_mebibytes.get()) << 20;
     praxa_journal::provision(&nats, config.storage.replicas, max_bytes).await.context("creating the run log")?;

@@ -168,7 +168,7 @@ impl Emitter {
             "suggested_improvement": said["suggested_improvement"],
         });
         self.emit(&Source::new(run, vendor), "annotation", None, SystemTime::now(), payload);
-        CallOutcome::Completed { result_json: json!("Noted. Go on with the task.").to_string() }
+        CallOutcome::completed(json!("Noted. Go on with the task.").to_string())
     }
 
     fn emit(&self, source: &Source, event_type: &str, call_id: Option<&str>, at: SystemTime, payload: Value) {
@@ -201,7 +201,7 @@ impl Observed {
         let is_tool = self.call_id.is_some();
         let captures = self.emitter.settings.capture_results;
         let (error_type, body) = match &called.outcome {
-            CallOutcome::Completed { result_json } => {
+            CallOutcome::Completed { result_json, .. } => {
                 // Resource bodies and rendered prompts are never captured.
                 return self.finish(
                     "end",

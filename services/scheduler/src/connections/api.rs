@@ -186,6 +186,18 @@ impl Connections {
         if !standing.is_admin && (row.is_shared || !row.is_made_by(caller)) {
             return Err(needs_admin());
         }
+        self.remove(caller, id).await
+    }
+
+    /// A person's own, under any issuer. Returns how many there were.
+    pub async fn revoke_all_of(&self, caller: &Caller, subject: &str) -> Result<u64> {
+        let find =
+            sqlx::query_scalar("select id from connections where tenant_id = $1 and subject = $2 and not is_shared");
+        let ids: Vec<String> = find.bind(&caller.tenant_id).bind(subject).fetch_all(&self.database).await?;
+        futures::future::try_join_all(ids.iter().map(|id| self.remove(caller, id))).await.map(|all| all.len() as u64)
+    }
+
+    async fn remove(&self, caller: &Caller, id: &str) -> Result<()> {
         let mut transaction = self.database.begin().await?;
         let delete = sqlx::query_as("delete from connections where id = $1 returning *").bind(id);
         let row: Row = delete.fetch_optional(&mut *transaction).await?.ok_or(Problem::not_found("connection"))?;

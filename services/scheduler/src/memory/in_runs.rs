@@ -3,19 +3,23 @@
 use std::time::Duration;
 
 use praxa_contract::{Problem, memory::MAX_MEMORY_CHARS, stored_json};
+use praxa_json::text::clip;
 use praxa_run::{
-    Call, MemoryUse, Run,
+    Call, Input, MemoryUse, Run,
     context::scope_name,
     events::{MemoryAccess, MemoryRead, MemoryScope, MemoryWritten},
 };
 use praxa_service::Result;
 use serde_json::{Value, json};
 
-use super::{Memories, Shelf};
+use super::{Memories, Shelf, search::Query};
+use crate::Shared;
+
+const MAX_QUERY_CHARS: usize = 4000;
 
 /// For each scope.
-const RECALLED: i64 = 5;
-const FOUND: i64 = 10;
+const RECALLED: usize = 5;
+const FOUND: usize = 10;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Every tool and scope, for listing the tools outside any run.
@@ -62,13 +66,46 @@ fn shelves(run: &Run) -> impl Iterator<Item = (MemoryScope, Shelf<'_>)> {
     })
 }
 
+impl Shared {
+    pub async fn recall(&self, run: &Run) -> Vec<Input> {
+        let (query, embedded) = self.memory_query(run, run.task_text()).await;
+        embedded.into_iter().chain([Input::Recalled(self.memories.recall(run, &query).await)]).collect()
+    }
+
+    pub async fn use_memory(&self, run: &Run, call: &Call) -> Vec<Input> {
+        let text = stored_json(&call.proposed.arguments_json)["query"]
+            .as_str()
+            .filter(|_| call.is_read_only())
+            .map(str::to_owned);
+        let (query, embedded) = self.memory_query(run, text.unwrap_or_default()).await;
+        let outcome = self.memories.use_tool(run, call, &query).await;
+        embedded.into_iter().chain([Input::MemoryCallEnded { call_id: call.id().to_owned(), outcome }]).collect()
+    }
+
+    /// Nothing is embedded for shelves that are empty. A memory that has only just been saved is embedded with the query.
+    async fn memory_query<'a>(&'a self, run: &'a Run, text: String) -> (Query<'a>, Option<Input>) {
+        let mut query = Query { terms: praxa_search::terms(&clip(&text, MAX_QUERY_CHARS)), vector: None };
+        let Some(mut embedder) = self.embedder(run).filter(|_| !text.trim().is_empty()) else { return (query, None) };
+        let (mut has_any, mut waiting) = (false, Vec::new());
+        for (_, shelf) in shelves(run) {
+            let found = promptly(self.memories.waiting_on(&shelf, embedder.meaning)).await.unwrap_or_default();
+            has_any |= found.is_some();
+            waiting.extend(found.into_iter().flatten());
+        }
+        if has_any {
+            query.vector = embedder.query(&text, &waiting).await.map(|vector| (embedder.meaning, vector));
+        }
+        (query, Some(Input::Embedded(embedder.used)))
+    }
+}
+
 impl Memories {
-    pub async fn recall(&self, run: &Run) -> Result<Vec<MemoryRead>, String> {
+    async fn recall(&self, run: &Run, query: &Query<'_>) -> Result<Vec<MemoryRead>, String> {
         promptly(async {
-            let (task, mut reads) = (run.task_text(), Vec::new());
+            let mut reads = Vec::new();
             for (scope, shelf) in shelves(run) {
                 let recalled: Vec<_> =
-                    self.search(&shelf, &task, RECALLED).await?.into_iter().map(|found| found.text).collect();
+                    self.search(&shelf, query, RECALLED).await?.into_iter().map(|found| found.text).collect();
                 reads.push(MemoryRead { scope: scope.into(), count: recalled.len() as u32, recalled });
             }
             Ok(reads)
@@ -76,7 +113,7 @@ impl Memories {
         .await
     }
 
-    pub async fn use_tool(&self, run: &Run, call: &Call) -> Result<MemoryUse, String> {
+    async fn use_tool(&self, run: &Run, call: &Call, query: &Query<'_>) -> Result<MemoryUse, String> {
         let arguments = stored_json(&call.proposed.arguments_json);
         let argument = |name: &str| arguments[name].as_str().unwrap_or_default();
         promptly(async {
@@ -85,7 +122,7 @@ impl Memories {
             for (scope, shelf) in shelves(run) {
                 match call.proposed.tool.as_str() {
                     "praxa.memory_search" => {
-                        let memories = self.search(&shelf, argument("query"), FOUND).await?;
+                        let memories = self.search(&shelf, query, FOUND).await?;
                         used.reads.push(MemoryRead {
                             scope: scope.into(),
                             count: memories.len() as u32,

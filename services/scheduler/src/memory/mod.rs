@@ -1,6 +1,7 @@
-//! Memories, in PostgreSQL with its full-text search.
+//! Memories, in PostgreSQL.
 
 mod in_runs;
+mod search;
 
 pub use in_runs::{definitions, open_scopes};
 use praxa_contract::{
@@ -8,14 +9,12 @@ use praxa_contract::{
     memory::{Erased, Memory, MemoryFilter, MemoryRequest, MemoryScope},
     wire_name,
 };
-use praxa_json::text::clip;
 use praxa_proto::api::Caller;
 use praxa_service::{Result, random_id};
 use sqlx::PgPool;
 use uuid::Uuid;
 
 const MAX_MEMORIES_PER_SHELF: i64 = 10_000;
-const MAX_QUERY_CHARS: usize = 4000;
 
 #[derive(Clone)]
 pub struct Memories(pub PgPool);
@@ -104,11 +103,11 @@ impl Memories {
         Ok(Erased { erased: erased.rows_affected() })
     }
 
-    /// Saving under the same id again adds nothing.
+    /// Saving under the same id again adds nothing. `words` is what a replica of format 1 searches.
     async fn save(&self, shelf: &Shelf<'_>, id: &str, text: &str, run_id: Option<Uuid>) -> Result<Memory> {
         let row = sqlx::query_as(
-            "insert into memories (tenant_id, scope, scope_id, owner, id, content, words, run_id)
-             select $1, $2, $3, $4, $5, $6, to_tsvector('english', $7), $8
+            "insert into memories (tenant_id, scope, scope_id, owner, id, content, words, run_id, terms)
+             select $1, $2, $3, $4, $5, $6, to_tsvector('english', $7), $8, $10
              where (select count(*) from memories where tenant_id = $1 and scope = $2 and scope_id = $3 and owner = $4 and id <> $5) < $9
              on conflict (id) do update set id = $5 returning serial, id, scope, scope_id, content, run_id, created_at",
         )
@@ -121,6 +120,7 @@ impl Memories {
         .bind(searchable(text))
         .bind(run_id)
         .bind(MAX_MEMORIES_PER_SHELF)
+        .bind(praxa_search::terms(text))
         .fetch_optional(&self.0)
         .await?;
         let full =
@@ -128,23 +128,10 @@ impl Memories {
         memory_of(row.ok_or_else(|| Problem::new(ErrorCode::Conflict, full()))?)
     }
 
-    /// Those that share any word with the text, best first.
-    async fn search(&self, shelf: &Shelf<'_>, text: &str, limit: i64) -> Result<Vec<Memory>> {
-        let rows: Vec<Row> = sqlx::query_as(
-            "select serial, id, scope, scope_id, content, run_id, created_at
-             from memories, cast(replace(plainto_tsquery('english', $5)::text, ' & ', ' | ') as tsquery) as query
-             where tenant_id = $1 and scope = $2 and scope_id = $3 and owner = $4 and words @@ query
-             order by ts_rank(words, query) desc, serial desc limit $6",
-        )
-        .bind(shelf.tenant)
-        .bind(wire_name(shelf.scope))
-        .bind(shelf.id)
-        .bind(shelf.owner)
-        .bind(searchable(&clip(text, MAX_QUERY_CHARS)))
-        .bind(limit)
-        .fetch_all(&self.0)
-        .await?;
-        rows.into_iter().map(memory_of).collect()
+    /// Theirs, those on their own shelves, and those that these runs of theirs saved.
+    pub async fn erase_of_user(&self, tenant: &str, user: &str, runs: &[Uuid]) -> Result<u64> {
+        let erase = sqlx::query("delete from memories where tenant_id = $1 and (owner = $2 or run_id = any ($3))");
+        Ok(erase.bind(tenant).bind(user).bind(runs).persistent(false).execute(&self.0).await?.rows_affected())
     }
 
     async fn forget(&self, shelf: &Shelf<'_>, id: &str) -> Result<bool> {

@@ -86,7 +86,7 @@ pub fn print(eval: &Eval, cases: &[CaseReport]) -> anyhow::Result<()> {
         ]
     });
     Table::new(["CASE", "FINDING", "OUTCOME", "CHECKS", "COST", "MS", "TASK"], rows).print()?;
-    for case in cases.iter().filter(|case| case.finding != Finding::Unchanged) {
+    for case in cases.iter().filter(|case| !reasons(case).is_empty()) {
         let tried = telling_run(case).and_then(|run| run.run_id).map(|id| format!(", as run {id}")).unwrap_or_default();
         output::print(format_args!("\n{}: {}{tried}", visible(&case.id), wire_name(case.finding)))?;
         reasons(case).iter().try_for_each(|reason| output::print(format_args!("  {}", visible(reason))))?;
