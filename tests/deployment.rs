@@ -7,7 +7,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use praxa_servers::{Nats, free_port};
+use praxa_servers::free_port;
 use praxa_testkit::{Api, Backing, address_in, installed, model::Model, receiver::Receiver, tools::Tools};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -169,8 +169,10 @@ print(json.dumps(objects))";
         let object = objects.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == *name);
         serde_json::from_value(object.unwrap()["data"].clone()).unwrap()
     };
-    let workloads = objects.iter().filter(|object| object["kind"] == "Deployment" || object["kind"] == "Job");
-    let containers = workloads.map(|workload| {
+    let workloads = objects
+        .iter()
+        .filter(|object| ["Deployment", "Job", "StatefulSet"].contains(&object["kind"].as_str().unwrap()));
+    let containers = workloads.clone().map(|workload| {
         let container = &workload["spec"]["template"]["spec"]["containers"][0];
         let mut variables = if container["envFrom"][0]["secretRef"]["name"] == "model" {
             model_secret.clone()
@@ -192,11 +194,20 @@ print(json.dumps(objects))";
             Container { arguments: words(&container["args"]), variables, health_check: None },
         )
     });
+    let (containers, secrets): (BTreeMap<_, _>, _) = (containers.collect(), data("Secret", &json!("praxa")));
+    let given = containers["nats"].variables["NATS_PASSWORD"].replace(&secrets["NATS_PASSWORD"], "12e4567k");
+    fs::write(folder.path().join("nats.conf"), &data("ConfigMap", &json!("praxa-nats"))["nats.conf"]).unwrap();
+    let mut check = Command::new(installed("cluster-nats-server"));
+    check.args(["-t", "-c"]).arg(folder.path().join("nats.conf")).env("NATS_PASSWORD", given);
+    succeed(check).await;
+
+    let pod = &workloads.clone().find(|workload| workload["kind"] == "Job").unwrap()["spec"]["template"];
+    let field = pod["spec"]["volumes"][0]["downwardAPI"]["items"][0]["fieldRef"]["fieldPath"].as_str().unwrap();
     complete_an_approved_billed_run(Deployment {
-        containers: containers.collect(),
+        containers,
         host_prefix: "praxa-",
-        secrets: data("Secret", &json!("praxa")),
-        config: data("ConfigMap", &json!("praxa"))["praxa.toml"].clone(),
+        secrets,
+        config: pod["metadata"]["annotations"][field.split('\'').nth(1).unwrap()].as_str().unwrap().to_owned(),
     })
     .await;
 }
@@ -218,47 +229,5 @@ async fn a_missing_secret_stops_start_up_with_its_name() {
         let stopped = output(command).await;
         let said = String::from_utf8(stopped.stderr).unwrap();
         assert!(!stopped.status.success() && said.contains(&format!("{name} is not set")), "{service}: {said}");
-    }
-}
-
-#[tokio::test]
-async fn both_stores_are_reached_over_tls_and_only_with_the_right_certificates() {
-    let mut fabric = Fabric::configure(Backing::start().await, "").await;
-    let folder = fabric.backing.directory.path().to_owned();
-    let mut make = Command::new("sh");
-    make.current_dir(&folder).args([
-        "-ec",
-        "
-        new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2'
-        $new -subj /CN=ca -keyout ca.key -out ca.crt
-        $new -subj /CN=other -keyout other.key -out other.crt
-        $new -subj /CN=own -keyout own.key -out own.crt -CA ca.crt -CAkey ca.key \
-            -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE
-        cd postgres/data && cp ../../own.key server.key && cp ../../own.crt server.crt
-        chown --reference . server.* && chmod 600 server.* && echo 'ssl = on' >>postgresql.conf",
-    ]);
-    succeed(make).await;
-    fabric.backing.postgres.restart().await.unwrap();
-    fabric.backing.nats.kill();
-    let tls = "tls { cert_file: own.crt, key_file: own.key, ca_file: ca.crt, verify: true }";
-    fabric.backing.nats = Nats::start_with(&folder, "test", None, tls).await.unwrap();
-    let (nats, postgres) = (fabric.backing.nats.url(), fabric.backing.postgres.url().replace("?sslmode=disable", ""));
-    for (name, value) in [
-        ("PRAXA_NATS_URL", nats.as_str()),
-        ("PRAXA_NATS_CA_FILE", "ca.crt"),
-        ("PRAXA_NATS_CERTIFICATE_FILE", "own.crt"),
-        ("PRAXA_NATS_KEY_FILE", "own.key"),
-        ("PRAXA_DATABASE_URL", &postgres),
-        ("PGSSLMODE", "verify-full"),
-        ("PGSSLROOTCERT", "ca.crt"),
-    ] {
-        fabric.backing.set(name, value);
-    }
-    fabric.cli(&["migrate"]).await;
-    for (name, store) in [("PRAXA_NATS_CA_FILE", "NATS"), ("PGSSLROOTCERT", "PostgreSQL")] {
-        let mut command = fabric.command(&["migrate"]);
-        command.env(name, "other.crt");
-        let said = String::from_utf8(output(command).await.stderr).unwrap();
-        assert!(said.contains(&format!("connecting to {store}")) && said.contains("certificate"), "{said}");
     }
 }

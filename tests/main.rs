@@ -46,6 +46,7 @@ mod sdks;
 mod secrets;
 mod sign_in;
 mod steps;
+mod stores;
 mod telemetry;
 mod tenants;
 mod totals;

@@ -51,7 +51,8 @@ services:
     restart: unless-stopped
     command: [--config, /etc/nats/praxa.conf]
     environment:
-      NATS_PASSWORD: ${NATS_PASSWORD:-}
+      # Without the quotes, NATS would read some passwords as numbers.
+      NATS_PASSWORD: '"${NATS_PASSWORD:-}"'
     volumes:
       - ./nats.conf:/etc/nats/praxa.conf:ro
       - nats:/data

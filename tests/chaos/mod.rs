@@ -4,7 +4,7 @@
 
 mod checker;
 mod client;
-mod cluster;
+pub mod cluster;
 mod faults;
 mod system;
 mod work;

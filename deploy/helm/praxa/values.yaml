@@ -22,6 +22,12 @@ peopleSecret: ""
 # without asking the cluster, such as Argo CD, would make new ones each time, so give one there.
 existingSecret: ""
 
+# An account for every pod that names no other, as for a cloud's workload identity. With both servers external, the
+# migration has a second one with the same annotations, whose name ends in -migrate.
+serviceAccount:
+  create: false
+  annotations: {}
+
 nats:
   # A Secret whose key `url` is your NATS's URLs, with commas. Without one, a single server is bundled, for a trial.
   urlSecret: ""
@@ -44,6 +50,8 @@ postgres:
   urlSecret: ""
   # A Secret with `ca.crt`. The server's certificate and name are then verified.
   caSecret: ""
+  # In place of that, such as verify-ca for a certificate that does not name the host.
+  sslMode: ""
   bundled:
     image: pgvector/pgvector:pg17-bookworm
     storage: 20Gi
@@ -68,6 +76,9 @@ defaults:
   podLabels: {}
   # An account of your own, as for a cloud's workload identity.
   serviceAccountName: ""
+  # Containers beside each, such as a database's proxy. The migration gets those of `defaults`. Kubernetes 1.29 or later.
+  sidecars: []
+  serviceAnnotations: {}
   nodeSelector: {}
   tolerations: []
 
@@ -86,6 +97,13 @@ services:
   billing: {}
   webhook-dispatcher: {}
   collector: {}
+
+# A Gateway API route, if there are parentRefs, such as [{name: public, namespace: gateways}].
+httpRoute:
+  parentRefs: []
+  hostnames: []
+  # Event streams stay open for as long as a run does. Empty, for a controller that takes no timeouts.
+  timeout: 3600s
 
 ingress:
   enabled: false

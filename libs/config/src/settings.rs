@@ -238,6 +238,8 @@ pub struct Storage {
     /// The size of the run log, and again of its object store. Admission stops at 70% of either.
     pub log_mebibytes: NonZeroU32,
     pub file_mebibytes_per_tenant: u32,
+    /// Of all tenants together.
+    pub file_mebibytes: Option<NonZeroU32>,
     /// How long a commit stays in the stream, at least, before only the archive has it.
     pub keep_in_log_seconds: Seconds,
     /// A finished run's content is erased after this. By default it is kept.
@@ -251,6 +253,7 @@ impl Default for Storage {
             keep_in_log_seconds: Seconds::whole(30),
             content_retention_seconds: None,
             file_mebibytes_per_tenant: 1024,
+            file_mebibytes: None,
             log_mebibytes: const { NonZeroU32::new(4096).unwrap() },
         }
     }

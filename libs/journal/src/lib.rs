@@ -21,8 +21,13 @@ pub use log::{Entry, Follower, History, Log, Notice, Replayed, Tail, Usage};
 pub use nats::{Message, STREAM, STREAMS, check_connection, last_position};
 
 /// Creates or updates the stream, its work queue and its object stores. Safe to repeat.
-pub async fn provision(client: &async_nats::Client, replicas: usize, max_bytes: i64) -> Result<(), Error> {
-    nats::provision(client, replicas, max_bytes).await?;
+pub async fn provision(
+    client: &async_nats::Client,
+    replicas: usize,
+    max_bytes: i64,
+    file_bytes: Option<i64>,
+) -> Result<(), Error> {
+    nats::provision(client, replicas, max_bytes, file_bytes).await?;
     queue::provision(client).await
 }
 

@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
 use async_nats::{Client, ConnectOptions, ServerAddr};
@@ -80,22 +80,28 @@ impl Context {
     }
 }
 
-/// `PRAXA_NATS_URL` is one URL or several with commas between them. The first may carry a user and password.
+/// `PRAXA_NATS_URL` is one URL or several with commas between them. The first may carry a user and password, or a token.
 pub async fn connect_nats(environment: &Environment, mut options: ConnectOptions) -> anyhow::Result<Client> {
     let urls = environment.require("PRAXA_NATS_URL")?;
     let servers = urls.split(',').map(|url| url.trim().parse::<ServerAddr>()).collect::<Result<Vec<_>, _>>();
     let servers = servers.ok().context("PRAXA_NATS_URL is not a list of nats:// URLs")?;
-    if let Some((user, password)) = servers[0].username().zip(servers[0].password()) {
-        let decoded = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
-        options = options.user_and_password(decoded(user), decoded(password));
+    let decoded = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+    options = match (servers[0].username(), servers[0].password()) {
+        (Some(user), Some(password)) => options.user_and_password(decoded(user), decoded(password)),
+        (Some(token), None) => options.token(decoded(token)),
+        (None, _) => options,
+    };
+    if let Some(path) = environment.get("PRAXA_NATS_NKEY_FILE") {
+        let seed = std::fs::read_to_string(path).context("reading PRAXA_NATS_NKEY_FILE")?;
+        options = options.nkey(seed.trim().to_owned());
     }
     if let Some(path) = environment.get("PRAXA_NATS_CREDENTIALS_FILE") {
         options = options.credentials_file(path).await.context("reading PRAXA_NATS_CREDENTIALS_FILE")?;
     }
+    // Each connection reads these again. Their links stay unresolved, since a renewal deletes what they lead to now.
     let file = |name: &str| {
-        let checked =
-            environment.get(name).map(|path| std::fs::canonicalize(path).with_context(|| format!("reading {name}")));
-        checked.transpose()
+        let checked = environment.get(name).map(|path| std::fs::File::open(&path).map(|_| PathBuf::from(path)));
+        checked.transpose().with_context(|| format!("reading {name}"))
     };
     if let Some(authority) = file("PRAXA_NATS_CA_FILE")? {
         options = options.add_root_certificates(authority).require_tls(true);

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, Connection, PgPool, SqlSafeStr,
+    AssertSqlSafe, ConnectOptions, Connection, Executor, PgPool, SqlSafeStr,
     migrate::{Migration, MigrationType, Migrator},
     postgres::{PgConnectOptions, PgPoolOptions},
 };
@@ -38,6 +38,12 @@ impl Schema {
                 Ok(true)
             })
         });
+        // The timeout frees the rows that a paused replica has locked.
+        let settings = self.settings("10s");
+        let pool = pool.after_connect(move |connection, _| {
+            let settings = AssertSqlSafe(settings.clone());
+            Box::pin(async move { connection.execute(settings).await.map(drop) })
+        });
         Ok(pool.idle_timeout(Duration::from_secs(60)).connect_lazy_with(self.options(environment)?))
     }
 
@@ -59,6 +65,8 @@ impl Schema {
         });
         let mut migrator = Migrator::with_migrations(migrations.collect());
         migrator.create_schema(self.name);
+        // A later release's migrations leave what this one uses, so this one can be rolled back to.
+        migrator.set_ignore_missing(true);
         let mut connection = self.connect_for_long(environment).await?;
         migrator.run_direct(None, &mut connection, false).await.with_context(|| format!("migrating {}", self.name))?;
         Ok(connection.close().await?)
@@ -66,21 +74,27 @@ impl Schema {
 
     /// A connection whose transactions may stay open as long as they need.
     pub async fn connect_for_long(&self, environment: &Environment) -> anyhow::Result<sqlx::PgConnection> {
-        let options = self.options(environment)?.options([("idle_in_transaction_session_timeout", "0")]);
-        options.connect().await.context("connecting to PostgreSQL")
+        let mut connection = self.options(environment)?.connect().await.context("connecting to PostgreSQL")?;
+        connection.execute(AssertSqlSafe(self.settings("0"))).await?;
+        Ok(connection)
+    }
+
+    /// They are no startup options, since poolers refuse or drop those.
+    fn settings(&self, idle_in_transaction: &str) -> String {
+        // A plan that was made while a table was small would go on scanning all of it.
+        format!(
+            "set search_path = {}; set idle_in_transaction_session_timeout = '{idle_in_transaction}';
+             set enable_seqscan = off; set jit = off",
+            self.name
+        )
     }
 
     fn options(&self, environment: &Environment) -> anyhow::Result<PgConnectOptions> {
         let options = environment.require("PRAXA_DATABASE_URL")?.parse::<PgConnectOptions>();
         let options = options.ok().context("PRAXA_DATABASE_URL is not a postgres:// URL")?;
-        // The timeout frees the rows that a paused replica has locked.
-        let settings =
-            [("search_path", self.name), ("TimeZone", "UTC"), ("idle_in_transaction_session_timeout", "10s")];
-        // A plan that was made while a table was small would go on scanning all of it.
-        let planning = [("enable_seqscan", "off"), ("jit", "off")];
         // The prefix tells this release's connections from those of format 1.
         let name = format!("praxa-{}", self.name);
-        Ok(options.application_name(&name).options(settings).options(planning).disable_statement_logging())
+        Ok(options.application_name(&name).extra_float_digits(None).disable_statement_logging())
     }
 }
 

@@ -21,16 +21,19 @@ use tonic::{
     Response, Status,
     metadata::AsciiMetadataValue,
     service::{Interceptor, Routes, interceptor::InterceptedService},
-    transport::{Channel, Endpoint},
+    transport::Endpoint,
 };
 
-use crate::{Context, Environment, Failure, Result, health};
+use crate::{
+    Context, Environment, Failure, Result, health,
+    spread::{CONNECTION_AGE, Spread},
+};
 
 /// Above the largest body that the gateway takes, and the largest page that a service gives.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub type Peer = InterceptedService<Channel, Credential>;
+pub type Peer = InterceptedService<Spread, Credential>;
 pub type Answer<T> = Result<Response<T>, Status>;
 
 #[derive(Clone)]
@@ -50,17 +53,16 @@ impl Interceptor for Credential {
 pub fn peer(environment: &Environment, variable: &str) -> anyhow::Result<Peer> {
     let endpoint =
         Endpoint::from_shared(environment.require(variable)?).ok().filter(|endpoint| endpoint.uri().scheme().is_some());
-    let channel = endpoint
+    let endpoint = endpoint
         .with_context(|| format!("{variable} is not an http:// URL"))?
         .connect_timeout(Duration::from_secs(2))
         .timeout(CALL_TIMEOUT)
         .http2_keep_alive_interval(Duration::from_secs(2))
-        .keep_alive_timeout(Duration::from_secs(5))
-        .connect_lazy();
+        .keep_alive_timeout(Duration::from_secs(5));
     let mut credential =
         AsciiMetadataValue::try_from(format!("Bearer {}", environment.token("PRAXA_SERVICE_TOKEN")?.expose_secret()))?;
     credential.set_sensitive(true);
-    Ok(InterceptedService::new(channel, Credential(credential)))
+    Ok(InterceptedService::new(Spread::new(endpoint, CONNECTION_AGE), Credential(credential)))
 }
 
 /// Serves gRPC and the health routes on one port, until shutdown.

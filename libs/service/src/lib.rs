@@ -16,6 +16,7 @@ pub mod health;
 mod keyring;
 pub mod metrics;
 pub mod projection;
+mod spread;
 pub mod sweep;
 pub mod telemetry;
 

@@ -59,7 +59,8 @@ impl Backing {
         let context = Context::new(Config::parse(config).unwrap(), self.environment()).await.unwrap();
         praxa_service::JOURNAL.migrate(&self.environment()).await.unwrap();
         let max_bytes = i64::from(context.config.storage.log_mebibytes.get()) << 20;
-        eventually("the run log", async || praxa_journal::provision(&context.nats, 1, max_bytes).await.ok()).await;
+        eventually("the run log", async || praxa_journal::provision(&context.nats, 1, max_bytes, None).await.ok())
+            .await;
         praxa_baton::buffer::provision(&context.nats, 1, max_bytes).await.unwrap();
         context
     }

@@ -49,9 +49,12 @@ enum Command {
     Migrate {
         #[command(flatten)]
         files: launch::ConfigFiles,
-        /// Copies of each stream, instead of storage.replicas
+        /// Copies of each stream [default: storage.replicas, or as many as they have]
         #[arg(long, value_name = "COUNT")]
         stream_replicas: Option<usize>,
+        /// How long to wait for stores that are still starting
+        #[arg(long, value_name = "SECONDS", default_value_t = 120)]
+        wait: usize,
     },
     /// Exit 0 if the service on this address is ready, for a container's health check
     #[command(after_help = "Example:\n  praxa ready 127.0.0.1:7420")]
@@ -201,10 +204,10 @@ async fn dispatch(Arguments { json, command }: Arguments) -> anyhow::Result<Exit
         Command::Schedules(verb) => schedules::run(&connect()?, verb).await,
         Command::Dev(arguments) => dev::run(arguments).await,
         Command::Serve(arguments) => serve::run(arguments).await,
-        Command::Migrate { files, stream_replicas } => {
-            let mut config = files.load()?;
-            config.storage.replicas = stream_replicas.unwrap_or(config.storage.replicas);
-            launch::migrate(&config, &Default::default()).await
+        Command::Migrate { files, stream_replicas, wait } => {
+            let (config, environment) = (files.load()?, Default::default());
+            launch::wait_for_stores(&environment, wait).await?;
+            launch::migrate(&config, &environment, stream_replicas).await
         }
         Command::Ready { address } => serve::check_ready(address).await,
         Command::Check(arguments) => launch::check::run(arguments, json).await,

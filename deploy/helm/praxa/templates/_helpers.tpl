@@ -75,16 +75,36 @@ volumeMounts:
   {{- end }}
 {{- end -}}
 
-{{/* Takes the root and the name of a ConfigMap. */}}
+{{/* The configuration is a part of each pod, so that a bad one never reaches those of the release before. */}}
+{{- define "praxa.configAnnotation" -}}
+praxa/config: {{ .Values.config | toJson }}
+{{- end -}}
+
 {{- define "praxa.volumes" -}}
 volumes:
-  - { name: config, configMap: { name: {{ last . }} } }
+  - name: config
+    downwardAPI:
+      items: [{ path: praxa.toml, fieldRef: { fieldPath: "metadata.annotations['praxa/config']" } }]
   - { name: tmp, emptyDir: {} }
-  {{- range $folder, $secret := include "praxa.fileSecrets" (first .) | fromYaml }}
+  {{- range $folder, $secret := include "praxa.fileSecrets" . | fromYaml }}
   {{- if $secret }}
   - { name: {{ $folder }}, secret: { secretName: {{ $secret | quote }} } }
   {{- end }}
   {{- end }}
+{{- end -}}
+
+{{/* Takes the root and a component's settings. Sidecars start first, and do not keep a Job from ending. */}}
+{{- define "praxa.companions" -}}
+{{- $root := first . }}
+{{- with (last .).serviceAccountName | default (ternary (include "praxa.name" $root) "" $root.Values.serviceAccount.create) }}
+serviceAccountName: {{ quote . }}
+{{- end }}
+{{- with (last .).sidecars }}
+initContainers:
+  {{- range . }}
+  - {{ merge (dict "restartPolicy" "Always") . (include "praxa.restricted" $root | fromYaml) | toJson }}
+  {{- end }}
+{{- end }}
 {{- end -}}
 
 {{- define "praxa.storeVariables" -}}
@@ -112,8 +132,10 @@ volumes:
 {{ include "praxa.fromSecret" (list "POSTGRES_PASSWORD" (include "praxa.secret" .) "POSTGRES_PASSWORD") }}
 - { name: PRAXA_DATABASE_URL, value: "postgres://praxa:$(POSTGRES_PASSWORD)@{{ $name }}-postgres:5432/postgres" }
 {{- end }}
+{{- with .Values.postgres.sslMode | default (.Values.postgres.caSecret | empty | ternary "" "verify-full") }}
+- { name: PGSSLMODE, value: {{ . }} }
+{{- end }}
 {{- if .Values.postgres.caSecret }}
-- { name: PGSSLMODE, value: verify-full }
 - { name: PGSSLROOTCERT, value: /etc/postgres-ca/ca.crt }
 {{- end }}
 {{- end -}}

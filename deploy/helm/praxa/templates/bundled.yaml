@@ -67,7 +67,9 @@ spec:
           {{- if eq $server "nats" }}
           args: [--config, /etc/praxa/nats.conf]
           env:
-            {{- include "praxa.fromSecret" (list "NATS_PASSWORD" (include "praxa.secret" $) "NATS_PASSWORD") | nindent 12 }}
+            {{- include "praxa.fromSecret" (list "PASSWORD" (include "praxa.secret" $) "NATS_PASSWORD") | nindent 12 }}
+            # Without the quotes, NATS would read some passwords as numbers.
+            - { name: NATS_PASSWORD, value: '"$(PASSWORD)"' }
           volumeMounts:
             - { name: data, mountPath: /data }
             - { name: config, mountPath: /etc/praxa, readOnly: true }

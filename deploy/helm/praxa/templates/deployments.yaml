@@ -23,7 +23,7 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
       annotations:
-        checksum/config: {{ $.Values.config | sha256sum | quote }}
+        {{- include "praxa.configAnnotation" $ | nindent 8 }}
         prometheus.io/scrape: "true"
         prometheus.io/port: "9464"
         {{- with $settings.podAnnotations }}
@@ -31,10 +31,8 @@ spec:
         {{- end }}
     spec:
       {{- include "praxa.pod" (list $ 65532) | nindent 6 }}
-      {{- include "praxa.volumes" (list $ $name) | nindent 6 }}
-      {{- with $settings.serviceAccountName }}
-      serviceAccountName: {{ . | quote }}
-      {{- end }}
+      {{- include "praxa.volumes" $ | nindent 6 }}
+      {{- include "praxa.companions" (list $ $settings) | nindent 6 }}
       terminationGracePeriodSeconds: {{ $settings.terminationGracePeriodSeconds }}
       nodeSelector: {{ toJson $settings.nodeSelector }}
       tolerations: {{ toJson $settings.tolerations }}
@@ -91,6 +89,7 @@ apiVersion: v1
 kind: Service
 metadata:
   {{- include "praxa.metadata" (list $ $service) | nindent 2 }}
+  annotations: {{ toJson $settings.serviceAnnotations }}
 spec:
   selector:
     {{- include "praxa.selector" (list $ $service) | nindent 4 }}

@@ -2,19 +2,21 @@
 stay unready until it is done. */}}
 {{- $isHook := and .Values.nats.urlSecret .Values.postgres.urlSecret }}
 {{- $component := $isHook | empty | ternary (printf "migrate-%d" .Release.Revision) "migrate" }}
-{{- $config := include "praxa.name" . }}
-{{- if $isHook }}
-{{- $config = printf "%s-migrate" $config }}
+{{- $settings := deepCopy .Values.defaults }}
+{{- if and $isHook .Values.serviceAccount.create (not $settings.serviceAccountName) }}
+{{- $_ := set $settings "serviceAccountName" (printf "%s-migrate" (include "praxa.name" .)) }}
 apiVersion: v1
-kind: ConfigMap
+kind: ServiceAccount
 metadata:
   {{- include "praxa.metadata" (list . "migrate") | nindent 2 }}
   annotations:
     helm.sh/hook: pre-install,pre-upgrade
     helm.sh/hook-weight: "-1"
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
-data:
-  praxa.toml: {{ .Values.config | toJson }}
+    {{- with .Values.serviceAccount.annotations }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+automountServiceAccountToken: false
 ---
 {{- end }}
 apiVersion: batch/v1
@@ -32,9 +34,12 @@ spec:
     metadata:
       labels:
         {{- include "praxa.selector" (list . "migrate") | nindent 8 }}
+      annotations:
+        {{- include "praxa.configAnnotation" . | nindent 8 }}
     spec:
       {{- include "praxa.pod" (list . 65532) | nindent 6 }}
-      {{- include "praxa.volumes" (list . $config) | nindent 6 }}
+      {{- include "praxa.volumes" . | nindent 6 }}
+      {{- include "praxa.companions" (list . $settings) | nindent 6 }}
       restartPolicy: Never
       nodeSelector: {{ toJson .Values.defaults.nodeSelector }}
       tolerations: {{ toJson .Values.defaults.tolerations }}

@@ -30,7 +30,7 @@ pub async fn last_position(client: &Client, stream: &str) -> Result<u64, Error> 
     Ok(stream.cached_info().state.last_sequence)
 }
 
-pub async fn provision(client: &Client, replicas: usize, max_bytes: i64) -> Result<(), Error> {
+pub async fn provision(client: &Client, replicas: usize, max_bytes: i64, file_bytes: Option<i64>) -> Result<(), Error> {
     let jetstream = jetstream::new(client.clone());
     let config = Config {
         name: STREAM.to_owned(),
@@ -48,10 +48,14 @@ pub async fn provision(client: &Client, replicas: usize, max_bytes: i64) -> Resu
         ..Config::default()
     };
     jetstream.create_or_update_stream(config).await.map_err(Error::nats)?;
-    // Files are limited for each tenant, by the gateway.
-    for (name, max_bytes) in [(CONTENT_BUCKET, max_bytes), (FILES_BUCKET, -1)] {
+    for (name, max_bytes) in [(CONTENT_BUCKET, max_bytes), (FILES_BUCKET, file_bytes.unwrap_or(-1))] {
         if jetstream.get_object_store(name).await.is_err() {
-            let bucket = object_store::Config { bucket: name.to_owned(), num_replicas: replicas, ..Default::default() };
+            let bucket = object_store::Config {
+                bucket: name.to_owned(),
+                num_replicas: replicas,
+                max_bytes,
+                ..Default::default()
+            };
             jetstream.create_object_store(bucket).await.map_err(Error::nats)?;
         }
         let chunks = jetstream.get_stream(format!("OBJ_{name}")).await.map_err(Error::nats)?;

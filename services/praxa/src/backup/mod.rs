@@ -84,6 +84,7 @@ pub async fn restore(
         manifest.streams.values().find_map(|saved| saved["config"]["num_replicas"].as_u64()).unwrap_or(1) as usize;
     config.storage.replicas = stream_replicas.unwrap_or(as_saved.max(config.storage.replicas));
     let nats = connect_nats(&environment, async_nats::ConnectOptions::new()).await?;
+    crate::launch::check_streams(&nats).await?;
     for name in stream_names() {
         ensure!(streams::is_unused(&nats, name).await?, "NATS already has data in the stream {name}");
     }
@@ -110,7 +111,7 @@ pub async fn restore(
             );
         }
     }
-    crate::launch::migrate(&config, &environment).await.map(|()| cancelled)
+    crate::launch::migrate(&config, &environment, Some(config.storage.replicas)).await.map(|()| cancelled)
 }
 
 fn stream_names() -> impl Iterator<Item = &'static str> {

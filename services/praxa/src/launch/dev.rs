@@ -105,7 +105,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         variables.insert(service.url_variable(), format!("http://{}", listener.local_addr()?));
         listeners.push((*service, listener));
     }
-    migrate(&config, &Environment(variables.clone())).await?;
+    migrate(&config, &Environment(variables.clone()), None).await?;
 
     let context = Context { shutdown: shutdown.clone(), ..Context::new(config, Environment(variables)).await? };
     let mut services: JoinSet<_> =

@@ -2,14 +2,16 @@
 
 pub mod check;
 pub mod dev;
+mod migration;
 pub mod serve;
 
 use std::path::PathBuf;
 
 use anyhow::Context as _;
 use clap::{Args, ValueEnum};
+pub use migration::{check_streams, migrate, schemas, wait_for_stores};
 use praxa_config::{Config, process_variables};
-use praxa_service::{Context, Environment, Schema, connect_nats};
+use praxa_service::{Context, Schema};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -116,27 +118,6 @@ fn describe(config: &Config) -> String {
         )
     });
     format!("Models: {}\nTools:  {}", listed(models.collect()), listed(config.tools.keys().cloned().collect()))
-}
-
-/// In the order of migration. The gateway's is last, since it has views of the scheduler's.
-pub fn schemas() -> impl Iterator<Item = Schema> {
-    [praxa_service::JOURNAL].into_iter().chain(Service::value_variants().iter().rev().map(|service| service.schema()))
-}
-
-pub async fn migrate(config: &Config, environment: &Environment) -> anyhow::Result<()> {
-    // Held to the end, since two that made the same stream at once would trip over each other.
-    let mut lock = praxa_service::JOURNAL.connect_for_long(environment).await?;
-    sqlx::query("select pg_advisory_lock(hashtext('praxa migrate'))").execute(&mut lock).await?;
-    for schema in schemas() {
-        schema.migrate(environment).await?;
-    }
-    praxa_scheduler::prepare_vectors(config, environment).await?;
-    let nats = connect_nats(environment, async_nats::ConnectOptions::new()).await?;
-    let max_bytes = i64::from(config.storage.log_mebibytes.get()) << 20;
-    praxa_journal::provision(&nats, config.storage.replicas, max_bytes).await.context("creating the run log")?;
-    let buffer_bytes = i64::from(config.telemetry.buffer_mebibytes.get()) << 20;
-    let buffer = praxa_baton::buffer::provision(&nats, config.storage.replicas, buffer_bytes).await;
-    buffer.map_err(anyhow::Error::from_boxed).context("creating the telemetry stream")
 }
 
 /// Cancelled by the first SIGINT, SIGTERM or SIGHUP. Another ends the process without draining.

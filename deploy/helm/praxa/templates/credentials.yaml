@@ -1,9 +1,11 @@
+{{- if .Values.serviceAccount.create }}
 apiVersion: v1
-kind: ConfigMap
+kind: ServiceAccount
 metadata:
   {{- include "praxa.metadata" (list . "") | nindent 2 }}
-data:
-  praxa.toml: {{ .Values.config | toJson }}
+  annotations: {{ toJson .Values.serviceAccount.annotations }}
+automountServiceAccountToken: false
+{{- end }}
 {{- if not .Values.existingSecret }}
 {{- $kept := (lookup "v1" "Secret" .Release.Namespace (include "praxa.name" .)).data | default dict }}
 ---

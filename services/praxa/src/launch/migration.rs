@@ -1,0 +1,129 @@
+//! Making and upgrading the schemas and the streams.
+
+use std::{fmt, io, num::NonZeroU32, time::Duration};
+
+use anyhow::{Context as _, anyhow, bail};
+use async_nats::{
+    Client, ConnectError, ConnectErrorKind, ConnectOptions,
+    jetstream::{self, ErrorCode, context::GetStreamErrorKind, stream::Info},
+};
+use backon::{ConstantBuilder, Retryable};
+use clap::ValueEnum;
+use praxa_baton::buffer;
+use praxa_config::Config;
+use praxa_service::{Environment, JOURNAL, Schema, connect_nats};
+use serde_json::{Value, json};
+
+use super::Service;
+use crate::output::note;
+
+const STARTING_UP: &str = "57P03";
+
+#[derive(Debug)]
+struct NoJetStream;
+
+impl fmt::Display for NoJetStream {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("asking NATS for JetStream")
+    }
+}
+
+/// In the order of migration. The gateway's is last, since it has views of the scheduler's.
+pub fn schemas() -> impl Iterator<Item = Schema> {
+    [JOURNAL].into_iter().chain(Service::value_variants().iter().rev().map(|service| service.schema()))
+}
+
+/// A wrong password or certificate is not waited for.
+fn is_starting(error: &anyhow::Error) -> bool {
+    let is_about_tls = |cause: &io::Error| cause.kind() == io::ErrorKind::InvalidData;
+    match (error.downcast_ref::<sqlx::Error>(), error.downcast_ref::<ConnectError>().map(ConnectError::kind)) {
+        _ if error.chain().filter_map(|cause| cause.downcast_ref()).any(is_about_tls) => false,
+        (Some(sqlx::Error::Io(_)), _) => true,
+        (Some(sqlx::Error::Database(refusal)), _) => refusal.code().as_deref() == Some(STARTING_UP),
+        (_, Some(kind)) => matches!(kind, ConnectErrorKind::Dns | ConnectErrorKind::Io | ConnectErrorKind::TimedOut),
+        _ => error.is::<NoJetStream>(),
+    }
+}
+
+pub async fn wait_for_stores(environment: &Environment, seconds: usize) -> anyhow::Result<()> {
+    let reach = || async {
+        JOURNAL.connect_for_long(environment).await?;
+        let nats = connect_nats(environment, ConnectOptions::new()).await?;
+        needs_limits(&nats).await.map(drop)
+    };
+    let mut told = String::new();
+    let tell = |error: &anyhow::Error, _| {
+        if std::mem::replace(&mut told, error.to_string()) != told {
+            note(format_args!("Waiting up to {seconds} s for the stores. {error:#}"));
+        }
+    };
+    let each_second = ConstantBuilder::new().with_delay(Duration::from_secs(1)).with_max_times(seconds);
+    reach.retry(each_second).when(is_starting).notify(tell).await
+}
+
+/// Whether the account refuses a stream without a size, as hosted ones do.
+async fn needs_limits(nats: &Client) -> anyhow::Result<bool> {
+    // The client's own type for this answer does not fit every server's.
+    let account: Value = jetstream::new(nats.clone()).request("INFO", &json!({})).await.context(NoJetStream)?;
+    if let Some(refusal) = account["error"]["description"].as_str() {
+        return Err(anyhow!("{refusal}").context(NoJetStream));
+    }
+    let tiers = account["tiers"].as_object().into_iter().flat_map(|tiers| tiers.values());
+    Ok(tiers.chain([&account]).any(|tier| tier["limits"]["max_bytes_required"] == true))
+}
+
+async fn find_stream(nats: &Client, name: &str) -> anyhow::Result<Option<Info>> {
+    match jetstream::new(nats.clone()).get_stream(name).await {
+        Ok(stream) => Ok(Some(stream.cached_info().clone())),
+        Err(error) => match error.kind() {
+            GetStreamErrorKind::JetStream(refusal) if refusal.error_code() == ErrorCode::STREAM_NOT_FOUND => Ok(None),
+            _ => Err(error).with_context(|| format!("reading the stream {name}")),
+        },
+    }
+}
+
+/// Refuses another application's streams. Returns the most copies that one of ours has.
+pub async fn check_streams(nats: &Client) -> anyhow::Result<usize> {
+    let (mut copies, mut has_log) = (0, false);
+    for name in praxa_journal::STREAMS.into_iter().chain([buffer::STREAM]) {
+        let Some(Info { config, state, .. }) = find_stream(nats, name).await? else { continue };
+        let is_ours = match name.starts_with("OBJ_") {
+            // Every bucket of that name looks the same, and ours hold nothing before the log is made.
+            true => has_log || state.messages == 0,
+            false => {
+                config.subjects == [format!("{}.>", name.to_lowercase())]
+                    && config.discard == jetstream::stream::DiscardPolicy::New
+            }
+        };
+        if !is_ours {
+            bail!(
+                "NATS has another application's stream {name}. Nothing was changed. Give Praxa a NATS account of its own"
+            );
+        }
+        (copies, has_log) = (copies.max(config.num_replicas), has_log || name == praxa_journal::STREAM);
+    }
+    Ok(copies)
+}
+
+/// Streams lose copies only if `stream_replicas` says so.
+pub async fn migrate(config: &Config, environment: &Environment, stream_replicas: Option<usize>) -> anyhow::Result<()> {
+    // Held to the end, since two that made the same stream at once would trip over each other.
+    let mut lock = JOURNAL.connect_for_long(environment).await?;
+    sqlx::query("select pg_advisory_lock(hashtext('praxa migrate'))").execute(&mut lock).await?;
+    let nats = connect_nats(environment, ConnectOptions::new()).await?;
+    let copies = check_streams(&nats).await?;
+    let replicas = stream_replicas.unwrap_or(copies.max(config.storage.replicas));
+    for schema in schemas() {
+        schema.migrate(environment).await?;
+    }
+    praxa_scheduler::prepare_vectors(config, environment).await?;
+
+    let (needs_limits, storage) = (needs_limits(&nats).await?, &config.storage);
+    let bytes = |mebibytes: NonZeroU32| i64::from(mebibytes.get()) << 20;
+    let file_bytes = storage.file_mebibytes.or(needs_limits.then_some(storage.log_mebibytes)).map(bytes);
+    praxa_journal::provision(&nats, replicas, bytes(storage.log_mebibytes), file_bytes)
+        .await
+        .context("creating the run log")?;
+    let made = buffer::provision(&nats, replicas, bytes(config.telemetry.buffer_mebibytes)).await;
+    made.map_err(anyhow::Error::from_boxed).context("creating the telemetry stream")
+}
