@@ -132,8 +132,10 @@ async fn text_reads_the_same_however_it_was_saved_and_whatever_the_browser_guess
         ("Dockerfile", "application/octet-stream", "FROM scratch".into(), "FROM scratch"),
         ("cars.csv", "", "BMW;MZ;GIF89a".into(), "BMW;MZ;GIF89a"),
     ] {
+        let is_code_page = str::from_utf8(&bytes).is_err() && !bytes.contains(&0);
         let file = upload(&fabric.api, name, guess, bytes).await;
         assert!(sent_of(&fabric, &file).await.contains(&format!(">\n{text}\n</file>")), "{}", fabric.model.last().1);
+        assert_eq!(file["warning"].as_str().is_some_and(|it| it.contains("guessed to be windows-125")), is_code_page);
         assert_eq!(text_of(&fabric.api, &file).await.trim_start_matches('\u{feff}'), text);
     }
 }

@@ -29,7 +29,16 @@ async fn erasing_a_user_leaves_nothing_of_theirs_and_all_of_everyone_elses() {
     let own = upload(&ann, "own.html", "", format!("<html><p>{SECRET}")).await["id"].take();
     let (shared, collected) =
         (upload(api, "a.txt", "", "shared").await["id"].take(), collect(api, "help", &["kept"]).await.remove(0));
+    // Each is sent twice, as after a lost reply.
+    let memory = json!({"scope": "user", "scopeId": "ann", "text": SECRET});
+    for (path, body) in [("/v1/files", json!(SECRET)), ("/v1/memories", memory)] {
+        let send = async || ann.send(ann.request("POST", path).header("idempotency-key", "k").json(&body)).await.ok();
+        assert_eq!(send().await, send().await);
+    }
+    let second = upload(api, "second.txt", "", SECRET).await["id"].take();
     let mut erased = vec![ask(&ann, SECRET, json!({"fileIds": [own]})).await];
+    ask(api, "hi", json!({"userId": "ann", "conversationId": "shared", "fileIds": [second]})).await;
+    ask(api, "hi", json!({"userId": "bob", "conversationId": "shared"})).await;
     erased.push(ask(api, SECRET, json!({"userId": "ann", "fileIds": [shared, collected]})).await);
     let fork = api.post(&format!("{}/fork", erased[1]), json!({"step": 1})).await.ok();
     erased.push(fork["links"]["self"].as_str().unwrap().to_owned());
@@ -47,7 +56,7 @@ async fn erasing_a_user_leaves_nothing_of_theirs_and_all_of_everyone_elses() {
 
     let counts =
         async || serde_json::from_str::<Value>(&fabric.cli(&["--json", "users", "erase", "ann"]).await).unwrap();
-    assert_eq!(counts().await, json!({"runs": 4, "memories": 2, "connections": 1, "files": 1}));
+    assert_eq!(counts().await, json!({"runs": 6, "memories": 3, "connections": 1, "files": 3}));
     assert_eq!(counts().await, json!({"runs": 0, "memories": 0, "connections": 0, "files": 0}));
     assert_eq!(fabric.tables_with(SECRET).await, [""; 0]);
     assert!(api.get(&parked).await.ok()["status"] == "cancelled" && fabric.tools.runs_of("refund").is_empty());
@@ -91,4 +100,20 @@ async fn erasing_a_run_reaches_the_later_runs_that_were_sent_its_words() {
     ask(api, "again", chat).await;
     assert!(fabric.told().contains("before") && !fabric.told().contains(SECRET));
     eventually("no copy", async || fabric.tables_with(SECRET).await.is_empty().then_some(())).await;
+}
+
+#[tokio::test]
+async fn erasing_a_response_reaches_the_one_that_follows_it_under_another_conversation() {
+    const SECRET: &str = "said-once";
+    let fabric = Fabric::start("").await;
+    let api = &fabric.api;
+    let first = api.post("/v1/responses", json!({"model": "main", "input": SECRET})).await;
+    let run = format!("/v1/runs/{}", first.headers["x-praxa-run-id"].to_str().unwrap());
+    let next = json!({"model": "main", "input": "and?", "previous_response_id": first.ok()["id"]});
+    let request = api.request("POST", "/v1/responses").header("x-praxa-context", r#"{"conversationId": "other"}"#);
+    let next = api.send(request.json(&next)).await;
+    let copy = format!("/v1/runs/{}", next.headers["x-praxa-run-id"].to_str().unwrap());
+    assert!(fabric.told().contains(SECRET) && !is_erased(api, &copy).await);
+    fabric.cli(&["runs", "erase", id_of(&run)]).await;
+    assert!(is_erased(api, &copy).await);
 }

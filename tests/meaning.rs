@@ -6,6 +6,7 @@ use std::{
     process::{Command, Stdio},
 };
 
+use axum::{Json, http::StatusCode};
 use praxa_testkit::{Backing, eventually, installed};
 use serde_json::{Value, json};
 
@@ -103,4 +104,24 @@ async fn an_embedding_model_is_refused_where_pgvector_cannot_be_had() {
         !refused.status.success() && String::from_utf8_lossy(&refused.stderr).contains("postgresql-NN-pgvector"),
         "{refused:?}"
     );
+}
+
+#[tokio::test]
+async fn a_text_that_the_model_always_fails_on_holds_up_no_other() {
+    let embed = async |Json(request): Json<Value>| {
+        let texts = request["input"].as_array().unwrap();
+        let data = Vec::from_iter((0..texts.len()).map(|index| json!({"index": index, "embedding": [1, 0]})));
+        let is_refused = texts.iter().any(|text| text.as_str().unwrap().starts_with('!'));
+        if is_refused { Err(StatusCode::INTERNAL_SERVER_ERROR) } else { Ok(Json(json!({"data": data}))) }
+    };
+    let url = praxa_testkit::serve(axum::Router::new().fallback(embed)).await;
+    let config = format!(
+        "[providers.local]\nkind = 'openai'\nbase_url = '{url}'\n\
+         [embedding]\nprovider = 'local'\nname = 'flat'\ndimensions = 2\ninput_usd_per_mtok = 1\n"
+    );
+    let fabric = Fabric::start_on(Backing::with_pgvector().await, &config).await;
+    collect(&fabric.api, "odd", &["first", "!refused", "last"]).await;
+    ready(&fabric.api, "odd").await;
+    assert_eq!(found(&fabric.api, "odd", "anything").await.len(), 2);
+    assert!(found(&fabric.api, "odd", "refused").await.contains(&"!refused".to_owned()));
 }

@@ -40,3 +40,7 @@ create table erasures (
     due_at timestamptz not null
 );
 create index on erasures (due_at);
+
+-- The run before it in an OpenAI client's chain, whose words it holds.
+alter table runs add column previous_id uuid;
+create index on runs (previous_id) where previous_id is not null;

@@ -2,6 +2,7 @@
 
 mod isolation;
 mod readers;
+mod workbook;
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 pub use isolation::{COMMAND, read_apart, serve};
@@ -15,8 +16,8 @@ pub enum Kind {
     Pdf,
     /// An office document, or an archive that may be one.
     Office,
-    /// As UTF-8.
-    Text(String),
+    /// As UTF-8, with the code page that it was guessed to be in.
+    Text(String, Option<&'static str>),
     Other,
 }
 
@@ -24,8 +25,8 @@ pub enum Kind {
 pub struct Reading {
     /// Markdown. A PDF's has a form feed after each page.
     pub text: String,
-    /// From 1: those of a PDF that are pictures, or whose letters cannot be read.
-    pub pages_without_text: Vec<u32>,
+    /// What the text lacks.
+    pub warning: Option<String>,
 }
 
 /// With the name of its encoding. `None` if it is no text.
@@ -44,7 +45,9 @@ pub fn kind_of(bytes: &[u8]) -> (Kind, Option<&'static str>) {
         // A text can begin with the letters of a signature, or tell of one.
         (known, format) => match decode(bytes) {
             _ if matches!(known, Some("image/png" | "image/jpeg")) => (Kind::Image, known),
-            Some((text, _)) if format != Some(anydoc::Format::Rtf) => (Kind::Text(text), None),
+            Some((text, encoding)) if format != Some(anydoc::Format::Rtf) => {
+                (Kind::Text(text, Some(encoding).filter(|it| !it.starts_with("UTF"))), None)
+            }
             _ if matches!(known, Some("image/gif" | "image/webp")) => (Kind::Image, known),
             _ if format == Some(anydoc::Format::Pdf) => (Kind::Pdf, Some("application/pdf")),
             // One with a password is in Microsoft's older container.

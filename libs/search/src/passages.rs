@@ -8,6 +8,8 @@ pub const PAGE_BREAK: char = '\u{c}';
 const MAX_CHARS: usize = 1200;
 const MAX_HEADING_CHARS: usize = 120;
 const MAX_HEADER_CHARS: usize = 600;
+/// Past this many, a heading begins no new passage, so that tiny sections cannot multiply a text.
+const MAX_SECTIONS: usize = 50_000;
 const MAX_OUTLINE_LINES: usize = 40;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -15,7 +17,7 @@ pub struct Passage {
     pub page: Option<u32>,
     /// The nearest one above it.
     pub heading: String,
-    /// One that begins within a table has that table's first row in front.
+    /// One that begins within a table has that table's column names in front.
     pub text: String,
 }
 
@@ -27,6 +29,8 @@ struct Cutter {
     /// It has more than headings.
     has_body: bool,
     header: String,
+    /// The header is no mere title.
+    has_names: bool,
 }
 
 impl Cutter {
@@ -49,6 +53,12 @@ impl Cutter {
         self.open.text.push_str(piece);
         self.chars += chars;
     }
+}
+
+/// None, one or several. A title has one, even if it is merged across its columns.
+fn kinds_of_cell(row: &str) -> usize {
+    let mut cells = row.split(['|', ',', ';', '\t']).map(str::trim).filter(|cell| cell.contains(char::is_alphanumeric));
+    cells.next().map_or(0, |first| 1 + usize::from(cells.any(|cell| cell != first)))
 }
 
 fn heading_of(line: &str) -> Option<String> {
@@ -79,20 +89,23 @@ pub fn passages(text: &str, name: &str, is_document: bool) -> Vec<Passage> {
     let is_named =
         |endings: &[&str]| !is_document && endings.iter().any(|ending| name.to_lowercase().ends_with(ending));
     let (is_markdown, is_table) = (is_document || is_named(&[".md", ".markdown", ".mdx"]), is_named(&[".csv", ".tsv"]));
-    let (has_pages, mut cutter, mut is_code) = (text.ends_with(PAGE_BREAK), Cutter::default(), false);
+    let (has_pages, mut cutter, mut is_code) = (is_document && text.ends_with(PAGE_BREAK), Cutter::default(), false);
     for (page, text) in (1..).zip(text.split(|character| has_pages && character == PAGE_BREAK)) {
         cutter.open.page = has_pages.then_some(page);
         for line in text.split_inclusive('\n') {
             is_code ^= line.starts_with("```");
             let heading = heading_of(line).filter(|_| is_markdown && !is_code);
             if !is_table && !(is_markdown && line.starts_with('|')) {
-                cutter.header.clear();
-            } else if cutter.header.is_empty() && line.contains(char::is_alphanumeric) && line.len() <= MAX_HEADER_CHARS
+                (cutter.header, cutter.has_names) = (String::new(), false);
+            } else if line.len() <= MAX_HEADER_CHARS
+                && !cutter.has_names
+                && kinds_of_cell(line) > kinds_of_cell(&cutter.header)
             {
+                cutter.has_names = kinds_of_cell(line) > 1;
                 line.clone_into(&mut cutter.header);
             }
             if let Some(heading) = &heading {
-                if cutter.has_body {
+                if cutter.has_body && cutter.done.len() < MAX_SECTIONS {
                     cutter.close();
                 }
                 cutter.open.heading.clone_from(heading);
@@ -159,6 +172,11 @@ mod tests {
 
         let table = passages(&format!("id;name\r\n{}", "7;# kettle\r\n".repeat(200)), "A.CSV", false);
         assert!(table.len() > 1 && table.iter().all(|passage| passage.text.starts_with("id;name\r\n7;")));
+        let titled =
+            passages(&format!("sep=;\nPrices;Prices\n\nid;name\n{}", "7;kettle\n".repeat(200)), "a.csv", false);
+        assert!(titled[1].text.starts_with("id;name\n7;"));
+        assert!(passages(&"a\u{c}".repeat(1000), "a.csv", false).len() < 5);
+        assert!(passages(&"# a\nb\n".repeat(2 * MAX_SECTIONS), "a.md", false).len() < MAX_SECTIONS + 500);
         assert_eq!(passages("# a comment\nRUN true", "Dockerfile", false)[0].heading, "");
         assert_eq!(passages(&"字".repeat(3000), "a", false).len(), 3);
     }

@@ -83,7 +83,11 @@ fn add_word(word: &str, terms: &mut Vec<Term>) {
         _ if word.contains(char::is_numeric) => return terms.extend([hash(plain.chars()); 2]),
         // Its endings tell й from и.
         '\u{400}'..='\u{4ff}' => without_accents(&stemmed(Algorithm::Russian, &word.replace('ё', "е"))),
-        '\u{370}'..='\u{3ff}' => stemmed(Algorithm::Greek, &plain),
+        // The library's Greek stemmer panics on some words.
+        '\u{370}'..='\u{3ff}' => {
+            let stem = plain.trim_end_matches(['σ', 'ν']).trim_end_matches(['α', 'ε', 'η', 'ι', 'ο', 'υ', 'ω']);
+            (if stem.chars().count() < 2 { &plain } else { stem }).to_owned()
+        }
         '\u{600}'..='\u{6ff}' => {
             // Its words change at both ends.
             let stem = stemmed(Algorithm::Arabic, &plain);
@@ -152,6 +156,24 @@ mod tests {
         {
             assert!(!meet(one, other), "{one} {other}");
         }
+    }
+
+    #[test]
+    fn any_word_of_a_script_that_is_stemmed_has_terms() {
+        let mut seed = 1_usize;
+        for letters in ["ισατοεηυ", "аеиоывшйстьюя", "الويهتنبكفةمسأء", "sedingylatzé"]
+        {
+            let letters = Vec::from_iter(letters.chars());
+            let mut letter = || {
+                seed = seed * 48_271 % 2_147_483_647;
+                letters[seed % letters.len()]
+            };
+            for length in (0..20_000).map(|word| 7 - word % 7) {
+                let word = String::from_iter((0..length).map(|_| letter()));
+                assert!(!terms(&word).is_empty() || COMMON.contains(&without_accents(&word).as_str()), "{word}");
+            }
+        }
+        assert!(meet("ισαισα", "ΊΣΑΙΣΑ"));
     }
 
     #[test]

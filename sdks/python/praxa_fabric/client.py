@@ -233,7 +233,6 @@ class AsyncPraxa:
         return run
 
     async def upload(self, name: str, content: bytes) -> File:
-        """If an answer is lost, the file may be stored twice."""
         file: File = await self.request("POST", f"{route('files')}?{urlencode({'name': name})}", content)
         return file
 

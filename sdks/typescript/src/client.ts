@@ -167,7 +167,6 @@ export class Praxa {
     return this.request("POST", route("runs", runId, "fork"), fork, fork.idempotencyKey ?? undefined);
   }
 
-  /** If an answer is lost, the file may be stored twice. */
   upload(name: string, content: Blob | Uint8Array<ArrayBuffer>): Promise<Api["File"]> {
     return this.request("POST", `${route("files")}?${new URLSearchParams({ name })}`, new Blob([content]));
   }

@@ -155,6 +155,18 @@ pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
     }
 }
 
+/// With an idempotency key, the same caller's same content gets the same id again.
+pub fn id_for_key(
+    prefix: &str,
+    caller: &praxa_proto::api::Caller,
+    headers: &HeaderMap,
+    content: serde_json::Value,
+) -> Option<String> {
+    let key = headers.get("idempotency-key")?.as_bytes();
+    let identity = serde_json::json!([caller.tenant_id, caller.subject, caller.sees_whole_tenant, key, content]);
+    Some(format!("{prefix}{}", &praxa_json::canonical_hash(&identity)[..24]))
+}
+
 /// RFC 7240's `wait`. Like any preference, one that cannot be read is passed over.
 pub fn preferred_wait(headers: &HeaderMap) -> Option<Duration> {
     let mut preferences =

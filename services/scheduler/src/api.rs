@@ -142,8 +142,8 @@ impl SchedulerService for Api {
     }
 
     async fn create_memory(&self, request: Request<PutRequest>) -> Answer<Document> {
-        let (caller, _, memory) = unpack(request)?;
-        answer(self.0.memories.create(&caller, memory).await)
+        let (caller, id, memory) = unpack(request)?;
+        answer(self.0.memories.create(&caller, id, memory).await)
     }
 
     async fn list_memories(&self, request: Request<FilteredListRequest>) -> Answer<Document> {

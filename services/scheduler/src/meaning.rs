@@ -1,13 +1,13 @@
 //! Search by meaning: a run's calls of the embedding model, and pgvector.
 
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 
 use anyhow::{Context as _, ensure};
 use praxa_config::{Config, Embedding};
 use praxa_providers::{Provider, embedder_id};
 use praxa_run::{EmbeddingUse, ModelFault, Run, library::INDEXED_AT_ONCE, money};
 use praxa_service::{Environment, Result};
-use sqlx::{AssertSqlSafe, PgConnection, PgPool, Postgres, postgres::PgArguments, query::Query};
+use sqlx::{AssertSqlSafe, PgConnection, PgExecutor, PgPool, Postgres, postgres::PgArguments, query::Query};
 use tokio::time::{Instant, timeout};
 
 use crate::{SCHEMA, Shared};
@@ -48,6 +48,13 @@ async fn extension_schema(connection: &mut PgConnection) -> sqlx::Result<Option<
     sqlx::query_scalar(find).fetch_optional(connection).await
 }
 
+async fn is_migrated(database: impl PgExecutor<'_>, model: &str) -> sqlx::Result<bool> {
+    sqlx::query_scalar("select to_regclass($1) is not null")
+        .bind(format!("passages_near_{model}"))
+        .fetch_one(database)
+        .await
+}
+
 /// Makes the extension, and the index of the configured model in place of any other's.
 pub async fn prepare_vectors(config: &Config, environment: &Environment) -> anyhow::Result<()> {
     let Some(model) = &config.embedding else { return Ok(()) };
@@ -74,10 +81,8 @@ impl Meaning {
         let Some(model) = config.embedding.clone() else { return Ok(None) };
         let (mut connection, id) = (database.acquire().await?, embedder_id(&model));
         let schema = extension_schema(&mut connection).await?.context(ADVICE)?;
-        let is_indexed =
-            sqlx::query_scalar::<_, bool>("select to_regclass($1) is not null").bind(format!("passages_near_{id}"));
         ensure!(
-            is_indexed.fetch_one(&mut *connection).await?,
+            is_migrated(&mut *connection, &id).await?,
             "[embedding] has changed, so run `praxa migrate` with this configuration"
         );
         Ok(Some(Self { id, model, database: database.clone(), schema }))
@@ -135,7 +140,7 @@ impl Embedder<'_> {
         };
         let size = money::count_tokens(texts.iter().map(String::as_str));
         if !self.run.can_pay_for_embedding(self.used.tokens + size.conservative) {
-            return Err(passing("The run cannot pay for the embedding."));
+            return Err(ModelFault { is_busy: true, ..passing("The run cannot pay for the embedding.") });
         }
         let answer = timeout(patience, self.provider.embed(&self.meaning.model, texts)).await;
         let vectors = answer.map_err(|_| passing("The embedding model did not answer in time."))??;
@@ -164,6 +169,10 @@ impl Embedder<'_> {
 
     /// Some of the tenant's texts that wait. Returns how many it has done, and fails if it could do none.
     pub async fn index(&mut self) -> Result<Result<usize, String>> {
+        // Otherwise the replicas of two models would undo each other's vectors, and bill for it.
+        if !is_migrated(&self.meaning.database, &self.meaning.id).await? {
+            return Ok(Err("The embedding model has changed, and this replica has the old one.".to_owned()));
+        }
         let find = sqlx::query_as(
             "(select id as memory, null::bigint as passage, content as text from memories
               where (vector_model < $1 or vector_model > $1) and tenant_id = $2 limit $3) union all
@@ -174,15 +183,23 @@ impl Embedder<'_> {
             find.bind(&self.meaning.id).bind(&self.run.key.tenant).bind(INDEXED_AT_ONCE as i64).persistent(false);
         let waiting: Vec<Waiting> = find.fetch_all(&self.meaning.database).await?;
         let (deadline, mut done) = (Instant::now() + INDEXING_TIME, 0);
-        for batch in waiting.chunks(self.meaning.model.batch_size.get()).take_while(|_| Instant::now() < deadline) {
+        let mut batches = VecDeque::from_iter(waiting.chunks(self.meaning.model.batch_size.get()));
+        while let Some(batch) = batches.pop_front().filter(|_| done == 0 || Instant::now() < deadline) {
             let texts = Vec::from_iter(batch.iter().map(|waiting| self.text_of(waiting)));
             let vectors = match self.call(&texts, BATCH_TIMEOUT).await {
-                Ok(vectors) => Ok(Vec::from_iter(vectors.into_iter().map(Some))),
-                Err(fault) => self.one_by_one(texts, fault).await,
-            };
-            let vectors = match vectors {
-                Ok(vectors) => vectors,
-                Err(fault) => return Ok(if done == 0 { Err(fault.message) } else { Ok(done) }),
+                Ok(vectors) => Vec::from_iter(vectors.into_iter().map(Some)),
+                Err(fault) if fault.is_busy || !self.works().await => {
+                    return Ok(if done == 0 { Err(fault.message) } else { Ok(done) });
+                }
+                // So that a text which the model refuses holds up no other.
+                Err(_) if batch.len() > 1 => {
+                    batch.chunks(1).rev().for_each(|one| batches.push_front(one));
+                    continue;
+                }
+                Err(_) => match self.shortened(&texts[0]).await {
+                    Ok(vector) => vec![vector],
+                    Err(fault) => return Ok(if done == 0 { Err(fault.message) } else { Ok(done) }),
+                },
             };
             let mut transaction = self.meaning.database.begin().await?;
             for (waiting, vector) in batch.iter().zip(&vectors) {
@@ -194,27 +211,21 @@ impl Embedder<'_> {
         Ok(Ok(done))
     }
 
-    /// So that a text which is too long for the model does not hold up the rest. One that it never takes gets no vector.
-    async fn one_by_one(&mut self, texts: Vec<String>, fault: ModelFault) -> Result<Vec<Option<Vec<f32>>>, ModelFault> {
-        // Servers refuse a long text with a 500 too, so only a word that it takes shows that the model works.
-        if fault.is_busy || self.call(&["ok".to_owned()], QUERY_TIMEOUT).await.is_err() {
-            return Err(fault);
-        }
-        let mut vectors = Vec::new();
-        for text in texts {
-            let mut outcome = Err(fault.clone());
-            for halvings in 0..=HALVINGS {
-                let part = text[..text.ceil_char_boundary((text.len() >> halvings).max(1))].to_owned();
-                outcome = self.call(&[part], QUERY_TIMEOUT).await;
-                if outcome.as_ref().err().is_none_or(|fault| fault.is_busy) {
-                    break;
-                }
+    /// Servers refuse a long text with a 500 too, so only a word that it takes shows that the model works.
+    async fn works(&mut self) -> bool {
+        self.call(&["ok".to_owned()], QUERY_TIMEOUT).await.is_ok()
+    }
+
+    /// The vector of the text's beginning. One that a working model never takes gets none.
+    async fn shortened(&mut self, text: &str) -> Result<Option<Vec<f32>>, ModelFault> {
+        for halvings in 0..=HALVINGS {
+            let part = text[..text.ceil_char_boundary((text.len() >> halvings).max(1))].to_owned();
+            match self.call(&[part], QUERY_TIMEOUT).await {
+                Ok(mut vectors) => return Ok(vectors.pop()),
+                Err(fault) if fault.is_busy || !self.works().await => return Err(fault),
+                Err(_) => {}
             }
-            vectors.push(match outcome {
-                Err(fault) if fault.retryable => return Err(fault),
-                outcome => outcome.ok().and_then(|mut one| one.pop()),
-            });
         }
-        Ok(vectors)
+        Ok(None)
     }
 }

@@ -12,6 +12,10 @@ pub fn text_part(text: String) -> PromptPart {
 
 pub fn file_bytes(messages: &[PromptMessage]) -> u64 {
     let sizes = messages.iter().flat_map(|message| &message.parts).map(|part| match &part.kind {
+        // A small document can hold a long text.
+        Some(prompt_part::Kind::File(file)) if file.is_document => {
+            file.bytes.max(file.text_size.unwrap_or_default().typical * 4)
+        }
         Some(prompt_part::Kind::File(file)) => file.bytes,
         _ => 0,
     });

@@ -67,8 +67,21 @@ impl FileStore {
         })
     }
 
-    pub async fn store(&self, caller: &Caller, name: &str, media_type: &str, bytes: &[u8]) -> Result<File> {
-        self.store_as(random_id::<12>("file_"), caller, name, media_type, bytes).await
+    /// One that is stored under that id already is returned as it is.
+    pub async fn store(
+        &self,
+        id: Option<String>,
+        caller: &Caller,
+        name: &str,
+        media_type: &str,
+        bytes: &[u8],
+    ) -> Result<File> {
+        if let Some(id) = &id
+            && let Some(row) = self.row(caller, id).await?
+        {
+            return Ok(file_of(row));
+        }
+        self.store_as(id.unwrap_or_else(|| random_id::<12>("file_")), caller, name, media_type, bytes).await
     }
 
     /// For a file that came inside a request. Chat clients send it again with every message, so it is stored once,

@@ -22,7 +22,6 @@ use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 const BYTES_PER_PAGE: usize = 30_000;
 const READERS: usize = 2;
 const MAX_WAIT: Duration = Duration::from_secs(25);
-const MAX_NAMED_PAGES: usize = 20;
 
 #[derive(Default)]
 pub struct Reading {
@@ -76,6 +75,11 @@ impl Readers {
             form: FileForm::Text,
             ..Reading::default()
         };
+        if let Kind::Text(_, Some(guess)) = kind {
+            reading.warning = Some(format!(
+                "its encoding was guessed to be {guess}. If a letter or a sign is wrong, save it as UTF-8"
+            ));
+        }
         let read = match kind {
             Kind::Image => return Ok(Reading { form: FileForm::Image, size: money::PICTURE_TOKENS, ..reading }),
             // Earlier releases took such a text.
@@ -89,13 +93,13 @@ impl Readers {
             Kind::Other => {
                 Err(format!("it is {}, and {SUPPORTED}", signed.unwrap_or("neither text nor a format that is known")))
             }
-            Kind::Text(text) if !praxa_documents::is_html(&text) && ![declared, &named].contains(&"text/html") => {
+            Kind::Text(text, _) if !praxa_documents::is_html(&text) && ![declared, &named].contains(&"text/html") => {
                 reading.media_type =
                     [declared, &named].into_iter().find(|it| is_textual(it)).unwrap_or("text/plain").to_owned();
                 let differs = str::from_utf8(bytes).is_err();
                 return reading.with_text(text, name, differs).await;
             }
-            Kind::Text(_) => {
+            Kind::Text(..) => {
                 "text/html".clone_into(&mut reading.media_type);
                 self.read_apart(tenant, bytes).await?
             }
@@ -108,10 +112,7 @@ impl Readers {
             if is_pdf { "it is a scan, or has no text for another reason. Run OCR on it" } else { "it has no text" };
         match read.and_then(|read| if read.text.trim().is_empty() { Err(empty.to_owned()) } else { Ok(read) }) {
             Ok(read) => {
-                let named = Vec::from_iter(read.pages_without_text.iter().take(MAX_NAMED_PAGES).map(u32::to_string));
-                let more = if read.pages_without_text.len() > MAX_NAMED_PAGES { " and more" } else { "" };
-                reading.warning = (!named.is_empty())
-                    .then(|| format!("these pages have no text that can be read: {}{more}", named.join(", ")));
+                reading.warning = read.warning.or(reading.warning);
                 reading.is_document = true;
                 reading = reading.with_text(read.text, name, true).await?;
             }

@@ -48,16 +48,6 @@ impl Gateway {
             let ErasedUser { memories, connections, .. } = serde_json::from_str(&answer.json)?;
             (erased.memories, erased.connections) = (erased.memories + memories, erased.connections + connections);
         }
-        let find = sqlx::query_scalar::<_, String>(
-            "select id from files where tenant_id = $1 and is_whole
-                 and id in (select file_id from run_files join runs on runs.id = run_id where tenant_id = $1 and user_id = $2 and user_id <> '')
-                 and not exists (select from run_files join runs on runs.id = run_id where file_id = files.id and user_id <> $2)
-                 and not exists (select from collected_files where file_id = files.id)",
-        );
-        for file in find.bind(tenant).bind(user).persistent(false).fetch_all(&self.database).await? {
-            self.catalog.files.delete(tenant, &file).await?;
-            erased.files += 1;
-        }
         let (due, mut outcome) = (Vec::from_iter(runs.iter().filter(|run| run.is_due).map(|run| run.id)), Ok(()));
         for (place, roots) in due.chunks(RUNS_AT_ONCE).enumerate() {
             if place > 0 && Instant::now() > deadline {
@@ -67,6 +57,21 @@ impl Gateway {
             let erasure = self.erase_runs(tenant, roots.to_vec()).await?;
             erased.runs += erasure.runs;
             outcome = outcome.and(erasure.check_whole());
+        }
+        // After the runs, since another user's run that was only sent a copy of theirs does not keep a file.
+        let find = sqlx::query_scalar::<_, String>(
+            "select id from files where tenant_id = $1 and is_whole
+                 and (subject = $2 or id in (
+                     select file_id from run_files join runs on runs.id = run_id where tenant_id = $1 and user_id = $2 and user_id <> ''
+                 ))
+                 and not exists (
+                     select from run_files join runs on runs.id = run_id where file_id = files.id and user_id <> $2 and is_erased is not true
+                 )
+                 and not exists (select from collected_files where file_id = files.id)",
+        );
+        for file in find.bind(tenant).bind(user).persistent(false).fetch_all(&self.database).await? {
+            self.catalog.files.delete(tenant, &file).await?;
+            erased.files += 1;
         }
         self.peers.collector().erase_principal(principal.item(praxa_json::text::shorten_name(user, 128))).await?;
         let detail = json!({"userId": user, "erased": erased});

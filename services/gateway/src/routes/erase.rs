@@ -32,8 +32,8 @@ pub async fn erase_run_content(gateway: App, principal: Who, Path(id): Path<Stri
 
 /// Erase a user
 ///
-/// Cancels and erases the runs that acted for them. Erases their memories, connections and telemetry, and the files that
-/// only their runs used. Safe to repeat, and it goes on where it left off.
+/// Cancels and erases the runs that acted for them. Erases their memories, connections and telemetry, and their files
+/// that no other run uses. Safe to repeat, and it goes on where it left off.
 #[utoipa::path(delete, path = "/v1/users/{id}", tag = "Runs", security(("ApiKeyAuth" = ["admin"])),
     params(("id" = String, Path, description = "As in `context.userId`.")), responses((status = 200, description = "All is erased.", body = ErasedUser)))]
 pub async fn erase_user(gateway: App, principal: Who, Path(id): Path<String>) -> Result<Json<ErasedUser>> {

@@ -11,7 +11,11 @@ use praxa_service::Result;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{App, auth::Who, extract::read_bytes};
+use crate::{
+    App,
+    auth::Who,
+    extract::{id_for_key, read_bytes},
+};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -29,7 +33,8 @@ struct Upload {
 
 /// Upload a file
 ///
-/// The body is the file, or a form with the part `file`. It may be 16 MiB.
+/// The body is the file, or a form with the part `file`. It may be 16 MiB. The same file with the same
+/// `Idempotency-Key` is stored once.
 #[utoipa::path(post, path = "/v1/files", tag = "Files", security(("ApiKeyAuth" = ["execute:write"])), params(Naming),
     request_body(content((Upload = "multipart/form-data"), (String = "application/octet-stream"))),
     responses((status = 201, description = "The file.", body = File)))]
@@ -41,6 +46,7 @@ pub async fn upload_file(
 ) -> Result<(StatusCode, Json<File>)> {
     let declared =
         request.headers().get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok()?.parse::<Mime>().ok());
+    let headers = request.headers().clone();
     let body = Bytes::from(read_bytes(request).await?);
     let (name, declared, bytes) = match declared.as_ref().and_then(|kind| multer::parse_boundary(kind).ok()) {
         Some(boundary) => read_form(body, boundary).await?,
@@ -57,10 +63,10 @@ pub async fn upload_file(
     let vague = ["application/octet-stream", "application/x-www-form-urlencoded", "application/vnd.ms-excel"];
     let declared = declared.filter(|kind| !vague.contains(&kind.essence_str()) && kind.essence_str().len() <= 128);
     let media_type = declared.unwrap_or_else(|| mime_guess::from_path(&name).first_or_octet_stream());
-    Ok((
-        StatusCode::CREATED,
-        Json(gateway.catalog.files.store(&principal.caller, &name, media_type.essence_str(), &bytes).await?),
-    ))
+    let id =
+        id_for_key("file_", &principal.caller, &headers, serde_json::json!([name, praxa_json::sha256_hex(&bytes)]));
+    let file = gateway.catalog.files.store(id, &principal.caller, &name, media_type.essence_str(), &bytes).await?;
+    Ok((StatusCode::CREATED, Json(file)))
 }
 
 async fn read_form(body: Bytes, boundary: String) -> Result<(Option<String>, Option<Mime>, Bytes), Problem> {

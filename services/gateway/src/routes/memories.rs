@@ -17,9 +17,12 @@ use crate::{App, auth::Who, extract::Body, peers::relay};
 pub async fn create_memory(
     gateway: App,
     principal: Who,
+    headers: axum::http::HeaderMap,
     Body(memory): Body<MemoryRequest>,
 ) -> Result<(StatusCode, Response)> {
-    Ok((StatusCode::CREATED, relay(gateway.peers.scheduler().create_memory(principal.put("", memory)).await)?))
+    let id =
+        crate::extract::id_for_key("mem_", &principal.caller, &headers, serde_json::json!(memory)).unwrap_or_default();
+    Ok((StatusCode::CREATED, relay(gateway.peers.scheduler().create_memory(principal.put(id, memory)).await)?))
 }
 
 /// List memories, newest first

@@ -16,11 +16,11 @@ impl RunIndex {
         Ok(ids.into_iter().map(|id| RunKey::new(&root.tenant, id)).collect())
     }
 
-    /// Of any of these runs, without those that are erased.
+    /// Of any of these runs, with the next in their chains, and without those that are erased.
     pub async fn forks_of(&self, tenant: &str, runs: &[Uuid]) -> Result<Vec<Uuid>> {
         self.catch_up(PATIENCE).await?;
         let find = sqlx::query_scalar(
-            "select id from runs where tenant_id = $1 and origin_id = any ($2) and is_erased is not true",
+            "select id from runs where tenant_id = $1 and (origin_id = any ($2) or previous_id = any ($2)) and is_erased is not true",
         );
         Ok(find.bind(tenant).bind(runs).fetch_all(&self.database).await?)
     }

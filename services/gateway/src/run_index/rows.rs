@@ -50,6 +50,7 @@ struct Opening {
     user_id: String,
     agent_version: u32,
     origin_id: Option<String>,
+    previous_id: Option<String>,
     fork: Option<(u32, i32)>,
     lineage_id: Option<String>,
     is_rehearsal: bool,
@@ -91,6 +92,7 @@ impl Projection for Rows {
                             schedule_id: Some(terms.schedule_id.clone()).filter(|id| !id.is_empty()),
                             user_id: terms.user_id.clone(),
                             agent_version: terms.agent_version,
+                            previous_id: Some(terms.previous_run_id.clone()).filter(|id| !id.is_empty()),
                             origin_id: terms
                                 .fork
                                 .as_ref()

@@ -119,7 +119,10 @@ pub async fn definitions(
 pub async fn upload(client: &Client, path: &Path) -> anyhow::Result<File> {
     let bytes = std::fs::read(path).with_context(|| path.display().to_string())?;
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    Ok(client.json(client.request(Method::POST, &["v1", "files"]).query(&[("name", name)]).body(bytes)).await?)
+    let file: File =
+        client.json(client.request(Method::POST, &["v1", "files"]).query(&[("name", name)]).body(bytes)).await?;
+    file.warning.iter().for_each(|what| output::note(format_args!("{}: {what}.", file.name)));
+    Ok(file)
 }
 
 pub async fn files(connection: &Connection, verb: Verb<Files>) -> anyhow::Result<()> {
@@ -139,12 +142,15 @@ pub async fn files(connection: &Connection, verb: Verb<Files>) -> anyhow::Result
         }
         Files::Create { file } => connection.show(&upload(client, &file).await?, |file| {
             file.unusable.iter().for_each(|why| output::note(format_args!("No run can use it: {why}.")));
-            file.warning.iter().for_each(|what| output::note(format_args!("Note that {what}.")));
             output::print(&file.id)
         }),
-        Files::Text { id } => {
-            output::print(client.text(client.request(Method::GET, &["v1", "files", &id, "text"])).await?.trim_end())
-        }
+        Files::Text { id } => output::print(
+            client
+                .text(client.request(Method::GET, &["v1", "files", &id, "text"]))
+                .await?
+                .replace("\r\n", "\n")
+                .trim_end(),
+        ),
         Files::Delete { id } => connection.delete(&["v1", "files", &id]).await,
     }
 }

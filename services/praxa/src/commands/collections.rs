@@ -1,7 +1,7 @@
 //! Filling a collection from a directory, and searching it.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
     process::ExitCode,
@@ -155,8 +155,10 @@ fn files_in(root: &Path) -> anyhow::Result<BTreeMap<String, PathBuf>> {
 
 /// The inner error says why this file is left out.
 async fn upload(client: &Client, name: &str, bytes: Vec<u8>) -> anyhow::Result<Result<File, String>> {
+    let key = praxa_service::random_id::<16>("");
     let send = || {
-        client.json::<File>(client.request(Method::POST, &["v1", "files"]).query(&[("name", name)]).body(bytes.clone()))
+        let request = client.request(Method::POST, &["v1", "files"]).header("idempotency-key", &key);
+        client.json::<File>(request.query(&[("name", name)]).body(bytes.clone()))
     };
     match send.retry(ExponentialBuilder::new().with_max_times(5)).when(Error::is_passing).await {
         Err(Error::Refused(problem)) if [400, 413].contains(&problem.status) => Ok(Err(problem.detail)),
@@ -176,19 +178,18 @@ async fn fill(connection: &Connection, add: Add) -> anyhow::Result<ExitCode> {
         Err(Error::Refused(problem)) if problem.status == 404 => None,
         old => Some(old?),
     };
-    let mut body = json!({
-        "description": add.description.or(old.as_ref().map(|it| it.description.clone())),
-        "openToPeople": add.open_to_people.or(old.as_ref().map(|it| it.open_to_people)),
-    });
-    let mut files = old.and_then(|it| it.files).unwrap_or_default();
-    let mut put = async |ids: Vec<&String>| {
-        body["fileIds"] = json!(ids);
+    let description = add.description.or(old.as_ref().map(|it| it.description.clone()));
+    let was_open = old.as_ref().is_some_and(|it| it.open_to_people);
+    let (is_open, mut files) =
+        (add.open_to_people.unwrap_or(was_open), old.and_then(|it| it.files).unwrap_or_default());
+    let put = async |ids: Vec<&String>, is_open: bool| {
+        let body = json!({"fileIds": ids, "description": description, "openToPeople": is_open});
         client.json::<Collection>(client.request(Method::PUT, &route).json(&body)).await
     };
-    // So that a key which may not change it is refused before anything is uploaded.
-    put(files.iter().map(|file| &file.file_id).collect()).await?;
+    // So that a key which may not change it is refused before anything is uploaded. It opens only with its new files.
+    put(files.iter().map(|file| &file.file_id).collect(), was_open && is_open).await?;
     files.retain(|file| !add.prune || found.contains_key(&file.name));
-    let (mut bar, mut uploaded) = (Progress::new(""), HashMap::new());
+    let (mut bar, mut uploaded) = (Progress::new(""), Vec::new());
     for (done, (name, path)) in (0..).zip(&found) {
         bar.bar(done, found.len() as u32, "uploading");
         let bytes = match fs::metadata(path).with_context(|| path.display().to_string())?.len() {
@@ -202,16 +203,16 @@ async fn fill(connection: &Connection, add: Add) -> anyhow::Result<ExitCode> {
             Err(why) => Err(why),
         };
         bar.clear();
+        files.retain(|file| file.name != *name);
         match outcome {
             Ok(File { id, warning, .. }) => {
                 warning.iter().for_each(|what| output::note(format_args!("{name}: {what}.")));
-                uploaded.insert(name, id);
+                uploaded.push(id);
             }
             Err(why) => output::note(format_args!("{name} is left out: {}.", why.trim_end_matches('.'))),
         }
     }
-    let kept = files.iter().filter(|file| !uploaded.contains_key(&file.name)).map(|file| &file.file_id);
-    let mut collection = put(kept.chain(uploaded.values()).collect()).await?;
+    let mut collection = put(files.iter().map(|file| &file.file_id).chain(&uploaded).collect(), is_open).await?;
     while !add.detach && collection.status == CollectionStatus::Indexing && collection.error.is_none() {
         let IndexingProgress { files, indexed_files, passages, embedded_passages, .. } = collection.progress;
         let (done, all) = embedded_passages

@@ -15,6 +15,10 @@ use super::{Library, Weighed, Words, shown};
 use crate::meaning::{CANDIDATES, Meaning};
 
 const READ_AT_ONCE: i64 = 5000;
+const MAX_INDEX_BYTES: usize = 384 << 20;
+
+/// An index weighs nothing in the cache until it is loaded.
+static LOADING: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(2);
 /// Up to this many passages are all compared with the query. In more, the index finds nearly all of the nearest.
 const MAX_COMPARED: i32 = 2000;
 const PASSAGES: &str = "select passages.id, collections.id as collection_id, file_id, name, number, page, heading, text
@@ -56,7 +60,7 @@ impl Words {
         if self.epoch < collection.epoch {
             *self = Self { epoch: collection.epoch, ..Self::default() };
         }
-        while !self.has_all_of(collection) {
+        while !self.has_all_of(collection) && self.index.bytes() <= MAX_INDEX_BYTES {
             let read =
                 sqlx::query_as("select id, terms from passages where collection = $1 and id > $2 order by id limit $3");
             let read =
@@ -115,6 +119,7 @@ impl Library {
             // It goes on if its caller gives up, so that the next finds it done.
             let reading = tokio::spawn(async move {
                 let mut open = words.write().await;
+                let _turn = LOADING.acquire().await;
                 open.catch_up(&database, collection).await?;
                 let kibibytes = (open.index.bytes() / 1024) as u32;
                 cache.insert(collection.serial, Weighed { words: words.clone(), kibibytes }).await;
@@ -123,6 +128,11 @@ impl Library {
             reading.await.map_err(Failure::internal)??;
         }
         let words = words.read().await;
+        if words.index.bytes() > MAX_INDEX_BYTES {
+            let detail =
+                format!("The collection's words take more than {} MiB to search. Split it.", MAX_INDEX_BYTES >> 20);
+            return Err(Problem::new(praxa_contract::ErrorCode::Conflict, detail).into());
+        }
         Ok(words.index.best(query, limit).into_iter().map(|(place, score)| (words.ids[place], score)).collect())
     }
 

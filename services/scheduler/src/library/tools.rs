@@ -151,12 +151,21 @@ impl Shared {
         let Some((call, (answer, false))) = run.call(id).and_then(|call| Some((call, call.answer()?))) else {
             return Ok(None);
         };
-        let text = call.whole_text.as_deref().map_or_else(|| answer_text(call, answer), str::to_owned);
+        let load = async {
+            cut(
+                call.whole_text.as_deref().map_or_else(|| answer_text(call, answer), str::to_owned),
+                String::new(),
+                false,
+            )
+            .await
+        };
+        let text =
+            self.library.files.try_get_with((run.key.tenant.clone(), format!("{}/{id}", run.key.run)), load).await;
         Ok(Some(Source {
             id: id.to_owned(),
             name: String::new(),
             is_file: false,
-            text: cut(text, String::new(), false).await?,
+            text: text.map_err(Arc::unwrap_or_clone)?,
         }))
     }
 

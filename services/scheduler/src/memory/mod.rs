@@ -46,7 +46,8 @@ impl<'a> Shelf<'a> {
 }
 
 impl Memories {
-    pub async fn create(&self, caller: &Caller, request: MemoryRequest) -> Result<Memory> {
+    /// With an empty id, it gets a new one.
+    pub async fn create(&self, caller: &Caller, id: String, request: MemoryRequest) -> Result<Memory> {
         let person = (!caller.sees_whole_tenant).then_some(caller.subject.as_str());
         let shelf = Shelf::new(&caller.tenant_id, request.scope, &request.scope_id.0, person);
         if person.is_some_and(|person| person != shelf.owner) {
@@ -54,7 +55,7 @@ impl Memories {
                 Problem::new(ErrorCode::AuthorizationFailed, "You can add only to your own user memory.").into()
             );
         }
-        self.save(&shelf, &random_id::<12>("mem_"), &request.text, None).await
+        self.save(&shelf, &if id.is_empty() { random_id::<12>("mem_") } else { id }, &request.text, None).await
     }
 
     pub async fn page(&self, caller: &Caller, filter: MemoryFilter, limit: u32, cursor: &str) -> Result<Page<Memory>> {
