@@ -305,7 +305,7 @@ await ui.finish(async () => {
   await audit("files");
   await follow("Collections");
   await press("New collection");
-  await page.getByRole("dialog").getByLabel("Name").fill("notes");
+  await page.getByLabel("Name", { exact: true }).fill("notes");
   await page.getByLabel(LONG).check();
   await audit("new-collection");
   await press("Save");

@@ -95,7 +95,7 @@ pub fn passages(text: &str, name: &str, is_document: bool) -> Vec<Passage> {
         for line in text.split_inclusive('\n') {
             is_code ^= line.starts_with("```");
             let heading = heading_of(line).filter(|_| is_markdown && !is_code);
-            if !is_table && !(is_markdown && line.starts_with('|')) {
+            if !(is_table || is_markdown && line.starts_with('|')) {
                 (cutter.header, cutter.has_names) = (String::new(), false);
             } else if line.len() <= MAX_HEADER_CHARS
                 && !cutter.has_names

@@ -31,7 +31,7 @@ export const block = (text) => h("pre", { tabIndex: 0 }, text);
 export const folded = (label, ...body) => h("details", {}, h("summary", {}, label), body);
 
 const TONES = {
-  good: "completed succeeded approved ok auto enabled healthy connected met happened replied started active improved ready",
+  good: "completed succeeded approved ok auto enabled healthy connected met happened replied started active improved indexed",
   bad: "failed failing unreachable denied dead rejected deny error expired outcome_unknown reconcile_required unmet unknown lost_events regressed",
   wait: "waiting_approval waiting_input waiting_caller handed_over not_connected needs_scopes paused not_happened human_approval peer_review pending partial unended unended_call retry_loop missing_capability flaky inconclusive rehearsal",
   busy: "running indexing report this_key",

@@ -12,6 +12,9 @@ import { h, redraw } from "../view.js";
 const MAX_OFFERED = 200;
 const MAX_SHOWN = 500;
 
+/** `ready` is also the state of a call, which reads otherwise. @param {string} status */
+const state = (status) => badge(status === "ready" ? "indexed" : status);
+
 /** @param {Api["Collection"]} collection */
 function progress({ progress: { files, indexedFiles, failedFiles, passages, embeddedPassages } }) {
   const embedded = embeddedPassages == null ? "" : `, ${number(embeddedPassages)} embedded`;
@@ -50,7 +53,7 @@ async function edit(collection) {
 /** @type {Column<Api["Collection"]>[]} */
 const COLUMNS = [
   ["Collection", ({ id }) => link(path`/catalog/collections/${id}`, id)],
-  ["Status", ({ status }) => badge(status)],
+  ["Status", ({ status }) => state(status)],
   ["Indexed", progress, "wide"],
   ["People", ({ openToPeople }) => (openToPeople ? "Open" : "Closed")],
 ];
@@ -101,7 +104,7 @@ export async function collectionPage({ id, signal }) {
         null,
         description && h("p", "prose", description),
         facts([
-          ["Status", badge(status)],
+          ["Status", state(status)],
           ["Indexed", progress(source.value)],
           ["People", openToPeople ? "Open" : "Closed"],
           ["Changed", time(updatedAt)],

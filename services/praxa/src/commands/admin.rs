@@ -48,7 +48,7 @@ enum Command {
     Runs {
         tenant: String,
         #[command(flatten)]
-        filter: runs::Filter,
+        filter: Box<runs::Filter>,
     },
     /// Cancel one of a tenant's runs, or all that are open
     #[command(group = clap::ArgGroup::new("which").required(true))]
@@ -112,7 +112,7 @@ pub async fn run(arguments: Arguments, json: bool) -> anyhow::Result<()> {
             })
         }
         Command::Runs { tenant, filter } => {
-            runs::list(&connect()?, &["v1", "admin", "tenants", &tenant, "runs"], filter).await
+            runs::list(&connect()?, &["v1", "admin", "tenants", &tenant, "runs"], *filter).await
         }
         Command::Cancel { tenant, run: Some(run), reason, .. } => {
             let (connection, route) = (connect()?, ["v1", "admin", "tenants", &tenant, "runs", &run, "cancel"]);
