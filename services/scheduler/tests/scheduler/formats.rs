@@ -166,7 +166,7 @@ impl Suite {
     }
 
     async fn an_overflow_in_other_words_shortens_the_request(&self) {
-        let long = json!({"note": "word ".repeat(300)}).to_string();
+        let long = json!({"note": "wordiness ".repeat(800)}).to_string();
         let message = "The input token count (1200000) exceeds the maximum number of tokens allowed (1048576).";
         let answers = vec![
             self.says(&[Said::Call("a", "lookup", &long)]),
