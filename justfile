@@ -16,6 +16,10 @@ up *arguments:
 down *arguments:
     docker compose --file deploy/compose/compose.yaml --profile observe down "$@"
 
+# Build a Debian package and an archive in dist/
+dist *arguments:
+    scripts/dist "$@"
+
 # Run mixed work on two replicas of everything while breaking them, and check the promises
 chaos seed runs="1200" faults="30":
     PRAXA_CHAOS="$1 $2 $3" PRAXA_TEST_TIMEOUT=0 scripts/test chaos:: --nocapture

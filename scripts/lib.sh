@@ -3,7 +3,10 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/praxa
-export root cache
+# Root runs PostgreSQL as nobody, who cannot enter root's cache.
+servers=$cache/servers
+[ "$(id -u)" != 0 ] || servers=/var/cache/praxa/servers
+export root cache servers
 
 say() { printf '%s\n' "$*" >&2; }
 die() { say "$*"; exit 1; }
@@ -25,14 +28,57 @@ install_package() {
   fi
 }
 
+# Unpacks Debian packages, which unlike installing them starts and enables no service. An empty suite is the machine's own.
+# Usage: unpack_packages FOLDER SUITE PACKAGE...
+unpack_packages() (
+  folder=$1 suite=$2 work=$(mktemp -d)
+  shift 2
+  trap 'rm -rf "$work"' EXIT
+  say "Unpacking $* into $folder."
+  mkdir -p "$work/lists/partial" "$work/none" "$(dirname "$folder")"
+  apt=(apt-get -qq -o "Dir::State::lists=$work/lists" -o "Dir::Cache=$work" -o APT::Sandbox::User=root)
+  if [ -n "$suite" ]; then
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $(debian_mirror) $suite main" >"$work/sources.list"
+    apt+=(-o "Dir::Etc::sourcelist=$work/sources.list" -o "Dir::Etc::sourceparts=$work/none")
+  fi
+  cd "$work" && "${apt[@]}" update >&2 && "${apt[@]}" download "$@" >&2 || exit
+  rm -rf "$folder.part"
+  for package in *.deb; do dpkg-deb --extract "$package" "$folder.part" || exit; done
+  mv "$folder.part" "$folder"
+)
+
+# Empty on another distribution.
+debian_mirror() {
+  # shellcheck disable=SC2016  # apt fills it in.
+  apt-get indextargets --no-release-info --format '$(REPO_URI)' | { grep '/debian/$' || true; } | sort -u | head -1
+}
+
+# Prints the folder of PostgreSQL's programs, or fails.
+find_postgres() {
+  local folder
+  for folder in "${PRAXA_POSTGRES_BIN:-}" {,"$servers/postgres"}/usr/lib/postgresql/*/bin /{opt/homebrew,usr/local}/opt/postgresql*/bin; do
+    [ ! -x "$folder/initdb" ] || { echo "$folder" && return; }
+  done
+  have initdb && dirname "$(command -v initdb)"
+}
+
+install_postgres() {
+  have apt-get || { install_package postgresql postgresql@17 && return; }
+  # This also brings apt's lists up to date.
+  install_package 'libpq5 tzdata' ''
+  local server libraries
+  server=$(apt-cache depends postgresql | sed -n 's/.*Depends: \(postgresql-[0-9]*\)$/\1/p')
+  # LLVM is only for compiling queries, which is turned off.
+  libraries=$(apt-cache depends "$server" | sed -n '/llvm/!s/.*Depends: \(lib.*\)/\1/p' | xargs)
+  install_package "$libraries" ''
+  unpack_packages "$servers/postgres" '' "$server"
+}
+
 install_servers() {
   have cc || install_package build-essential gcc
   have curl || install_package curl curl
-  [ -n "${PRAXA_NATS_SERVER:-}" ] || have nats-server || [ -x /usr/sbin/nats-server ] ||
-    install_package nats-server nats-server
-  [ -n "${PRAXA_POSTGRES_BIN:-}" ] || have initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null ||
-    compgen -G '/opt/homebrew/opt/postgresql*/bin/initdb' >/dev/null ||
-    compgen -G '/usr/local/opt/postgresql*/bin/initdb' >/dev/null || install_package postgresql postgresql@17
+  [ -n "${PRAXA_NATS_SERVER:-}" ] || "$root/scripts/newer-nats" >/dev/null
+  find_postgres >/dev/null || install_postgres
 }
 
 install_node_modules() {

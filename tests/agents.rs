@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 
 use crate::fabric::{Fabric, SERVICES, calls, finish, first, settled, start, task};
 
-fn delegate(agent: &str, script: Value) -> Value {
+pub fn delegate(agent: &str, script: Value) -> Value {
     json!(["delegate", {"agent": agent, "task": script.to_string()}])
 }
 

@@ -216,7 +216,7 @@ async fn nothing_leaves_either_stream_while_a_backup_holds_its_lock() {
 
     // Longer than the pause between trims of either.
     tokio::time::sleep(std::time::Duration::from_secs(6)).await;
-    let jetstream = async_nats::jetstream::new(fabric.context().await.nats);
+    let jetstream = fabric.context().await.nats.jetstream;
     for stream in ["RUNS", "TELEMETRY"] {
         assert_eq!(jetstream.get_stream(stream).await.unwrap().cached_info().state.first_sequence, 1, "{stream}");
     }

@@ -197,7 +197,7 @@ print(json.dumps(objects))";
     let (containers, secrets): (BTreeMap<_, _>, _) = (containers.collect(), data("Secret", &json!("praxa")));
     let given = containers["nats"].variables["NATS_PASSWORD"].replace(&secrets["NATS_PASSWORD"], "12e4567k");
     fs::write(folder.path().join("nats.conf"), &data("ConfigMap", &json!("praxa-nats"))["nats.conf"]).unwrap();
-    let mut check = Command::new(installed("cluster-nats-server"));
+    let mut check = Command::new(installed("nats"));
     check.args(["-t", "-c"]).arg(folder.path().join("nats.conf")).env("NATS_PASSWORD", given);
     succeed(check).await;
 

@@ -16,7 +16,7 @@ use rustix::process::{Signal, geteuid};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::fabric::{Process, ROOT, calls, first, output, praxa};
+use crate::fabric::{Process, ROOT, binary, calls, first, output, praxa, praxa_at, succeed};
 
 pub async fn start(mut command: Command, data: &Path) -> (Process, Api, Value) {
     _ = fs::remove_file(data.join("dev.json"));
@@ -155,4 +155,33 @@ async fn a_real_model_calls_a_real_tool_and_answers() {
     assert_eq!(first(&events, "tool.started")["tool"], "time.get_current_time");
     assert!(first(&events, "tool.completed")["result"].to_string().contains("+09:00"));
     assert!(!api.until(&run, "completed").await["result"]["text"].as_str().unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn the_packages_run_the_readmes_example_outside_the_checkout() {
+    let (folder, model) = (TempDir::new().unwrap(), Model::start().await);
+    let script = "PRAXA_BINARY=$1 $0/scripts/dist . && dpkg-deb --extract praxa_*.deb . && tar -xf praxa-*.tar.gz && diff -r usr praxa-*/";
+    let mut pack = Command::new("sh");
+    pack.args(["-ec", script, ROOT]).arg(binary()).current_dir(&folder);
+    succeed(pack).await;
+    let (data, shop) = (folder.path().join("data"), "usr/share/praxa/examples/shop");
+    let packaged = |arguments: &[&str]| {
+        let mut command = praxa_at(&folder.path().join("usr/bin/praxa"));
+        command.args(arguments).current_dir(&folder).env("PRAXA_DATA_DIR", &data).env_remove("PRAXA_NATS_SERVER");
+        command.env("PATH", format!("{}:/usr/bin:/bin", installed("python/bin")));
+        command.env("OPENAI_BASE_URL", &model.url).env("PRAXA_MODEL", "m");
+        command
+    };
+    let (_process, api, _) = start(packaged(&["dev", "--config", &format!("{shop}/praxa.toml")]), &data).await;
+    succeed(packaged(&["apply", shop])).await;
+    let run = api.submit(calls(json!([[["refund", {"order_id": 7, "amount": 60}]]])), json!({})).await;
+    let approval = api.until(&run, "waiting_approval").await["pendingApproval"].take();
+    api.decide(&run, &approval, "approved").await.ok();
+    assert!(json!(api.events(&run).await).to_string().contains("Refunded $60.00 of order 7."));
+    assert!(succeed(packaged(&["doctor"])).await.lines().all(|line| line.starts_with("ok")));
+    let mut processes = Command::new("ps");
+    processes.args(["-ww", "-eo", "args"]);
+    assert!(
+        succeed(processes).await.contains(&format!("{}/usr/bin/../lib/praxa/nats-server", folder.path().display()))
+    );
 }

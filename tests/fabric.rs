@@ -45,8 +45,8 @@ pub fn binary() -> PathBuf {
     std::env::var_os("PRAXA_BINARY").unwrap_or(env!("CARGO_BIN_EXE_praxa").into()).into()
 }
 
-fn praxa_at(binary: &Path) -> Command {
-    let kept = ["PATH", "PRAXA_LOG", "PRAXA_NATS_SERVER", "PRAXA_POSTGRES_BIN"];
+pub fn praxa_at(binary: &Path) -> Command {
+    let kept = ["PATH", "PRAXA_LOG", "PRAXA_NATS_SERVER", "PRAXA_POSTGRES_BIN", "XDG_CACHE_HOME"];
     let mut command = Command::new(binary);
     command
         .env_clear()
@@ -67,6 +67,13 @@ pub async fn succeed(command: Command) -> String {
     let stdout = String::from_utf8(stdout).unwrap();
     assert!(status.success(), "{name}: {stdout}{}", String::from_utf8_lossy(&stderr));
     stdout
+}
+
+/// What it says, when it fails.
+pub async fn refusal_of(command: Command) -> String {
+    let refused = output(command).await;
+    assert!(!refused.status.success());
+    String::from_utf8(refused.stderr).unwrap()
 }
 
 pub fn calls(steps: Value) -> Value {
@@ -115,11 +122,16 @@ impl Fabric {
 
     pub async fn start_on(backing: Backing, config: &str) -> Self {
         let mut fabric = Self::configure(backing, config).await;
-        let (first, second) = tokio::join!(output(fabric.command(&["migrate"])), output(fabric.command(&["migrate"])));
-        assert!(first.status.success() && second.status.success(), "{first:?} {second:?}");
-        fabric.restart_all().await;
-        (fabric.api, fabric.tenant) = fabric.operator.new_tenant(100_000_000).await;
+        fabric.install().await;
         fabric
+    }
+
+    /// Migrates, starts the services and makes the tenant.
+    pub async fn install(&mut self) {
+        let (first, second) = tokio::join!(output(self.command(&["migrate"])), output(self.command(&["migrate"])));
+        assert!(first.status.success() && second.status.success(), "{first:?} {second:?}");
+        self.restart_all().await;
+        (self.api, self.tenant) = self.operator.new_tenant(100_000_000).await;
     }
 
     /// Nothing is migrated or started.
@@ -172,7 +184,7 @@ impl Fabric {
     }
 
     pub async fn until_messages_in(&self, stream: &str, count: u64) {
-        let jetstream = async_nats::jetstream::new(self.context().await.nats);
+        let jetstream = self.context().await.nats.jetstream;
         let held = async || Some(jetstream.get_stream(stream).await.ok()?.cached_info().state.messages);
         eventually(&format!("{count} messages in {stream}"), async || held().await.filter(|held| *held == count)).await;
     }
@@ -250,8 +262,12 @@ impl Fabric {
     }
 
     pub async fn restart(&mut self, service: &'static str) {
+        self.restart_with(service, &[]).await;
+    }
+
+    pub async fn restart_with(&mut self, service: &'static str, variables: &[(&str, &str)]) {
         self.kill(service);
-        self.serve(service, self.backing.variables[&url_variable(service)].clone(), &[]).await;
+        self.serve(service, self.backing.variables[&url_variable(service)].clone(), variables).await;
     }
 
     /// Returns its URL.
@@ -355,7 +371,29 @@ pub fn id_of(run: &str) -> &str {
 
 pub async fn until_ready(url: &str) {
     let probe = Api::new(url, "");
-    eventually(url, async || probe.request("GET", "/readyz").send().await.ok()?.error_for_status().ok()).await;
+    eventually(url, async || probe.request("GET", "/readyz?only=stores").send().await.ok()?.error_for_status().ok())
+        .await;
+}
+
+/// Waits until a service's `/readyz` says this, and checks that its log does too.
+pub async fn until_troubled(fabric: &Fabric, service: &str, trouble: &str) {
+    let probe = Api::new(&fabric.backing.variables[&url_variable(service)], "");
+    let ask = async || Some(probe.get("/readyz").await).filter(|reply| reply.text.contains(trouble));
+    assert_eq!(eventually(trouble, ask).await.status, 503);
+    assert!(fabric.logs().contains(trouble));
+}
+
+/// Makes `ca`, `own` for 127.0.0.1, and an unrelated `other`, each as a `.crt` and a `.key`.
+pub async fn make_certificates(folder: &Path) {
+    let script = "mkdir -p \"$0\" && cd \"$0\"
+        new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2'
+        $new -subj /CN=ca -keyout ca.key -out ca.crt
+        $new -subj /CN=other -keyout other.key -out other.crt
+        $new -subj /CN=own -keyout own.key -out own.crt -CA ca.crt -CAkey ca.key \\
+            -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+    let mut make = Command::new("sh");
+    make.args(["-ec", script]).arg(folder);
+    succeed(make).await;
 }
 
 /// Waits until the tenant has nothing held, and returns its usage.

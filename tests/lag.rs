@@ -29,7 +29,7 @@ const QUIET_CONSUMER: (&str, &str) = (r#""opt_start_seq":2,"#, r#""opt_start_seq
 
 /// Fronts NATS, and returns the URL.
 async fn lagging_leader(fabric: &Fabric, swaps: Swaps) -> String {
-    async_nats::jetstream::new(fabric.context().await.nats).create_stream("LAGS").await.unwrap();
+    fabric.context().await.nats.jetstream.create_stream("LAGS").await.unwrap();
     let url = fabric.backing.nats.url();
     let (listener, address) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), address_in(&url));
     let fronted = url.replace(address, &listener.local_addr().unwrap().to_string());
@@ -83,15 +83,15 @@ async fn a_projection_does_not_skip_what_one_stale_answer_calls_purged() {
 #[tokio::test]
 async fn a_retried_event_is_not_called_stored_by_a_leader_that_could_not_replicate_the_first() {
     let directory = tempfile::TempDir::new().unwrap();
-    let mut nodes = start_cluster(&directory).await;
+    let mut nodes = start_cluster(&directory, "nats-2.10").await;
     let any = connect(&nodes).await.unwrap();
     let leader: usize = eventually("the stream's leader", async || {
-        buffer::provision(&any, 3, 1 << 20).await.ok()?;
-        let stream = async_nats::jetstream::new(any.clone()).get_stream(buffer::STREAM).await.ok()?;
+        buffer::provision(&any.jetstream, 3, 1 << 20).await.ok()?;
+        let stream = any.jetstream.get_stream(buffer::STREAM).await.ok()?;
         stream.cached_info().cluster.as_ref()?.leader.as_ref()?.strip_prefix("node")?.parse().ok()
     })
     .await;
-    let buffer = buffer::Buffer::new(&connect(&nodes[leader..=leader]).await.unwrap());
+    let buffer = buffer::Buffer::new(&connect(&nodes[leader..=leader]).await.unwrap().jetstream);
     let event = |id: &str| {
         let event = json!({
             "event_id": id, "event_type": "annotation", "tenant_id": "local", "vendor_id": "shop", "session_id": "one",

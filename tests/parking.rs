@@ -22,7 +22,7 @@ async fn churn(fabric: &Fabric) {
 
 /// Also until the gateway has seen it.
 async fn until_trimmed_to_here(fabric: &Fabric) {
-    let jetstream = async_nats::jetstream::new(fabric.context().await.nats);
+    let jetstream = fabric.context().await.nats.jetstream;
     let state = async || jetstream.get_stream("RUNS").await.unwrap().cached_info().state.clone();
     let end = state().await.last_sequence;
     eventually("the trim", async || (state().await.first_sequence > end).then_some(())).await;

@@ -6,25 +6,21 @@ use std::{
     process::{Command, Stdio},
 };
 
-use async_nats::jetstream::{self, object_store, stream};
+use async_nats::jetstream::{object_store, stream};
 use praxa_servers::{Nats, free_port};
-use praxa_testkit::{Backing, address_in};
+use praxa_testkit::{Backing, address_in, installed};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::{
-    archive::{approved_run, refund_task},
+    archive::{BRIEF, approved_run, portrait, refund_task},
     chaos::cluster::start_cluster,
-    fabric::{Fabric, Process, output, settled, succeed, until_ready, upload},
+    fabric::{
+        Fabric, Process, SERVICES, make_certificates, output, refusal_of, settled, start, succeed, until_ready, upload,
+    },
 };
 
-async fn refusal_of(command: Command) -> String {
-    let refused = output(command).await;
-    assert!(!refused.status.success());
-    String::from_utf8(refused.stderr).unwrap()
-}
-
 /// `settings` replace those of the same name.
-async fn with_nats(fabric: &mut Fabric, settings: &str) -> String {
+pub async fn with_nats(fabric: &mut Fabric, settings: &str) -> String {
     fabric.backing.nats.kill();
     fabric.backing.nats = Nats::start_with(&fabric.path(""), "test", None, settings).await.unwrap();
     fabric.backing.set("PRAXA_NATS_URL", &fabric.backing.nats.url());
@@ -34,7 +30,7 @@ async fn with_nats(fabric: &mut Fabric, settings: &str) -> String {
 #[tokio::test]
 async fn another_applications_stream_is_refused_and_left_as_it_was() {
     let fabric = Fabric::configure(Backing::start().await, "").await;
-    let jetstream = jetstream::new(fabric.context().await.nats);
+    let jetstream = fabric.context().await.nats.jetstream;
     for (name, subject) in [("TELEMETRY", "sensors.>"), ("TELEMETRY", "telemetry.>"), ("RUNS", "laps.>")] {
         let theirs = stream::Config { name: name.to_owned(), subjects: vec![subject.to_owned()], ..Default::default() };
         let before = jetstream.create_stream(theirs).await.unwrap().cached_info().config.clone();
@@ -53,9 +49,9 @@ async fn another_applications_stream_is_refused_and_left_as_it_was() {
 #[tokio::test]
 async fn streams_lose_copies_only_when_that_is_asked_for() {
     let (mut fabric, folder) = (Fabric::configure(Backing::start().await, "").await, tempfile::TempDir::new().unwrap());
-    let nodes = start_cluster(&folder).await;
+    let nodes = start_cluster(&folder, "nats").await;
     fabric.backing.set("PRAXA_NATS_URL", &nodes[0].url());
-    let jetstream = jetstream::new(fabric.context().await.nats);
+    let jetstream = fabric.context().await.nats.jetstream;
     for (arguments, expected) in [(&["--stream-replicas", "3"][..], 3), (&[], 3), (&["--stream-replicas", "1"], 1)] {
         let command = || fabric.command(&[&["migrate"], arguments].concat());
         // A cluster that has just formed may refuse at first.
@@ -106,37 +102,36 @@ async fn nats_takes_a_token_or_an_nkey_and_a_wrong_one_is_refused_at_once() {
     fabric.cli(&["migrate"]).await;
 }
 
-#[tokio::test]
-async fn a_run_completes_through_pgbouncer_on_a_nats_account_that_requires_limits() {
-    let mut fabric = Fabric::configure(Backing::start().await, "").await;
-    let account = "jetstream: { max_bytes_required: true }, users: [{ user: praxa, password: test }]";
-    with_nats(&mut fabric, &format!("authorization {{}}\naccounts {{ hosted: {{ {account} }} }}")).await;
-
+/// The services' database is then behind it.
+pub async fn start_pgbouncer(fabric: &mut Fabric, mode: &str) -> (Process, tempfile::TempDir) {
     let (folder, port, direct) =
         (tempfile::TempDir::new().unwrap(), free_port().unwrap(), fabric.backing.postgres.url());
     let (host, server_port) = address_in(&direct).split_once(':').unwrap();
     let settings = format!(
         "[databases]\npostgres = host={host} port={server_port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n\
-         unix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users\npool_mode = session\ndefault_pool_size = 100\n"
+         unix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users\npool_mode = {mode}\ndefault_pool_size = 100\n"
     );
     fs::write(folder.path().join("settings"), settings).unwrap();
     fs::write(folder.path().join("users"), "\"praxa\" \"test\"\n").unwrap();
     fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755)).unwrap();
     let mut pooler = Command::new("pgbouncer");
-    pooler
-        .env("PATH", std::env::var("PATH").unwrap() + ":/usr/sbin")
-        .current_dir(&folder)
-        .args(["--quiet", "settings"]);
+    pooler.current_dir(&folder).args(["--quiet", "settings"]);
     if rustix::process::geteuid().is_root() {
         pooler.uid(65534);
     }
-    let _pooler = Process(pooler.spawn().unwrap());
+    let pooler = Process(pooler.spawn().unwrap());
     fabric.backing.set("PRAXA_DATABASE_URL", &direct.replace(address_in(&direct), &format!("127.0.0.1:{port}")));
+    praxa_testkit::eventually("PgBouncer", async || std::net::TcpStream::connect(("127.0.0.1", port)).ok()).await;
+    (pooler, folder)
+}
 
-    fabric.cli(&["migrate"]).await;
-    fabric.restart_all().await;
-    let (api, _) = fabric.operator.new_tenant(100_000_000).await;
-    upload(&api, "a.txt", "", "kept").await;
+#[tokio::test]
+async fn a_run_completes_through_pgbouncer() {
+    let mut fabric = Fabric::configure(Backing::start().await, "").await;
+    let _pooler = start_pgbouncer(&mut fabric, "session").await;
+    fabric.install().await;
+    let api = fabric.api.clone();
+    assert!(fabric.cli(&["doctor"]).await.contains("ok      postgres.sessions"));
     approved_run(&api, refund_task("pooled")).await;
     assert_eq!(settled(&api).await["balance"]["spentMicros"], 30);
     let show = sqlx::query_scalar::<_, String>("show idle_in_transaction_session_timeout");
@@ -147,15 +142,11 @@ async fn a_run_completes_through_pgbouncer_on_a_nats_account_that_requires_limit
 async fn both_stores_are_reached_over_tls_and_only_with_the_right_certificates_which_can_be_renewed() {
     let mut fabric = Fabric::configure(Backing::start().await, "").await;
     let folder = fabric.backing.directory.path().to_owned();
+    make_certificates(&folder).await;
     let mut make = Command::new("sh");
     make.current_dir(&folder).args([
         "-ec",
         "
-        new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2'
-        $new -subj /CN=ca -keyout ca.key -out ca.crt
-        $new -subj /CN=other -keyout other.key -out other.crt
-        $new -subj /CN=own -keyout own.key -out own.crt -CA ca.crt -CAkey ca.key \
-            -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE
         mkdir first && cp ca.crt own.* first && ln -s first mounted
         cd postgres/data && cp ../../own.key server.key && cp ../../own.crt server.crt
         chown --reference . server.* && chmod 600 server.* && echo 'ssl = on' >>postgresql.conf",
@@ -192,4 +183,41 @@ async fn both_stores_are_reached_over_tls_and_only_with_the_right_certificates_w
     succeed(renew).await;
     fabric.backing.nats.restart().await.unwrap();
     until_ready(&fabric.backing.variables["PRAXA_BILLING_URL"]).await;
+}
+
+#[tokio::test]
+async fn what_nats_2_9_and_2_10_stored_goes_on_under_the_server_that_is_shipped() {
+    let mut fabric = Fabric::configure(Backing::start().await, BRIEF).await;
+    let (folder, mut parked, mut ended) = (tempfile::TempDir::new().unwrap(), Vec::new(), Vec::new());
+    for server in ["nats-2.9", "nats-2.10", "nats"] {
+        SERVICES.into_iter().for_each(|service| fabric.kill(service));
+        fabric.backing.nats.kill();
+        fabric.backing.nats =
+            Nats::start_with(folder.path(), "test", Some(installed(server).into()), "").await.unwrap();
+        fabric.backing.set("PRAXA_NATS_URL", &fabric.backing.nats.url());
+        if ended.is_empty() {
+            fabric.install().await
+        } else {
+            fabric.restart_all().await
+        }
+        let run = approved_run(&fabric.api, refund_task(server)).await;
+        fabric.until_messages_in("RUNS", 0).await;
+        ended.push((portrait(&fabric.api, &run).await, run, upload(&fabric.api, "a.txt", "", server).await, server));
+        // Only the stream has this one, and its wake is still in the queue.
+        fabric.kill("scheduler");
+        parked.push(start(&fabric.api, refund_task(&format!("{server}-queued"))).await);
+    }
+    fabric.cli(&["migrate"]).await;
+    fabric.restart("scheduler").await;
+    for run in parked {
+        let approval = fabric.api.until(&run, "waiting_approval").await["pendingApproval"].take();
+        fabric.api.decide(&run, &approval, "approved").await.ok();
+        fabric.api.until(&run, "completed").await;
+    }
+    for (before, run, file, text) in ended {
+        assert_eq!(portrait(&fabric.api, &run).await, before);
+        let read = fabric.api.request("GET", &format!("/v1/files/{}/text", file["id"].as_str().unwrap())).send();
+        assert!(read.await.unwrap().text().await.unwrap().contains(text));
+    }
+    assert_eq!((&settled(&fabric.api).await["totals"]["runs"], fabric.tools.runs_of("refund").len()), (&6.into(), 6));
 }

@@ -4,6 +4,7 @@ name: praxa
 x-stores: &stores
   PRAXA_CONFIG: /etc/praxa/praxa.toml
   PRAXA_NATS_URL: nats://praxa:${NATS_PASSWORD:-}@nats:4222
+  PRAXA_NATS_MONITOR_URL: http://nats:8222
   PRAXA_DATABASE_URL: postgres://praxa:${POSTGRES_PASSWORD:-}@postgres:5432/postgres
 
 x-common: &common
@@ -30,6 +31,8 @@ x-container: &container
   tmpfs: [/tmp]
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
+  # An edit of the file changes this, so Compose replaces the containers.
+  labels: { praxa.config: "${PRAXA_CONFIG_SUM:-}" }
   volumes:
     - ${PRAXA_CONFIG:-./praxa.toml}:/etc/praxa/praxa.toml:ro
 
@@ -41,13 +44,13 @@ x-service: &service
   depends_on:
     migrate: { condition: service_completed_successfully }
   healthcheck:
-    test: [CMD, praxa, ready, 127.0.0.1:7420]
+    test: [CMD, praxa, ready, --only-stores, 127.0.0.1:7420]
     interval: 5s
     retries: 12
 
 services:
   nats:
-    image: ${NATS_IMAGE:-nats:2.10.27-alpine}
+    image: ${NATS_IMAGE:-nats:2.15.1-alpine}
     restart: unless-stopped
     command: [--config, /etc/nats/praxa.conf]
     environment:

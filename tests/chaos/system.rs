@@ -52,13 +52,13 @@ pub struct World {
     pub tools: Tools,
     pub receiver: Receiver,
     pub submitted: AtomicUsize,
-    nats: async_nats::Client,
+    nats: praxa_journal::NatsClient,
 }
 
 impl World {
     pub async fn until_trimmed(&self, tenant: usize, run: &str) -> Result<(), String> {
         let subject = format!("runs.{}.{}", self.tenants[tenant].id, id_of(run));
-        let stream = jetstream::new(self.nats.clone()).get_stream_no_info("RUNS").await.unwrap();
+        let stream = self.nats.jetstream.get_stream_no_info("RUNS").await.unwrap();
         let is_gone = async || {
             let last = stream.get_last_raw_message_by_subject(&subject).await;
             last.is_err_and(|error| error.kind() == jetstream::stream::LastRawMessageErrorKind::NoMessageFound)
@@ -76,7 +76,7 @@ impl System {
     pub async fn start() -> (Self, World) {
         let (directory, mut model, mut tools) = (TempDir::new().unwrap(), Model::start().await, Tools::start().await);
         let (nats, postgres) =
-            (start_cluster(&directory).await, Postgres::start(directory.path(), "test").await.unwrap());
+            (start_cluster(&directory, "nats").await, Postgres::start(directory.path(), "test").await.unwrap());
         let variables = praxa_service::new_secrets();
         let mut system = Self { replicas: Vec::new(), nats, postgres, proxies: BTreeMap::new(), variables, directory };
 
@@ -148,7 +148,7 @@ impl System {
 
     /// The node that leads the run log, and how many messages that has.
     pub async fn log_state(&self) -> Option<(usize, u64)> {
-        let stream = jetstream::new(connect(&self.nats).await?).get_stream("RUNS").await.ok()?;
+        let stream = connect(&self.nats).await?.jetstream.get_stream("RUNS").await.ok()?;
         let info = stream.cached_info();
         Some((info.cluster.as_ref()?.leader.as_ref()?.strip_prefix("node")?.parse().ok()?, info.state.messages))
     }

@@ -28,6 +28,11 @@ serviceAccount:
   create: false
   annotations: {}
 
+grpc:
+  # A Secret with `ca.crt`, `tls.crt` and `tls.key`, as cert-manager makes, for TLS between the services. The certificate
+  # names each one's Service, such as praxa-billing.
+  tlsSecret: ""
+
 nats:
   # A Secret whose key `url` is your NATS's URLs, with commas. Without one, a single server is bundled, for a trial.
   urlSecret: ""
@@ -35,10 +40,12 @@ nats:
   caSecret: ""
   certificateSecret: ""
   credentialsSecret: ""
+  # The JetStream domain, if the servers are leaf nodes.
+  domain: ""
   # Copies of each stream. The bundled server keeps one.
   streamReplicas: 3
   bundled:
-    image: nats:2.10.27-alpine
+    image: nats:2.15.1-alpine
     storage: 20Gi
     storageClass: ""
     resources:

@@ -15,7 +15,11 @@ use crate::{Envelope, envelope::MAX_STORED_BYTES};
 pub const STREAM: &str = "TELEMETRY";
 
 /// Safe to repeat. A full stream refuses new events, and never drops old ones.
-pub async fn provision(client: &Client, replicas: usize, max_bytes: i64) -> Result<(), async_nats::Error> {
+pub async fn provision(
+    jetstream: &jetstream::Context,
+    replicas: usize,
+    max_bytes: i64,
+) -> Result<(), async_nats::Error> {
     let config = Config {
         name: STREAM.to_owned(),
         subjects: vec!["telemetry.>".to_owned()],
@@ -24,15 +28,15 @@ pub async fn provision(client: &Client, replicas: usize, max_bytes: i64) -> Resu
         max_bytes,
         ..Config::default()
     };
-    Ok(jetstream::new(client.clone()).create_or_update_stream(config).await.map(drop)?)
+    Ok(jetstream.create_or_update_stream(config).await.map(drop)?)
 }
 
 #[derive(Clone)]
 pub struct Buffer(Client, jetstream::Context);
 
 impl Buffer {
-    pub fn new(client: &Client) -> Self {
-        Self(client.clone(), jetstream::new(client.clone()))
+    pub fn new(jetstream: &jetstream::Context) -> Self {
+        Self(jetstream.client(), jetstream.clone())
     }
 
     /// Returns once they are stored. False if NATS was given the same ones a moment ago, as when a producer retries.

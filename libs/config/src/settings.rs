@@ -244,6 +244,10 @@ pub struct Storage {
     pub keep_in_log_seconds: Seconds,
     /// A finished run's content is erased after this. By default it is kept.
     pub content_retention_seconds: Option<Seconds>,
+    /// A finished run is dropped after this, all but its receipt. By default it is kept, as are the next two.
+    pub archive_retention_seconds: Option<Seconds>,
+    pub usage_retention_seconds: Option<Seconds>,
+    pub inbox_retention_seconds: Option<Seconds>,
 }
 
 impl Default for Storage {
@@ -252,6 +256,9 @@ impl Default for Storage {
             replicas: 1,
             keep_in_log_seconds: Seconds::whole(30),
             content_retention_seconds: None,
+            archive_retention_seconds: None,
+            usage_retention_seconds: None,
+            inbox_retention_seconds: None,
             file_mebibytes_per_tenant: 1024,
             file_mebibytes: None,
             log_mebibytes: const { NonZeroU32::new(4096).unwrap() },

@@ -1,8 +1,6 @@
-use async_nats::Client;
-
 use crate::{
     Error,
-    nats::{FILES_BUCKET, Objects},
+    nats::{FILES_BUCKET, NatsClient, Objects},
 };
 
 /// The bytes of tenants' files. The gateway writes them, and schedulers read them.
@@ -10,7 +8,7 @@ use crate::{
 pub struct Files(Objects);
 
 impl Files {
-    pub async fn new(client: &Client) -> Result<Self, Error> {
+    pub async fn new(client: &NatsClient) -> Result<Self, Error> {
         Objects::new(client, FILES_BUCKET).await.map(Self)
     }
 

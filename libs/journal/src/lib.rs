@@ -1,6 +1,7 @@
 //! Where runs are stored. Each part uses only those above it in this list.
 //!
 //! - `nats`: the names of what is kept in NATS, and its object store.
+//! - [`troubles`]: what a store refuses, for the health check.
 //! - [`Log`]: reading a run, and appending to it. Recent commits are in the stream, and the archive has the rest.
 //! - [`queue`]: handing runs to workers.
 //! - [`retention`]: copying the stream to the archive, trimming it, and erasing content.
@@ -12,17 +13,18 @@ mod log;
 mod nats;
 pub mod queue;
 pub mod retention;
+pub mod troubles;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use error::Error;
 pub use files::Files;
 pub use log::{Entry, Follower, History, Log, Notice, Replayed, Tail, Usage};
-pub use nats::{Message, STREAM, STREAMS, check_connection, last_position};
+pub use nats::{Message, NatsClient, STREAM, STREAMS, check_connection, last_position};
 
 /// Creates or updates the stream, its work queue and its object stores. Safe to repeat.
 pub async fn provision(
-    client: &async_nats::Client,
+    client: &NatsClient,
     replicas: usize,
     max_bytes: i64,
     file_bytes: Option<i64>,

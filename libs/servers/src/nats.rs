@@ -9,7 +9,7 @@ use rustix::process::Signal;
 
 use crate::{
     free_port,
-    process::{Process, find_program, lock_log, not_installed, tethered},
+    process::{Process, find_program, lock_log, not_installed, tethered, unpacked},
     write_private,
 };
 
@@ -25,9 +25,9 @@ pub struct Nats {
 }
 
 impl Nats {
-    /// Keeps its data in `directory/nats`. `PRAXA_NATS_SERVER` names the program, if the one on `PATH` is not wanted.
+    /// Keeps its data in `directory/nats`. `PRAXA_NATS_SERVER` names the program, if the newest is not wanted.
     pub async fn start(directory: &Path, password: &str) -> anyhow::Result<Self> {
-        Self::start_with(directory, password, env::var_os("PRAXA_NATS_SERVER").map(PathBuf::from), "").await
+        Self::start_with(directory, password, None, "").await
     }
 
     /// `settings` are further lines of its configuration file.
@@ -37,16 +37,9 @@ impl Nats {
         program: Option<PathBuf>,
         settings: &str,
     ) -> anyhow::Result<Self> {
-        let program = program
-            .or_else(|| find_program("nats-server", ["/usr/sbin", "/opt/homebrew/bin"].map(PathBuf::from)).next());
-        let program =
-            std::path::absolute(program.ok_or_else(|| not_installed("nats-server", "nats-server", "nats-server"))?)?;
-        let version = Command::new(&program)
-            .arg("--version")
-            .output()
-            .with_context(|| format!("running {}", program.display()))?;
+        let program = std::path::absolute(program.map_or_else(find_server, Ok)?)?;
         let mut nats = Self {
-            syncs_every_write: !String::from_utf8_lossy(&version.stdout).contains("v2.9."),
+            syncs_every_write: version_of(&program)? >= vec![2, 10],
             program,
             directory: std::path::absolute(directory)?,
             port: free_port()?,
@@ -98,4 +91,21 @@ impl Nats {
         command.arg("--config").arg(config_path).current_dir(&self.directory);
         self.process.insert(Process::spawn("nats-server", command, &log_path)?).wait_for_line("Server is ready").await
     }
+}
+
+/// The newest, since an older one may be unable to read what a newer one has stored.
+fn find_server() -> anyhow::Result<PathBuf> {
+    if let Some(named) = env::var_os("PRAXA_NATS_SERVER") {
+        return Ok(named.into());
+    }
+    let packaged = env::current_exe()?.with_file_name("../lib/praxa");
+    let elsewhere = unpacked("nats/usr/sbin").chain(["/usr/sbin".into(), "/opt/homebrew/bin".into(), packaged]);
+    let newest = find_program("nats-server", elsewhere).max_by_key(|program| version_of(program).ok());
+    newest.ok_or_else(|| not_installed("nats-server", "nats-server", "nats-server"))
+}
+
+fn version_of(program: &Path) -> anyhow::Result<Vec<u32>> {
+    let said =
+        Command::new(program).arg("--version").output().with_context(|| format!("running {}", program.display()))?;
+    Ok(String::from_utf8_lossy(&said.stdout).split(|it: char| !it.is_ascii_digit()).flat_map(str::parse).collect())
 }

@@ -14,7 +14,7 @@ use rustix::process::{Signal, geteuid};
 
 use crate::{
     free_port,
-    process::{Process, find_program, lock_log, not_installed, tethered},
+    process::{Process, find_program, lock_log, not_installed, tethered, unpacked},
     write_private,
 };
 
@@ -102,7 +102,8 @@ impl Postgres {
         }
         let mut command = self.command("initdb", &log)?;
         command.arg("-D").arg(self.as_it_sees("new")).arg("--pwfile").arg(self.as_it_sees("password"));
-        command.args(["--username=praxa", "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C"]);
+        // It listens only on loopback, and SCRAM is slow in a build without optimisation.
+        command.args(["--username=praxa", "--auth=password", "--encoding=UTF8", "--locale=C"]);
         Process::spawn("initdb", command, &self.log)?.wait_for_success().await?;
         fs::remove_file(self.home.join("password"))?;
         Ok(fs::rename(self.home.join("new"), self.home.join("data"))?)
@@ -131,9 +132,9 @@ fn find_programs(data_version: Option<&str>) -> anyhow::Result<PathBuf> {
     if let Some(programs) = env::var_os("PRAXA_POSTGRES_BIN") {
         return Ok(std::path::absolute(programs)?);
     }
-    let children =
-        |parent: &str| fs::read_dir(parent).into_iter().flatten().flatten().map(|entry| entry.path().join("bin"));
-    let packaged = ["/usr/lib/postgresql", "/opt/homebrew/opt", "/usr/local/opt"].into_iter().flat_map(children);
+    let children = |parent| fs::read_dir(parent).into_iter().flatten().flatten().map(|entry| entry.path().join("bin"));
+    let installed = ["/usr/lib/postgresql", "/opt/homebrew/opt", "/usr/local/opt"].map(PathBuf::from);
+    let packaged = installed.into_iter().chain(unpacked("postgres/usr/lib/postgresql")).flat_map(children);
     let installations = find_program("initdb", packaged).filter_map(|initdb| {
         let programs = initdb.canonicalize().ok()?.parent()?.to_owned();
         let version =

@@ -20,6 +20,12 @@ const TETHER: &str =
 const PATIENCE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(15);
 
+/// Where `scripts/dev` unpacks a server. For root that is not its own cache, which PostgreSQL's user cannot enter.
+pub fn unpacked(path: &str) -> impl Iterator<Item = PathBuf> {
+    let own = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
+    own.into_iter().chain(["/var/cache".into()]).map(move |cache| cache.join("praxa/servers").join(path))
+}
+
 pub struct Process {
     child: Child,
     log: PathBuf,

@@ -1,9 +1,9 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
-use async_nats::{Client, ConnectOptions, ServerAddr};
+use async_nats::{ConnectOptions, Event, ServerAddr, ServerError};
 use praxa_config::{Config, process_variables};
-use praxa_journal::Log;
+use praxa_journal::{Log, NatsClient, troubles};
 use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 
@@ -34,7 +34,7 @@ impl Environment {
 pub struct Context {
     pub config: Arc<Config>,
     pub environment: Arc<Environment>,
-    pub nats: Client,
+    pub nats: NatsClient,
     /// For the schema `journal`. It connects when first used.
     pub journal_database: sqlx::PgPool,
     pub shutdown: CancellationToken,
@@ -43,7 +43,16 @@ pub struct Context {
 impl Context {
     /// Waits only a moment for NATS, so services can start in any order.
     pub async fn new(config: Config, environment: Environment) -> anyhow::Result<Self> {
-        let nats = connect_nats(&environment, ConnectOptions::new().retry_on_initial_connect()).await?;
+        // A request that lacks a permission is never answered, and only this says why.
+        let options = ConnectOptions::new().retry_on_initial_connect().event_callback(async |event| {
+            if let Event::ServerError(ServerError::Other(refusal)) = event
+                && refusal.contains("Permissions Violation")
+            {
+                // The rest of a subject would make each refusal a new trouble.
+                troubles::report(format!("NATS says: {}", refusal.split('.').next().unwrap_or_default()));
+            }
+        });
+        let nats = connect_nats(&environment, options).await?;
         _ = tokio::time::timeout(Duration::from_secs(1), nats.flush()).await;
         Ok(Self {
             config: Arc::new(config),
@@ -68,7 +77,8 @@ impl Context {
         let repeating = async {
             let mut last_failure = None;
             loop {
-                let failure = work().await.err().map(|error| error.to_string());
+                // Boxed, since a service joins many of these, and would otherwise outgrow a thread's stack.
+                let failure = Box::pin(work()).await.err().map(|error| error.to_string());
                 if let Some(error) = failure.as_ref().filter(|_| failure != last_failure) {
                     tracing::warn!(error, "{what} failed, and will be tried again");
                 }
@@ -81,7 +91,7 @@ impl Context {
 }
 
 /// `PRAXA_NATS_URL` is one URL or several with commas between them. The first may carry a user and password, or a token.
-pub async fn connect_nats(environment: &Environment, mut options: ConnectOptions) -> anyhow::Result<Client> {
+pub async fn connect_nats(environment: &Environment, mut options: ConnectOptions) -> anyhow::Result<NatsClient> {
     let urls = environment.require("PRAXA_NATS_URL")?;
     let servers = urls.split(',').map(|url| url.trim().parse::<ServerAddr>()).collect::<Result<Vec<_>, _>>();
     let servers = servers.ok().context("PRAXA_NATS_URL is not a list of nats:// URLs")?;
@@ -113,5 +123,8 @@ pub async fn connect_nats(environment: &Environment, mut options: ConnectOptions
     // Each follower has a buffer of this size. What overflows it is read from the log instead.
     let options = options.subscription_capacity(1024).ping_interval(Duration::from_secs(5));
     let options = options.reconnect_delay_callback(|attempts| Duration::from_millis(50 * attempts.min(10) as u64));
-    options.connect(servers).await.context("connecting to NATS")
+    let domain = environment.get("PRAXA_NATS_DOMAIN");
+    let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_graphic() && !b".*>".contains(&byte));
+    anyhow::ensure!(domain.as_deref().is_none_or(is_name), "PRAXA_NATS_DOMAIN is a name without spaces, dots, * or >");
+    Ok(NatsClient::new(options.connect(servers).await.context("connecting to NATS")?, domain.as_deref()))
 }

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use anyhow::Context as _;
 use sqlx::{
@@ -7,7 +7,11 @@ use sqlx::{
     postgres::{PgConnectOptions, PgPoolOptions},
 };
 
-use crate::Environment;
+use crate::{Environment, silence};
+
+/// After a failover the name may still lead to the old primary. A connection to it would be kept, and fail every write.
+const REFUSE_STANDBY: &str =
+    "do $$ begin if pg_is_in_recovery() then raise 'the server is a standby' using errcode = '25006'; end if; end $$";
 
 /// A service's own part of the database. No other service reads it, but through a view that is made for that.
 pub struct Schema {
@@ -39,12 +43,18 @@ impl Schema {
             })
         });
         // The timeout frees the rows that a paused replica has locked.
-        let settings = self.settings("10s");
+        let (settings, options) = (format!("{}; {REFUSE_STANDBY}", self.settings("10s")), self.options(environment)?);
+        let port = options.get_port();
         let pool = pool.after_connect(move |connection, _| {
             let settings = AssertSqlSafe(settings.clone());
-            Box::pin(async move { connection.execute(settings).await.map(drop) })
+            Box::pin(async move {
+                tokio::task::spawn_blocking(move || silence::bound_for_port(port))
+                    .await
+                    .map_err(io::Error::other)??;
+                connection.execute(settings).await.map(drop)
+            })
         });
-        Ok(pool.idle_timeout(Duration::from_secs(60)).connect_lazy_with(self.options(environment)?))
+        Ok(pool.idle_timeout(Duration::from_secs(60)).connect_lazy_with(options))
     }
 
     /// Takes the database's migration lock, so two can run at once.
@@ -74,7 +84,10 @@ impl Schema {
 
     /// A connection whose transactions may stay open as long as they need.
     pub async fn connect_for_long(&self, environment: &Environment) -> anyhow::Result<sqlx::PgConnection> {
-        let mut connection = self.options(environment)?.connect().await.context("connecting to PostgreSQL")?;
+        let options = self.options(environment)?;
+        let connected = tokio::time::timeout(silence::MOST_SILENCE, options.connect()).await;
+        let connected = connected.unwrap_or_else(|late| Err(io::Error::from(late).into()));
+        let mut connection = connected.context("connecting to PostgreSQL")?;
         connection.execute(AssertSqlSafe(self.settings("0"))).await?;
         Ok(connection)
     }

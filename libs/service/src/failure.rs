@@ -3,7 +3,12 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use praxa_contract::{ErrorCode, Problem};
+use praxa_journal::troubles;
 use tonic::{Code, Status};
+
+const DISK_FULL: &str = "53100";
+const READ_ONLY: &str = "25006";
+pub const READ_ONLY_TROUBLE: &str = "PostgreSQL takes no writes, as when a managed one's disk is full.";
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -40,7 +45,14 @@ impl From<Problem> for Failure {
 impl From<sqlx::Error> for Failure {
     fn from(error: sqlx::Error) -> Self {
         // Lost connections, rolled-back transactions, exhausted resources, shutdowns, and tables not yet migrated.
-        const PASSING: [&str; 6] = ["08", "25P03", "40", "53", "57", "42P01"];
+        const PASSING: [&str; 7] = ["08", "25P03", READ_ONLY, "40", "53", "57", "42P01"];
+        if let Some(refusal) = error.as_database_error() {
+            match refusal.code().as_deref() {
+                Some(DISK_FULL) => troubles::report("PostgreSQL's disk is full."),
+                Some(READ_ONLY) => troubles::report(READ_ONLY_TROUBLE),
+                _ => {}
+            }
+        }
         if error.as_database_error().and_then(|error| error.code()).is_some_and(|code| code == "22021") {
             return Problem::invalid("A name or id in the request contains a NUL character.").into();
         }

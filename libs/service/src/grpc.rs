@@ -5,10 +5,9 @@ use std::time::Duration;
 use anyhow::Context as _;
 use axum::{
     Router,
-    extract::Request,
+    extract::{ConnectInfo, Request},
     http::{HeaderMap, header::AUTHORIZATION},
     middleware::{self, Next},
-    serve::ListenerExt,
 };
 use praxa_contract::Problem;
 use praxa_proto::api::{Caller, Document, Empty, FilteredListRequest, ListRequest, PutRequest};
@@ -27,6 +26,7 @@ use tonic::{
 use crate::{
     Context, Environment, Failure, Result, health,
     spread::{CONNECTION_AGE, Spread},
+    tls::{self, IsExposed},
 };
 
 /// Above the largest body that the gateway takes, and the largest page that a service gives.
@@ -54,15 +54,23 @@ pub fn peer(environment: &Environment, variable: &str) -> anyhow::Result<Peer> {
     let endpoint =
         Endpoint::from_shared(environment.require(variable)?).ok().filter(|endpoint| endpoint.uri().scheme().is_some());
     let endpoint = endpoint
-        .with_context(|| format!("{variable} is not an http:// URL"))?
+        .with_context(|| format!("{variable} is not an http:// or https:// URL"))?
         .connect_timeout(Duration::from_secs(2))
         .timeout(CALL_TIMEOUT)
         .http2_keep_alive_interval(Duration::from_secs(2))
         .keep_alive_timeout(Duration::from_secs(5));
+    let authority_file = environment.get(tls::AUTHORITY);
+    let is_encrypted = endpoint.uri().scheme_str() == Some("https");
+    anyhow::ensure!(
+        is_encrypted == authority_file.is_some(),
+        "set {} and give {variable} an https:// URL, or do neither",
+        tls::AUTHORITY
+    );
+    authority_file.as_ref().map(|file| tls::trusting(endpoint.clone(), file)).transpose()?;
     let mut credential =
         AsciiMetadataValue::try_from(format!("Bearer {}", environment.token("PRAXA_SERVICE_TOKEN")?.expose_secret()))?;
     credential.set_sensitive(true);
-    Ok(InterceptedService::new(Spread::new(endpoint, CONNECTION_AGE), Credential(credential)))
+    Ok(InterceptedService::new(Spread::new(endpoint, authority_file, CONNECTION_AGE), Credential(credential)))
 }
 
 /// Serves gRPC and the health routes on one port, until shutdown.
@@ -74,16 +82,22 @@ pub async fn serve(
     schema: &crate::Schema,
 ) -> anyhow::Result<()> {
     let token = context.environment.token("PRAXA_SERVICE_TOKEN")?;
-    let guard = middleware::from_fn(move |request: Request, next: Next| {
+    let guard = middleware::from_fn(move |ConnectInfo(IsExposed(is_exposed)), request: Request, next: Next| {
         let is_ours = presents(request.headers(), &token);
         async move {
-            if is_ours { next.run(request).await } else { Status::unauthenticated("no service credential").into_http() }
+            match (is_ours, is_exposed) {
+                (false, _) => Status::unauthenticated("no service credential").into_http(),
+                (true, true) => {
+                    Status::from(Failure::internal("a service called without TLS; give it an https:// URL")).into_http()
+                }
+                (true, false) => next.run(request).await,
+            }
         }
     });
     let calls = routes.into_axum_router().layer(middleware::from_fn(crate::telemetry::observe_rpc)).layer(guard);
     let router: Router = calls.merge(health::routes(context, database, schema));
-    let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
-    let serving = axum::serve(listener, router.into_make_service())
+    let listener = tls::Listener::new(listener, &context.environment)?;
+    let serving = axum::serve(listener, router.into_make_service_with_connect_info::<IsExposed>())
         .with_graceful_shutdown(context.shutdown.clone().cancelled_owned());
     let overdue = async {
         context.shutdown.cancelled().await;

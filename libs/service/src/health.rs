@@ -1,26 +1,47 @@
 //! `/healthz` says that the process is up, and `/readyz` that it can do its work.
 
-use axum::{Json, Router, routing::get};
+use std::time::Duration;
+
+use axum::{Json, Router, extract::RawQuery, routing::get};
 use praxa_contract::Problem;
+use praxa_journal::troubles;
 use serde_json::json;
 use sqlx::PgPool;
 
-use crate::{Context, Result};
+use crate::{Context, Result, failure::READ_ONLY_TROUBLE};
+
+/// Below a probe's own timeout, so that it is told why.
+const PATIENCE: Duration = Duration::from_secs(4);
+/// For a load balancer. Every replica has the same troubles, and taking them all away would stop what still works.
+const ONLY_STORES: &str = "only=stores";
 
 pub fn routes(context: &Context, database: &PgPool, schema: &crate::Schema) -> Router {
     let (context, database, version) = (context.clone(), database.clone(), schema.migrations.len() as i64);
     let ok = || Json(json!({"status": "ok"}));
-    Router::new()
-        .route("/healthz", get(move || async move { ok() }))
-        .route("/readyz", get(move || async move { check_ready(&context, &database, version).await.map(|()| ok()) }))
+    let ready = move |RawQuery(query): RawQuery| async move {
+        let checked = tokio::time::timeout(PATIENCE, check_stores(&context, &database, version)).await;
+        checked.map_err(|_| Problem::unavailable("A store does not answer, and"))??;
+        let troubles = troubles::current();
+        metrics::gauge!("praxa_troubles").set(troubles.len() as f64);
+        if !troubles.is_empty() && query.as_deref() != Some(ONLY_STORES) {
+            return Err(Problem::unavailable(&format!("{} So some work", troubles.join(" "))).into());
+        }
+        Result::<_>::Ok(ok())
+    };
+    Router::new().route("/healthz", get(move || async move { ok() })).route("/readyz", get(ready))
 }
 
-async fn check_ready(context: &Context, database: &PgPool, version: i64) -> Result<()> {
+async fn check_stores(context: &Context, database: &PgPool, version: i64) -> Result<()> {
     if context.shutdown.is_cancelled() {
         return Err(Problem::unavailable("This replica is shutting down, and").into());
     }
     praxa_journal::last_position(&context.nats, praxa_journal::STREAM).await?;
-    let migrated =
-        sqlx::query("select from _sqlx_migrations where version = $1").bind(version).fetch_optional(database).await?;
-    migrated.map(drop).ok_or_else(|| Problem::unavailable("The schema is waiting for `praxa migrate`, and").into())
+    let look = sqlx::query_scalar(
+        "select current_setting('transaction_read_only')::boolean from _sqlx_migrations where version = $1",
+    );
+    let is_read_only: Option<bool> = look.bind(version).fetch_optional(database).await?;
+    if is_read_only.ok_or_else(|| Problem::unavailable("The schema is waiting for `praxa migrate`, and"))? {
+        troubles::report(READ_ONLY_TROUBLE);
+    }
+    Ok(())
 }

@@ -16,9 +16,11 @@ pub mod health;
 mod keyring;
 pub mod metrics;
 pub mod projection;
+mod silence;
 mod spread;
 pub mod sweep;
 pub mod telemetry;
+mod tls;
 
 pub use budget::{Allotment, ByteBudget};
 pub use cache::Cache;

@@ -2,6 +2,7 @@
 
 use std::{
     future::poll_fn,
+    io,
     sync::Arc,
     task::{Context, Poll},
     time::{Duration, Instant},
@@ -9,11 +10,14 @@ use std::{
 
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
+use praxa_journal::troubles;
 use tonic::{
     body::Body,
     codegen::{Service, http},
     transport::{Channel, Endpoint, Error},
 };
+
+use crate::tls;
 
 const CONNECTIONS: usize = 8;
 /// A new replica gets its share within this.
@@ -25,14 +29,16 @@ pub struct Spread(Arc<Mutex<Connections>>);
 
 struct Connections {
     endpoint: Endpoint,
+    /// For TLS.
+    authority_file: Option<String>,
     age: Duration,
     open: [Option<(Instant, Channel)>; CONNECTIONS],
     turn: usize,
 }
 
 impl Spread {
-    pub(crate) fn new(endpoint: Endpoint, age: Duration) -> Self {
-        Self(Arc::new(Mutex::new(Connections { endpoint, age, open: Default::default(), turn: 0 })))
+    pub(crate) fn new(endpoint: Endpoint, authority_file: Option<String>, age: Duration) -> Self {
+        Self(Arc::new(Mutex::new(Connections { endpoint, authority_file, age, open: Default::default(), turn: 0 })))
     }
 }
 
@@ -46,14 +52,34 @@ impl Service<http::Request<Body>> for Spread {
     }
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        let Connections { endpoint, age, open, turn } = &mut *self.0.lock();
+        let Connections { endpoint, authority_file, age, open, turn } = &mut *self.0.lock();
         *turn = (*turn + 1) % CONNECTIONS;
         open[*turn].take_if(|(since, _)| since.elapsed() >= *age);
-        let mut channel = open[*turn].get_or_insert_with(|| (Instant::now(), endpoint.connect_lazy())).1.clone();
+        let connect = || {
+            match authority_file.as_ref().map(|file| tls::trusting(endpoint.clone(), file)) {
+                Some(Ok(renewed)) => *endpoint = renewed,
+                Some(Err(error)) => troubles::report(format!("{error:#}.")),
+                None => {}
+            }
+            (Instant::now(), endpoint.connect_lazy())
+        };
+        let mut channel = open[*turn].get_or_insert_with(connect).1.clone();
         Box::pin(async move {
             poll_fn(|context| channel.poll_ready(context)).await?;
-            channel.call(request).await
+            channel.call(request).await.inspect_err(report_bad_tls)
         })
+    }
+}
+
+/// Unlike a peer that is away, it does not pass by itself.
+fn report_bad_tls(error: &Error) {
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
+    let mut faults = causes.filter_map(|cause| cause.downcast_ref::<io::Error>());
+    if let Some(fault) = faults.find(|fault| fault.kind() == io::ErrorKind::InvalidData) {
+        // The details of an expired certificate hold the time of day.
+        let fault = fault.to_string();
+        let gist = fault.split(": verification time").next().unwrap_or_default();
+        troubles::report(format!("TLS to another service fails: {gist}."));
     }
 }
 
@@ -73,7 +99,7 @@ mod tests {
         let routes = Router::new().fallback(tell_port).into_make_service_with_connect_info::<SocketAddr>();
         tokio::spawn(async { axum::serve(listener, routes).await });
         for (age, expected) in [(Duration::MAX, CONNECTIONS..CONNECTIONS + 1), (Duration::ZERO, 20..25)] {
-            let (mut spread, mut ports) = (Spread::new(endpoint.clone(), age), HashSet::new());
+            let (mut spread, mut ports) = (Spread::new(endpoint.clone(), None, age), HashSet::new());
             for _ in 0..24 {
                 ports.insert(spread.call(http::Request::default()).await.unwrap().headers()["port"].clone());
             }

@@ -1,6 +1,7 @@
 //! Working off rows that have come due, with every replica taking a share.
 
 use futures::{StreamExt, stream};
+use praxa_config::Seconds;
 use sqlx::{AssertSqlSafe, FromRow, PgPool, postgres::PgRow};
 
 use crate::Result;
@@ -35,4 +36,11 @@ where
     let outcomes: Vec<_> = stream::iter(rows).map(work).buffer_unordered(AT_ONCE).collect().await;
     _ = claims.rollback().await;
     outcomes.into_iter().try_fold(0, |count, outcome| outcome.map(|()| count + 1))
+}
+
+/// Repeats a bounded `delete` of the rows from before the time `$1`, until it finds none.
+pub async fn expire(database: &PgPool, delete: &'static str, lifetime: Option<Seconds>) -> sqlx::Result<()> {
+    let Some(before) = lifetime.map(|lifetime| chrono::Utc::now() - lifetime.0) else { return Ok(()) };
+    while sqlx::query(delete).bind(before).execute(database).await?.rows_affected() > 0 {}
+    Ok(())
 }

@@ -61,7 +61,7 @@ impl Backing {
         let max_bytes = i64::from(context.config.storage.log_mebibytes.get()) << 20;
         eventually("the run log", async || praxa_journal::provision(&context.nats, 1, max_bytes, None).await.ok())
             .await;
-        praxa_baton::buffer::provision(&context.nats, 1, max_bytes).await.unwrap();
+        praxa_baton::buffer::provision(&context.nats.jetstream, 1, max_bytes).await.unwrap();
         context
     }
 

@@ -16,7 +16,11 @@ pub struct Proxy {
 
 impl Proxy {
     pub async fn start(backends: Vec<String>) -> Self {
-        let (listener, cuts) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), watch::Sender::new(()));
+        Self::start_at("127.0.0.1:0", backends).await
+    }
+
+    pub async fn start_at(address: &str, backends: Vec<String>) -> Self {
+        let (listener, cuts) = (TcpListener::bind(address).await.unwrap(), watch::Sender::new(()));
         let (address, answers) = (listener.local_addr().unwrap().to_string(), Arc::<RwLock<()>>::default());
         let proxy = Self { address, cuts: cuts.clone(), answers: answers.clone() };
         tokio::spawn(async move {

@@ -10,9 +10,9 @@ use praxa_run::{
     Call, Executor, Run, RunKey,
     events::{ApprovalDecided, Claimant, Finding, Tier, event::Kind},
 };
-use praxa_service::{column, projection::Projection};
+use praxa_service::{Context, column, projection::Projection, sweep};
 use serde_json::{Value, json};
-use sqlx::PgConnection;
+use sqlx::{PgConnection, PgPool};
 use uuid::Uuid;
 
 use crate::{READS_AT_ONCE, ledger::Ledger, limits};
@@ -136,6 +136,21 @@ impl Projection for Inbox {
         }
         Ok(())
     }
+}
+
+/// The rows of an open run stay.
+pub async fn expire(context: &Context, database: &PgPool) -> sqlx::Result<()> {
+    let calls = "delete from inbox where (run_id, call_id) in (
+                     select run_id, call_id from inbox where expires_at is null and noted_at < $1
+                         and not exists (select from journal.open_parts where run_id = inbox.run_id) limit 1000
+                 )";
+    let runs = "delete from ruled_runs where run_id = any (array(
+                    select run_id from ruled_runs where noted_at < $1
+                        and not exists (select from journal.open_parts where run_id = ruled_runs.run_id) limit 1000
+                ))";
+    let lifetime = context.config.storage.inbox_retention_seconds;
+    sweep::expire(database, calls, lifetime).await?;
+    sweep::expire(database, runs, lifetime).await
 }
 
 /// A row outlives the wait, so that what became of the call can be found by its digest.

@@ -32,6 +32,7 @@ pub const SCHEMA: Schema = Schema {
         ("functions", include_str!("../../../migrations/approval/0002_functions.sql")),
         ("limits", include_str!("../../../migrations/approval/0003_limits.sql")),
         ("people", include_str!("../../../migrations/approval/0004_people.sql")),
+        ("retention", include_str!("../../../migrations/approval/0005_retention.sql")),
     ],
 };
 
@@ -69,6 +70,7 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
             context.every(Duration::from_secs(5), "checking the ledger of limits", || approval.check_entries()),
             context.every(Duration::from_millis(250), "expiring approvals", || approval.expire_overdue()),
             context.every(Duration::from_secs(3600), "pruning", || approval.prune()),
+            context.every(Duration::from_secs(10), "expiring the inbox", || inbox_index::expire(&context, &database)),
             context.every(Duration::from_secs(5), "measuring the inbox", || approval.measure_inbox()),
         );
         Ok(())

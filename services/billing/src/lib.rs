@@ -63,6 +63,7 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
         tokio::join!(
             projection::keep(&context, &database, &log, settle::Settlement::new(log.clone(), billing.signers.clone())),
             context.every(Duration::from_secs(1), "sweeping holds", || billing.sweep()),
+            context.every(Duration::from_secs(10), "expiring usage", || usage_rows::expire(&context, &database)),
         );
         Ok(())
     };

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::Context as _;
 use praxa_contract::run::Usage;
 use praxa_receipt::{Receipt, Signer};
-use praxa_service::{Environment, column};
-use sqlx::PgConnection;
+use praxa_service::{Context, Environment, column, sweep};
+use sqlx::{PgConnection, PgPool};
 use uuid::Uuid;
 
 use crate::{SCHEMA, ledger::signed};
@@ -52,6 +52,15 @@ pub async fn add(transaction: &mut PgConnection, receipts: &[&Receipt]) -> sqlx:
     .execute(transaction)
     .await
     .map(drop)
+}
+
+pub async fn expire(context: &Context, database: &PgPool) -> sqlx::Result<()> {
+    let delete = "delete from usage where run_id = any (array(
+                      select run_id from accounts, lateral (
+                          select run_id from usage where tenant_id = accounts.tenant_id and ended_at < $1 limit 1000
+                      ) as old limit 1000
+                  ))";
+    sweep::expire(database, delete, context.config.storage.usage_retention_seconds).await
 }
 
 /// Makes the usage table anew from the receipts, in one transaction. Billing may be running. Returns how many it read.

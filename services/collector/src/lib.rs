@@ -37,8 +37,11 @@ struct Collector {
 
 pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> {
     let database = SCHEMA.pool(&context.environment)?;
-    let collector =
-        Collector { buffer: Buffer::new(&context.nats), context: context.clone(), database: database.clone() };
+    let collector = Collector {
+        buffer: Buffer::new(&context.nats.jetstream),
+        context: context.clone(),
+        database: database.clone(),
+    };
     let routes = Routes::new(CollectorServiceServer::new(collector.clone())).add_service(audit::service(&database));
     let prune_interval = context.config.telemetry.retention_seconds.0.min(Duration::from_secs(60));
     let working = async {

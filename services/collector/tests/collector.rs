@@ -25,7 +25,7 @@ impl Rig {
 
     async fn send(&self, tenant: &str, events: &[Value]) {
         let events: Vec<_> = events.iter().map(|event| Envelope::accept(event.clone(), tenant).unwrap()).collect();
-        Buffer::new(&self.context.nats).add(tenant, &events).await.unwrap();
+        Buffer::new(&self.context.nats.jetstream).add(tenant, &events).await.unwrap();
     }
 
     async fn derived(&self, tenant: &str) -> Value {
@@ -183,7 +183,7 @@ async fn erasure_and_retention_leave_nothing_derived_behind() {
     let (ours, theirs) = (rig.derived(TENANT).await, rig.derived("ten_other").await);
     assert_eq!((erased.into_inner().json.as_str(), &ours["signals"]["data"]), (r#"{"erased":9}"#, &json!([])));
     assert!(!ours.to_string().contains("loop") && theirs.to_string().contains("loop"));
-    let stream = async_nats::jetstream::new(rig.context.nats.clone()).get_stream("TELEMETRY").await.unwrap();
+    let stream = rig.context.nats.jetstream.get_stream("TELEMETRY").await.unwrap();
     assert_eq!(stream.cached_info().state.messages, 0);
 
     let rig = Rig::start(&backing, "[telemetry]\nretention_seconds = 0.1").await;

@@ -22,7 +22,7 @@ pub struct Intake {
 
 impl Intake {
     pub fn new(context: &Context) -> Self {
-        Self { buffer: Buffer::new(&context.nats), hashers: Default::default(), recent: Mutex::default() }
+        Self { buffer: Buffer::new(&context.nats.jetstream), hashers: Default::default(), recent: Mutex::default() }
     }
 
     /// Returns once all are stored, and says of each whether it is new.

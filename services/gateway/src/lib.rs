@@ -63,6 +63,7 @@ pub const SCHEMA: Schema = Schema {
         ("schedules", include_str!("../../../migrations/gateway/0011_schedules.sql")),
         ("forks", include_str!("../../../migrations/gateway/0012_forks.sql")),
         ("library", include_str!("../../../migrations/gateway/0013_library.sql")),
+        ("operations", include_str!("../../../migrations/gateway/0014_operations.sql")),
     ],
 };
 
@@ -127,6 +128,7 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
             context.every(waiters::RENEWAL, "renewing waiters' holds", || gateway.waiters.renew_holds()),
             context
                 .every(Duration::from_secs(10), "expiring runs' texts", || gateway.runs.expire_texts(content_lifetime)),
+            context.every(Duration::from_secs(10), "dropping old runs", || gateway.runs.drop_old_runs()),
             context.every(Duration::from_secs(60), "sweeping waiters", || gateway.waiters.sweep()),
             context.every(Duration::from_secs(1), "embedding", || gateway.start_indexing()),
             context.every(Duration::from_secs(2), "finishing erasures", || gateway.finish_erasures()),

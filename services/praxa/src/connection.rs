@@ -7,6 +7,7 @@ use backon::Retryable;
 use praxa_client::{Client, Error};
 use praxa_config::process_variables;
 use praxa_contract::Page;
+use praxa_service::Environment;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -93,4 +94,15 @@ impl Connection {
 
 pub fn local_dev() -> Option<DevInfo> {
     serde_json::from_str(&fs::read_to_string(default_data_dir().ok()?.join("dev.json")).ok()?).ok()
+}
+
+/// The variables that name the stores, else those of `praxa dev`. The two are never mixed.
+pub fn stores() -> Environment {
+    let names = ["PRAXA_DATABASE_URL", "PRAXA_NATS_URL"];
+    let dev = local_dev().filter(|_| names.iter().all(|name| process_variables(name).is_none()));
+    Environment(
+        dev.into_iter()
+            .flat_map(|dev| names.map(str::to_owned).into_iter().zip([dev.database_url, dev.nats_url]))
+            .collect(),
+    )
 }

@@ -3,6 +3,7 @@
 mod backup;
 mod commands;
 mod connection;
+mod doctor;
 mod exit;
 mod launch;
 mod output;
@@ -58,10 +59,20 @@ enum Command {
     },
     /// Exit 0 if the service on this address is ready, for a container's health check
     #[command(after_help = "Example:\n  praxa ready 127.0.0.1:7420")]
-    Ready { address: std::net::SocketAddr },
+    Ready {
+        address: std::net::SocketAddr,
+        /// Ask only whether it reaches its stores, and not whether a disk is full or a projection stuck
+        #[arg(long)]
+        only_stores: bool,
+    },
     /// Read the configuration as `dev` would, and print its models and tool servers
     #[command(after_help = "Examples:\n  praxa check --config praxa.toml\n  praxa check --live")]
     Check(launch::check::Arguments),
+    /// Check the stores' versions, syncing, permissions and clocks, and say what to change
+    #[command(
+        after_help = "Example:\n  praxa doctor --nats-monitor http://nats:8222\n\nIt uses a service's variables, else the stores of `praxa dev`."
+    )]
+    Doctor(doctor::Arguments),
     /// Submit a task, stream its answer, and ask for each approval
     Run(Box<run::Arguments>),
     /// List, show, watch, fork and cancel runs
@@ -209,8 +220,9 @@ async fn dispatch(Arguments { json, command }: Arguments) -> anyhow::Result<Exit
             launch::wait_for_stores(&environment, wait).await?;
             launch::migrate(&config, &environment, stream_replicas).await
         }
-        Command::Ready { address } => serve::check_ready(address).await,
+        Command::Ready { address, only_stores } => serve::check_ready(address, only_stores).await,
         Command::Check(arguments) => launch::check::run(arguments, json).await,
+        Command::Doctor(arguments) => doctor::run(arguments, json).await,
         Command::Openapi => output::print_json(&praxa_gateway::openapi()),
         Command::Whoami => keys::show_identity(&connect()?).await,
         Command::Console => {

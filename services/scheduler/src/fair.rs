@@ -14,7 +14,7 @@ pub struct FairGate(Arc<Mutex<State>>);
 
 struct State {
     total: usize,
-    free: usize,
+    taken: usize,
     per_tenant: usize,
     tenants: HashMap<String, Tenant>,
     /// The tenants that have someone waiting and are under their own limit.
@@ -38,7 +38,7 @@ impl FairGate {
     pub fn new(total: usize, per_tenant: usize) -> Self {
         Self(Arc::new(Mutex::new(State {
             total,
-            free: total,
+            taken: 0,
             per_tenant,
             tenants: HashMap::new(),
             turns: VecDeque::new(),
@@ -46,8 +46,22 @@ impl FairGate {
     }
 
     pub fn taken(&self) -> usize {
-        let state = self.0.lock();
-        state.total - state.free
+        self.0.lock().taken
+    }
+
+    pub fn total(&self) -> usize {
+        self.0.lock().total
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.0.lock().tenants.values().flat_map(|tenant| &tenant.waiting).filter(|waiter| !waiter.is_closed()).count()
+    }
+
+    /// Those who are inside stay, even if they are more.
+    pub fn set_total(&self, total: usize) {
+        let mut state = self.0.lock();
+        state.total = total;
+        self.admit(&mut state, "");
     }
 
     /// Joins the queue at once, not when first polled. Safe to cancel.
@@ -62,24 +76,26 @@ impl FairGate {
     /// A place if one is free now. A refusal costs the tenant no turn.
     pub fn try_enter(&self, tenant: &str) -> Option<Place> {
         let mut state = self.0.lock();
-        if state.free == 0 || state.tenants.get(tenant).is_some_and(|tenant| tenant.inside >= state.per_tenant) {
+        if state.taken >= state.total
+            || state.tenants.get(tenant).is_some_and(|tenant| tenant.inside >= state.per_tenant)
+        {
             return None;
         }
-        state.free -= 1;
+        state.taken += 1;
         state.tenants.entry(tenant.to_owned()).or_default().inside += 1;
         Some(Place { gate: Some(self.clone()), tenant: tenant.to_owned() })
     }
 
     fn admit(&self, state: &mut State, changed: &str) {
         state.review(changed);
-        while state.free > 0
+        while state.taken < state.total
             && let Some(name) = state.turns.pop_front()
         {
             let Some(tenant) = state.tenants.get_mut(&name) else { continue };
             tenant.has_turn = false;
             if let Some(waiter) = tenant.waiting.pop_front() {
                 match waiter.send(Place { gate: Some(self.clone()), tenant: name.clone() }) {
-                    Ok(()) => (tenant.inside, state.free) = (tenant.inside + 1, state.free - 1),
+                    Ok(()) => (tenant.inside, state.taken) = (tenant.inside + 1, state.taken + 1),
                     Err(mut unclaimed) => unclaimed.gate = None,
                 }
             }
@@ -104,7 +120,7 @@ impl Drop for Place {
     fn drop(&mut self) {
         let Some(gate) = self.gate.take() else { return };
         let mut state = gate.0.lock();
-        state.free += 1;
+        state.taken -= 1;
         if let Some(tenant) = state.tenants.get_mut(&self.tenant) {
             tenant.inside -= 1;
         }
@@ -151,6 +167,6 @@ mod tests {
         assert!(gate.enter("b").now_or_never().is_some());
         drop(inside);
         let state = gate.0.lock();
-        assert_eq!((state.free, state.tenants.len()), (3, 0));
+        assert_eq!((state.taken, state.tenants.len()), (0, 0));
     }
 }

@@ -18,6 +18,7 @@ mod model_call;
 mod observe;
 mod own_servers;
 mod proposals;
+mod provider_places;
 mod retention;
 mod rules;
 mod setting;
@@ -58,6 +59,7 @@ pub const SCHEMA: Schema = Schema {
         ("connections", include_str!("../../../migrations/scheduler/0004_connections.sql")),
         ("request settings", include_str!("../../../migrations/scheduler/0005_settings.sql")),
         ("library", include_str!("../../../migrations/scheduler/0006_library.sql")),
+        ("provider places", include_str!("../../../migrations/scheduler/0007_provider_places.sql")),
     ],
 };
 
@@ -97,8 +99,7 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
     let mut providers = HashMap::new();
     for (name, config) in &context.config.providers {
         let provider = Provider::new(config, &variables).with_context(|| format!("providers.{name}"))?;
-        let limit = config.concurrent_calls.get();
-        providers.insert(name.clone(), (provider, FairGate::new(limit, limit)));
+        providers.insert(name.clone(), (provider, FairGate::new(0, usize::MAX)));
     }
     let vault = Vault::new(&context.environment, database.clone())?;
     let emitter = Arc::new(baton::Emitter::new(&context));
@@ -134,6 +135,7 @@ pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> 
         tokio::select! {
             dispatched = dispatch::run(&shared) => dispatched?,
             () = shared.emitter.outbox.send_forever() => {}
+            () = provider_places::keep(&shared, &database) => {}
         }
         let flushing = tokio::time::timeout(std::time::Duration::from_secs(3), shared.emitter.outbox.flush());
         _ = tokio::join!(flushing, shared.toolbox.close());

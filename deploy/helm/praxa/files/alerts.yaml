@@ -13,6 +13,12 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: The run log is over half full. Admission stops at 70%.
+      - alert: PraxaNotReady
+        expr: max(praxa_troubles) > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: A store is full or a projection is stuck. The replica's /readyz and its log say which.
       - alert: PraxaSchedulerAway
         expr: absent(praxa_log_fullness_ratio)
         for: 5m

@@ -55,6 +55,7 @@ securityContext:
 
 {{/* The Secrets that are mounted as files, by folder. */}}
 {{- define "praxa.fileSecrets" -}}
+grpc-tls: {{ .Values.grpc.tlsSecret | quote }}
 nats-ca: {{ .Values.nats.caSecret | quote }}
 nats-certificate: {{ .Values.nats.certificateSecret | quote }}
 nats-credentials: {{ .Values.nats.credentialsSecret | quote }}
@@ -115,6 +116,9 @@ initContainers:
 {{- else }}
 {{ include "praxa.fromSecret" (list "NATS_PASSWORD" (include "praxa.secret" .) "NATS_PASSWORD") }}
 - { name: PRAXA_NATS_URL, value: "nats://praxa:$(NATS_PASSWORD)@{{ $name }}-nats:4222" }
+{{- end }}
+{{- with .Values.nats.domain }}
+- { name: PRAXA_NATS_DOMAIN, value: {{ quote . }} }
 {{- end }}
 {{- if .Values.nats.caSecret }}
 - { name: PRAXA_NATS_CA_FILE, value: /etc/nats-ca/ca.crt }

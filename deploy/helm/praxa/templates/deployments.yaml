@@ -55,7 +55,7 @@ spec:
             httpGet: { path: /healthz, port: http }
             timeoutSeconds: 5
           readinessProbe:
-            httpGet: { path: /readyz, port: http }
+            httpGet: { path: "/readyz?only=stores", port: http }
             periodSeconds: 5
             timeoutSeconds: 5
           lifecycle:
@@ -76,7 +76,12 @@ spec:
             {{- include "praxa.fromSecret" (list . (include "praxa.secret" $) .) | nindent 12 }}
             {{- end }}
             {{- range $needs.calls }}
-            - { name: PRAXA_{{ upper . | replace "-" "_" }}_URL, value: "http://{{ $name }}-{{ . }}:7420" }
+            - { name: PRAXA_{{ upper . | replace "-" "_" }}_URL, value: "http{{ if $.Values.grpc.tlsSecret }}s{{ end }}://{{ $name }}-{{ . }}:7420" }
+            {{- end }}
+            {{- if $.Values.grpc.tlsSecret }}
+            - { name: PRAXA_GRPC_CA_FILE, value: /etc/grpc-tls/ca.crt }
+            - { name: PRAXA_GRPC_CERTIFICATE_FILE, value: /etc/grpc-tls/tls.crt }
+            - { name: PRAXA_GRPC_KEY_FILE, value: /etc/grpc-tls/tls.key }
             {{- end }}
             {{- with $.Values.observability.otlpEndpoint }}
             - { name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote . }} }

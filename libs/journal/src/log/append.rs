@@ -1,8 +1,8 @@
 //! Conditional appends. They alone order a run's writers.
 
-use std::time::Duration;
+use std::{error::Error as _, time::Duration};
 
-use async_nats::jetstream::{context::PublishErrorKind, message::PublishMessage};
+use async_nats::jetstream::{self, ErrorCode, context::PublishErrorKind, message::PublishMessage};
 use praxa_run::{Chain, Commit, Decision, SealedCommit};
 use prost::Message as _;
 use tokio::time::Instant;
@@ -12,7 +12,7 @@ use crate::{
     Error,
     error::persist,
     nats::{HOLDER_HEADER, PREVIOUS_HEADER, TRACE_HEADER, WAKE_HEADER, check_connection, content_name, subject},
-    now_ms,
+    now_ms, troubles,
 };
 
 pub const MAX_INLINE_CONTENT_BYTES: usize = 64 * 1024;
@@ -20,6 +20,12 @@ pub const MAX_INLINE_CONTENT_BYTES: usize = 64 * 1024;
 pub const PATIENCE: Duration = Duration::from_secs(3);
 /// A run that streams appends some twenty times a second, so losing this many races in a row is not chance.
 const MAX_RACES: u32 = 100;
+const NO_ROOM: [ErrorCode; 4] = [
+    ErrorCode::STREAM_STORE_FAILED,
+    ErrorCode::INSUFFICIENT_RESOURCES,
+    ErrorCode::ACCOUNT_RESOURCES_EXCEEDED,
+    ErrorCode::STORAGE_RESOURCES_EXCEEDED,
+];
 
 /// What came of publishing a commit.
 enum Published {
@@ -119,12 +125,21 @@ impl Log {
         let turn = turn.map_err(|_| Error::nats("the tenant's earlier appends are still waiting"))?;
         let acknowledged = async {
             let _turn = turn;
-            self.jetstream.send_publish(subject(key), message).await?.await
+            self.client.jetstream.send_publish(subject(key), message).await?.await
         };
         match acknowledged.await {
             Ok(ack) => return Ok(Published::At(ack.sequence)),
             Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => {}
-            Err(error) => return Err(Error::nats(error)),
+            Err(error) => {
+                let refusal = error.source().and_then(|cause| cause.downcast_ref::<jetstream::Error>());
+                if let Some(refusal) = refusal.filter(|refusal| NO_ROOM.contains(&refusal.error_code())) {
+                    troubles::report(format!("NATS cannot store in the run log: {refusal}."));
+                } else if error.kind() == PublishErrorKind::TimedOut {
+                    // That is all that 2.15 shows of a full disk.
+                    troubles::report("NATS does not acknowledge writes to the run log, as when its disk is full.");
+                }
+                return Err(Error::nats(error));
+            }
         }
         let tail = self.read_after(key, position).await?;
         match tail.entries.first() {

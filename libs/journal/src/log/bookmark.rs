@@ -27,7 +27,7 @@ impl Log {
             .expected_last_subject_sequence(previous)
             .header(PREVIOUS_HEADER, previous.to_string())
             .header(BOOKMARK_HEADER, "1");
-        match async { self.jetstream.send_publish(subject(key), message).await?.await }.await {
+        match async { self.client.jetstream.send_publish(subject(key), message).await?.await }.await {
             Ok(_) => Ok(()),
             Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Err(Error::Conflict),
             Err(error) => Err(Error::nats(error)),

@@ -19,10 +19,7 @@ use std::{sync::Arc, time::Duration};
 
 pub(crate) use append::{MAX_INLINE_CONTENT_BYTES, PATIENCE};
 pub(crate) use archive::decode_part;
-use async_nats::{
-    Client,
-    jetstream::{self, stream::Stream},
-};
+use async_nats::jetstream::stream::Stream;
 pub(crate) use bookmark::unreadable_to_format_1;
 pub use entry::{Entry, Tail};
 pub use follow::{Follower, Notice};
@@ -32,14 +29,13 @@ pub use usage::Usage;
 
 use crate::{
     Error,
-    nats::{CONTENT_BUCKET, Objects, STREAM},
+    nats::{CONTENT_BUCKET, NatsClient, Objects, STREAM},
 };
 
 /// Every run's commits. Once [`append`](Self::append) returns, the commit is stored and no other took its place.
 #[derive(Clone)]
 pub struct Log {
-    pub(crate) client: Client,
-    pub(crate) jetstream: jetstream::Context,
+    pub(crate) client: NatsClient,
     pub(crate) stream: Arc<Stream<()>>,
     /// Content that is too large for a message.
     pub(crate) objects: Objects,
@@ -51,13 +47,15 @@ pub struct Log {
 }
 
 impl Log {
-    pub async fn new(client: &Client, database: sqlx::PgPool, config: &praxa_config::Config) -> Result<Self, Error> {
-        let jetstream = jetstream::new(client.clone());
+    pub async fn new(
+        client: &NatsClient,
+        database: sqlx::PgPool,
+        config: &praxa_config::Config,
+    ) -> Result<Self, Error> {
         Ok(Self {
-            stream: Arc::new(jetstream.get_stream_no_info(STREAM).await.map_err(Error::nats)?),
+            stream: Arc::new(client.jetstream.get_stream_no_info(STREAM).await.map_err(Error::nats)?),
             objects: Objects::new(client, CONTENT_BUCKET).await?,
             client: client.clone(),
-            jetstream,
             database,
             keep: config.storage.keep_in_log_seconds.0,
             turns: Arc::new(turns::Turns::new(config.limits.appends_per_tenant.get())),

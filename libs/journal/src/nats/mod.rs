@@ -1,5 +1,6 @@
 //! What the journal keeps in NATS.
 
+mod client;
 mod message;
 mod names;
 mod objects;
@@ -8,10 +9,11 @@ use async_nats::{
     Client,
     connection::State,
     jetstream::{
-        self, object_store,
+        object_store,
         stream::{Config, DiscardPolicy, Republish, StorageType},
     },
 };
+pub use client::NatsClient;
 pub use message::{Message, found};
 pub use names::*;
 pub use objects::Objects;
@@ -24,14 +26,19 @@ pub fn check_connection(client: &Client) -> Result<(), Error> {
 }
 
 /// Where a stream ends now.
-pub async fn last_position(client: &Client, stream: &str) -> Result<u64, Error> {
+pub async fn last_position(client: &NatsClient, stream: &str) -> Result<u64, Error> {
     check_connection(client)?;
-    let stream = jetstream::new(client.clone()).get_stream(stream).await.map_err(Error::nats)?;
+    let stream = client.jetstream.get_stream(stream).await.map_err(Error::nats)?;
     Ok(stream.cached_info().state.last_sequence)
 }
 
-pub async fn provision(client: &Client, replicas: usize, max_bytes: i64, file_bytes: Option<i64>) -> Result<(), Error> {
-    let jetstream = jetstream::new(client.clone());
+pub async fn provision(
+    client: &NatsClient,
+    replicas: usize,
+    max_bytes: i64,
+    file_bytes: Option<i64>,
+) -> Result<(), Error> {
+    let jetstream = &client.jetstream;
     let config = Config {
         name: STREAM.to_owned(),
         subjects: vec!["runs.>".to_owned()],

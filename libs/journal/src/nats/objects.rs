@@ -6,19 +6,15 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use async_nats::{
-    Client,
-    jetstream::{
-        self,
-        object_store::{DeleteErrorKind, InfoErrorKind, ObjectInfo, ObjectStore},
-        stream::Stream,
-    },
+use async_nats::jetstream::{
+    object_store::{DeleteErrorKind, InfoErrorKind, ObjectInfo, ObjectStore},
+    stream::Stream,
 };
 use base64::{Engine, engine::general_purpose::URL_SAFE};
 use futures::TryStreamExt;
 use tokio::sync::OnceCell;
 
-use super::{check_connection, found};
+use super::{NatsClient, check_connection, found};
 use crate::Error;
 
 /// How many subjects NATS lists in one answer. A listing in several could skip one.
@@ -30,14 +26,14 @@ pub struct Objects(Arc<Bucket>);
 
 struct Bucket {
     name: &'static str,
-    client: Client,
+    client: NatsClient,
     chunks: Stream<()>,
     store: OnceCell<ObjectStore>,
 }
 
 impl Objects {
-    pub async fn new(client: &Client, name: &'static str) -> Result<Self, Error> {
-        let chunks = jetstream::new(client.clone()).get_stream_no_info(format!("OBJ_{name}")).await;
+    pub async fn new(client: &NatsClient, name: &'static str) -> Result<Self, Error> {
+        let chunks = client.jetstream.get_stream_no_info(format!("OBJ_{name}")).await;
         let chunks = chunks.map_err(Error::nats)?;
         Ok(Self(Arc::new(Bucket { name, client: client.clone(), chunks, store: OnceCell::new() })))
     }
@@ -123,7 +119,7 @@ impl Objects {
 
     async fn store(&self) -> Result<&ObjectStore, Error> {
         check_connection(&self.0.client)?;
-        let open = async || jetstream::new(self.0.client.clone()).get_object_store(self.0.name).await;
+        let open = async || self.0.client.jetstream.get_object_store(self.0.name).await;
         self.0.store.get_or_try_init(open).await.map_err(Error::nats)
     }
 }

@@ -6,18 +6,12 @@ mod leases;
 mod offers;
 mod wakes;
 
-use async_nats::{
-    Client,
-    jetstream::{
-        self,
-        consumer::{AckPolicy, pull},
-    },
-};
+use async_nats::jetstream::consumer::{AckPolicy, pull};
 pub use leases::{HolderInbox, LEASE, Lease};
 pub use offers::{Offer, Offers};
 pub use wakes::{Wake, Wakes};
 
-use crate::{Error, Log, nats::STREAM};
+use crate::{Error, Log, NatsClient, nats::STREAM};
 
 /// A scheduler's side of the queue. A gateway's is [`Offers`].
 #[derive(Clone)]
@@ -43,7 +37,7 @@ impl Queue {
     }
 }
 
-pub(crate) async fn provision(client: &Client) -> Result<(), Error> {
+pub(crate) async fn provision(client: &NatsClient) -> Result<(), Error> {
     let config = pull::Config {
         durable_name: Some(leases::CONSUMER.to_owned()),
         ack_policy: AckPolicy::Explicit,
@@ -52,5 +46,5 @@ pub(crate) async fn provision(client: &Client) -> Result<(), Error> {
         max_ack_pending: -1,
         ..pull::Config::default()
     };
-    jetstream::new(client.clone()).create_consumer_on_stream(config, STREAM).await.map(drop).map_err(Error::nats)
+    client.jetstream.create_consumer_on_stream(config, STREAM).await.map(drop).map_err(Error::nats)
 }

@@ -60,7 +60,7 @@ impl Queue {
         let messages = pulls.heartbeat(Duration::from_millis(900)).messages().await.map_err(Error::nats)?;
         let (skipped, unacknowledged) = mpsc::channel(MAX_UNACKNOWLEDGED);
         tokio::spawn(acknowledge(unacknowledged));
-        Ok(Wakes { client: self.log.client.clone(), messages, skipped })
+        Ok(Wakes { client: Client::clone(&self.log.client), messages, skipped })
     }
 
     /// The woken run. One that was admitted a moment ago is not read: if it has gone on, the first append says so.

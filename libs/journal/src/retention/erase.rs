@@ -46,7 +46,7 @@ impl Eraser {
         let mut removal = persist(Instant::now() + PATIENCE, || self.begin_after(position)).await?;
         // The marker sends readers to the archive, and keeps the subject from being empty too soon.
         let marker = PublishMessage::build().header(ERASED_HEADER, "1");
-        let marked = async { self.log.jetstream.send_publish(subject(key), marker).await?.await };
+        let marked = async { self.log.client.jetstream.send_publish(subject(key), marker).await?.await };
         removal.purge_run(key, marked.await.map_err(Error::nats)?.sequence - 1).await?;
         removal.delete_objects_of(key.run).await?;
         strip_content(removal.database(), &[key.run]).await?;
@@ -76,6 +76,21 @@ pub async fn expire_content(transaction: &mut PgConnection, lifetime: Duration) 
         sqlx::query("update trimming set expired = $1").bind(last.position).execute(transaction).await?;
     }
     Ok(())
+}
+
+/// Takes each run with its root, and returns those that it removed from the archive. A family stays whole until the
+/// stream and every projection are done with it.
+pub async fn drop_families(transaction: &mut PgConnection, runs: &[Uuid], roots: &[Uuid]) -> sqlx::Result<Vec<Uuid>> {
+    let drop = sqlx::query_scalar(
+        "with dropped as (
+             delete from journal.archive using unnest($1, $2) as family (member, root) where run_id = member
+                 and (select position from journal.archive where run_id = root and part = 0) between 1 and (
+                     select least(min(position), (select purged from journal.trimming)) from journal.cursors where stream = $3
+                 )
+             returning run_id
+         ) select distinct run_id from dropped",
+    );
+    drop.bind(runs).bind(roots).bind(STREAM).fetch_all(transaction).await
 }
 
 async fn strip_content(transaction: &mut PgConnection, runs: &[Uuid]) -> Result<(), Error> {

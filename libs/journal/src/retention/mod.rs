@@ -11,7 +11,7 @@ mod remove;
 mod trim;
 
 pub use archiver::Archiver;
-pub use erase::Eraser;
+pub use erase::{Eraser, drop_families};
 pub use orphans::sweep_orphans;
 pub use remove::TRIM_LOCK;
 pub use trim::Trimmer;

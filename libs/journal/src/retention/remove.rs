@@ -135,7 +135,7 @@ impl<'a> Removal<'a> {
             }
             // The client's own call has the server rewrite the message's whole block.
             let request = serde_json::json!({"seq": reached, "no_erase": true});
-            let answer = self.log.jetstream.request(format!("STREAM.MSG.DELETE.{STREAM}"), &request).await;
+            let answer = self.log.client.jetstream.request(format!("STREAM.MSG.DELETE.{STREAM}"), &request).await;
             if let Response::<DeleteStatus>::Err { error } = answer.map_err(Error::nats)? {
                 return Err(Error::nats(error));
             }

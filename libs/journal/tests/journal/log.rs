@@ -78,7 +78,7 @@ async fn a_log_that_lacks_the_message_a_consumer_delivered_is_not_taken_for_the_
 #[tokio::test]
 async fn a_commit_with_an_unknown_event_or_format_is_refused_and_never_skipped() {
     let backing = Backing::start().await;
-    let (log, jetstream) = (backing.log().await, async_nats::jetstream::new(backing.context("").await.nats));
+    let (log, jetstream) = (backing.log().await, backing.context("").await.nats.jetstream);
     for record in [
         Record { format: 1, events: vec![Event { kind: None }], ..Record::default() },
         Record { format: FORMAT + 1, ..Record::default() },

@@ -23,7 +23,7 @@ impl Stores {
     }
 
     async fn messages(&self) -> u64 {
-        let stream = async_nats::jetstream::new(self.context.nats.clone()).get_stream("RUNS").await.unwrap();
+        let stream = self.context.nats.jetstream.get_stream("RUNS").await.unwrap();
         stream.cached_info().state.messages
     }
 
@@ -129,7 +129,7 @@ async fn a_stream_that_is_too_full_for_a_bookmark_is_thinned_behind_a_held_wake(
         runs::decide(log, &key, &[warn(&letter.repeat(1000))]).await;
     }
     assert_eq!(stores.messages().await, 6);
-    let (before, jetstream) = (log.load(&key).await.unwrap(), async_nats::jetstream::new(stores.context.nats.clone()));
+    let (before, jetstream) = (log.load(&key).await.unwrap(), stores.context.nats.jetstream.clone());
     let mut info = jetstream.get_stream("RUNS").await.unwrap().cached_info().clone();
     info.config.max_bytes = info.state.bytes as i64 + 1;
     jetstream.update_stream(info.config).await.unwrap();
@@ -185,8 +185,7 @@ async fn open_runs_stay_in_the_stream_while_a_format_1_replica_is_connected() {
 async fn large_values_that_no_commit_refers_to_are_swept_and_no_others() {
     let backing = Backing::start().await;
     let Stores { context, log, .. } = &Stores::open(&backing).await;
-    let (files, jetstream) =
-        (Files::new(&context.nats).await.unwrap(), async_nats::jetstream::new(context.nats.clone()));
+    let (files, jetstream) = (Files::new(&context.nats).await.unwrap(), context.nats.jetstream.clone());
     let terms = runs::terms(&"x".repeat(200_000), &["main"]);
     let (open, finished) = (runs::admit(log, terms.clone()).await, runs::admit(log, terms.clone()).await);
     runs::decide(log, &finished, &[Input::Cancel { by: "alice".into(), reason: String::new() }]).await;

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use async_nats::{
-    Client, StatusCode, Subscriber,
+    StatusCode, Subscriber,
     jetstream::{
         self,
         consumer::{AckPolicy, DeliverPolicy, pull},
     },
 };
 use futures::StreamExt;
-use praxa_journal::Message;
+use praxa_journal::{Message, NatsClient};
 use serde_json::json;
 
 /// Below a subscription's buffer, so that none is dropped.
@@ -20,8 +20,7 @@ const MAX_BATCH_BYTES: usize = 8 << 20;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Feed {
-    nats: Client,
-    jetstream: jetstream::Context,
+    nats: NatsClient,
     next_subject: String,
     inbox: String,
     answers: Subscriber,
@@ -32,7 +31,7 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub async fn open(nats: &Client, stream: &str, after: u64) -> anyhow::Result<Self> {
+    pub async fn open(nats: &NatsClient, stream: &str, after: u64) -> anyhow::Result<Self> {
         let settings = pull::Config {
             deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: after + 1 },
             ack_policy: AckPolicy::None,
@@ -41,11 +40,11 @@ impl Feed {
             num_replicas: 1,
             ..pull::Config::default()
         };
-        let (jetstream, inbox) = (jetstream::new(nats.clone()), nats.new_inbox());
-        let consumer = jetstream.create_consumer_on_stream(settings, stream).await?;
-        let next_subject = format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{}", consumer.cached_info().name);
+        let inbox = nats.new_inbox();
+        let consumer = nats.jetstream.create_consumer_on_stream(settings, stream).await?;
+        let next_subject = nats.api_subject(format_args!("CONSUMER.MSG.NEXT.{stream}.{}", consumer.cached_info().name));
         let answers = nats.subscribe(format!("{inbox}.*")).await?;
-        Ok(Self { nats: nats.clone(), jetstream, next_subject, inbox, answers, pulls: 0, delivered: 0, pending: 0 })
+        Ok(Self { nats: nats.clone(), next_subject, inbox, answers, pulls: 0, delivered: 0, pending: 0 })
     }
 
     /// What is there now. If nothing is, the first message to come within `patience`.
@@ -80,7 +79,7 @@ impl Feed {
                 }
                 continue;
             }
-            let message = jetstream::Message { message, context: self.jetstream.clone() };
+            let message = jetstream::Message { message, context: self.nats.jetstream.clone() };
             let info = message.info().map_err(anyhow::Error::from_boxed)?;
             (self.delivered, self.pending) = (self.delivered + 1, info.pending);
             ensure!(info.consumer_sequence == self.delivered, "a delivery was lost");
@@ -96,11 +95,11 @@ mod tests {
 
     #[tokio::test]
     async fn the_status_that_follows_a_full_batch_does_not_answer_the_next_pull() {
-        let (folder, newer) = (tempfile::TempDir::new().unwrap(), praxa_testkit::installed("cluster-nats-server"));
-        let server = praxa_servers::Nats::start_with(folder.path(), "test", Some(newer.into()), "").await.unwrap();
+        let folder = tempfile::TempDir::new().unwrap();
+        let server = praxa_servers::Nats::start(folder.path(), "test").await.unwrap();
         let environment = crate::Environment([("PRAXA_NATS_URL".to_owned(), server.url())].into());
         let nats = crate::connect_nats(&environment, async_nats::ConnectOptions::new()).await.unwrap();
-        let jetstream = jetstream::new(nats.clone());
+        let jetstream = &nats.jetstream;
         jetstream.create_stream("facts").await.unwrap();
         let publish = async || jetstream.publish("facts", "".into()).await.unwrap().await.unwrap();
         for _ in 0..MAX_BATCH {

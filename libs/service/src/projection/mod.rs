@@ -11,12 +11,15 @@ use std::time::Duration;
 use backon::{ExponentialBuilder, Retryable};
 use futures::{FutureExt, Stream, stream};
 use praxa_contract::Problem;
-use praxa_journal::{Entry, Error, Log, Message, Replayed, last_position};
+use praxa_journal::{Entry, Error, Log, Message, Replayed, last_position, troubles};
 use reader::Reader;
 use sqlx::{PgConnection, PgExecutor, PgPool};
 use tokio::time::Instant;
 
 use crate::{Context, Failure, Result};
+
+/// Longer than it takes another replica to replace a paused reader.
+const STUCK_AFTER: Duration = Duration::from_secs(15);
 
 /// A stream, and what its messages hold.
 pub trait Source: Send + Sync {
@@ -77,7 +80,24 @@ pub async fn keep<P: Projection>(context: &Context, database: &PgPool, source: &
         let read = async { Reader::take_over(&context.nats, database, source, &projection).await?.follow().await };
         read.await.map_err(|error| format!("{}: {error:#}", P::NAME))
     };
-    context.every(Duration::from_millis(500), "a projection", reading).await;
+    let watching = context.shutdown.run_until_cancelled(watch::<P>(context, database));
+    tokio::join!(context.every(Duration::from_millis(500), "a projection", reading), watching);
+}
+
+/// Reports a cursor that stands still before what is in its stream, whichever replica is the reader.
+async fn watch<P: Projection>(context: &Context, database: &PgPool) {
+    let mut behind: Option<(u64, Instant)> = None;
+    loop {
+        tokio::time::sleep(STUCK_AFTER / 5).await;
+        // A store that is away is reported as that.
+        let Ok(end) = last_position(&context.nats, P::Source::STREAM).await else { continue };
+        let Ok(position) = cursor(database, P::NAME).await else { continue };
+        behind =
+            (position < end).then(|| behind.filter(|(at, _)| *at == position).unwrap_or((position, Instant::now())));
+        if behind.is_some_and(|(_, since)| since.elapsed() >= STUCK_AFTER) {
+            troubles::report(format!("The projection `{}` is stuck.", P::NAME));
+        }
+    }
 }
 
 /// Waits until the projection holds everything that was in its stream when this was called.

@@ -3,9 +3,9 @@
 use std::{pin::pin, time::Duration};
 
 use anyhow::ensure;
-use async_nats::{Client, jetstream};
+use async_nats::jetstream;
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use praxa_journal::{Replayed, last_position};
+use praxa_journal::{NatsClient, Replayed, last_position};
 use sqlx::{Connection, PgConnection, PgPool};
 use tokio::time::{sleep, timeout};
 
@@ -24,7 +24,7 @@ struct Gap {
 
 /// Its connection holds the lock.
 pub struct Reader<'a, P: Projection> {
-    nats: &'a Client,
+    nats: &'a NatsClient,
     source: &'a P::Source,
     projection: &'a P,
     connection: PgConnection,
@@ -33,7 +33,7 @@ pub struct Reader<'a, P: Projection> {
 
 impl<'a, P: Projection> Reader<'a, P> {
     pub async fn take_over(
-        nats: &'a Client,
+        nats: &'a NatsClient,
         database: &PgPool,
         source: &'a P::Source,
         projection: &'a P,
@@ -108,7 +108,7 @@ impl<'a, P: Projection> Reader<'a, P> {
 
     /// Whether all that followed the cursor has been purged, as the stream's leader sees it.
     async fn is_stream_empty_after_cursor(&mut self) -> anyhow::Result<bool> {
-        let stream = jetstream::new(self.nats.clone()).get_stream_no_info(P::Source::STREAM).await?;
+        let stream = self.nats.jetstream.get_stream_no_info(P::Source::STREAM).await?;
         let next = stream.get_first_raw_message_by_subject(">", self.cursor + 1).await;
         Ok(next.is_err_and(|error| error.kind() == jetstream::stream::LastRawMessageErrorKind::NoMessageFound))
     }

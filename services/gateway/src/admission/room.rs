@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use parking_lot::Mutex;
 use praxa_contract::{ErrorCode, Problem};
-use praxa_journal::{Error, Log, Usage};
+use praxa_journal::{Error, Log, Usage, troubles};
 
 /// A full stream would refuse the appends that let runs finish, so only this much of it is given to new runs.
 const ADMISSIBLE: f64 = 0.7;
@@ -49,9 +49,9 @@ impl Room {
     pub async fn measure(&self) -> Result<(), Error> {
         let mut usage = self.log.usage().await?;
         let mut state = self.state.lock();
-        if usage.fullness >= ADMISSIBLE && state.usage.fullness < ADMISSIBLE {
-            tracing::warn!(
-                "the run log is 70% full, so no new runs are admitted; `praxa admin tenants` shows who fills it"
+        if usage.fullness >= ADMISSIBLE {
+            troubles::report(
+                "The run log is 70% full, so no new runs are admitted. `praxa admin tenants` shows who fills it.",
             );
         }
         state

@@ -1,12 +1,10 @@
 //! API keys. Only their hashes are stored.
 
-use std::{collections::HashMap, num::NonZeroU32, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use chrono::Utc;
-use governor::{DefaultDirectRateLimiter, Quota, RateLimiter, clock::Clock};
-use parking_lot::Mutex;
 use praxa_contract::{
-    ErrorCode, Page, Problem, Timestamp,
+    Page, Problem, Timestamp,
     access::{ApiKey, KeyLimits, KeyRequest, Scope},
     billing::KeyUsage,
 };
@@ -54,13 +52,11 @@ pub struct Keys {
     pub(super) database: PgPool,
     /// By the secret's hash.
     known: Cache<String, Arc<Principal>>,
-    /// By key id, for the keys that have a rate limit.
-    limiters: Mutex<HashMap<String, DefaultDirectRateLimiter>>,
 }
 
 impl Keys {
     pub fn new(database: PgPool) -> Self {
-        Self { database, known: Cache::new(CACHE_LIFETIME), limiters: Mutex::default() }
+        Self { database, known: Cache::new(CACHE_LIFETIME) }
     }
 
     pub async fn authenticate(&self, secret: &str) -> Result<Arc<Principal>> {
@@ -84,21 +80,6 @@ impl Keys {
         let principal = self.known.get_or_load(hash.clone(), look_up).await?;
         let expires_at = principal.key.as_ref().and_then(|key| key.limits.expires_at);
         if expires_at.is_some_and(|expiry| expiry <= Utc::now()) { Err(refused()) } else { Ok(principal) }
-    }
-
-    pub fn count_request(&self, KeyInUse { counted_as: id, limits, .. }: &KeyInUse) -> Result<(), Problem> {
-        let Some(per_minute) = limits.requests_per_minute.and_then(|limit| NonZeroU32::new(limit.unsigned_abs()))
-        else {
-            return Ok(());
-        };
-        let mut limiters = self.limiters.lock();
-        let limiter =
-            limiters.entry(id.to_owned()).or_insert_with(|| RateLimiter::direct(Quota::per_minute(per_minute)));
-        limiter.check().map_err(|refused| {
-            let wait_ms = refused.wait_time_from(limiter.clock().now()).as_millis() as u64 + 1;
-            Problem::new(ErrorCode::RateLimited, format!("The key may make {per_minute} requests a minute."))
-                .retry_after(wait_ms)
-        })
     }
 
     pub async fn page(&self, tenant: &str, before: i64, limit: u32, with_sign_ins: bool) -> Result<Page<ApiKey>> {
@@ -155,7 +136,6 @@ impl Keys {
         }
         transaction.commit().await?;
         self.known.clear();
-        self.limiters.lock().remove(id);
         Ok(())
     }
 }

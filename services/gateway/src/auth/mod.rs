@@ -7,6 +7,7 @@ pub mod delegates;
 mod issuer;
 mod jwt;
 pub mod keys;
+mod rates;
 pub mod sessions;
 mod sign_in;
 
@@ -40,6 +41,7 @@ pub struct Authenticator {
     pub keys: keys::Keys,
     pub issuers: Arc<jwt::Issuers>,
     pub sessions: sessions::Sessions,
+    rates: rates::Rates,
     operator_token: SecretString,
 }
 
@@ -52,6 +54,7 @@ impl Authenticator {
                 context.environment.get(name)
             })?,
             issuers,
+            rates: rates::Rates::new(database.clone()),
             operator_token: context.environment.token("PRAXA_OPERATOR_TOKEN")?,
         })
     }
@@ -162,7 +165,9 @@ pub async fn guard(
         }
         Some(Requirement::Scopes(scopes)) => {
             let principal = auth.principal(token).await?;
-            principal.key.iter().try_for_each(|key| auth.keys.count_request(key))?;
+            if let Some(key) = &principal.key {
+                auth.rates.count_request(key).await?;
+            }
             if !scopes.iter().any(|scope| principal.scopes.contains(scope)) {
                 let names: Vec<_> = scopes.iter().map(|scope| scope.name()).collect();
                 return Err(forbidden(&format!("This route needs the scope {}.", names.join(" or "))));

@@ -36,7 +36,11 @@ pub struct Range {
 #[utoipa::path(get, path = "/v1/runs/{id}/receipt", tag = "Audit", security(("ApiKeyAuth" = ["runs:read"])), params(("id" = String, Path)),
     responses((status = 200, description = "The receipt, readable and signed.", body = SignedReceipt)))]
 pub async fn get_receipt(gateway: App, principal: Who, Path(id): Path<String>) -> Result<Response> {
-    let key = gateway.runs.resolve(&principal.caller, &id).await?;
+    let key = match gateway.runs.resolve(&principal.caller, &id).await {
+        // A receipt outlasts its run.
+        Err(failure) if failure.0.status == 404 => access::run_key(&principal.caller, &id)?,
+        found => found?,
+    };
     relay(gateway.peers.billing().get_receipt(principal.item(key.run)).await)
 }
 

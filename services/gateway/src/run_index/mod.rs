@@ -1,5 +1,6 @@
 //! Listing runs, and finding one by its request id.
 
+mod expiry;
 mod forks;
 mod rows;
 mod texts;
@@ -176,7 +177,7 @@ impl RunIndex {
         _ = self.catch_up(Duration::from_millis(500)).await;
         let rows: Vec<Row> = sqlx::query_as(
             "select runs.*, excerpt from runs left join run_texts on run_id = id
-             where tenant_id = $1 and position < $2 and created_at >= $3 and created_at < $4 and ($5 or subject = $6)
+             where tenant_id = $1 and position < $2 and created_at >= $3 and created_at < $4 and ($5 or subject = $6) and is_dropped is null
                and ($7::integer is null or status = $7)
                and ($8::text is null or conversation_id = $8 and conversation_id <> '')
                and ($10::text is null or agent_id = $10 and agent_id <> '')

@@ -182,7 +182,7 @@ async fn while_a_store_is_away_or_nearly_full_the_answer_is_503() {
     rig.backing.postgres.kill();
     assert_eq!((api.get("/v1/keys").await.status, api.get("/healthz").await.status), (503, 200));
     rig.backing.postgres.restart().await.unwrap();
-    eventually("readiness", async || (api.get("/readyz").await.status == 200).then_some(())).await;
+    eventually("readiness", async || (api.get("/readyz?only=stores").await.status == 200).then_some(())).await;
 
     let run = api.submit(json!("x"), json!({})).await;
     let growth = praxa_run::Input::Warn { code: "test".into(), message: "x".repeat(60_000) };
@@ -191,6 +191,8 @@ async fn while_a_store_is_away_or_nearly_full_the_answer_is_503() {
     }
     eventually("a full log", async || api.post("/v1/execute", task()).await.text.contains("70% full").then_some(()))
         .await;
+    let ready = api.get("/readyz").await;
+    assert!(ready.status == 503 && ready.text.contains("70% full"));
     assert_eq!(api.post(&format!("{run}/cancel"), json!({})).await.ok()["status"], "cancelled");
 }
 

@@ -91,7 +91,11 @@ pub async fn restore(
     let mut connection = JOURNAL.connect_for_long(&environment).await?;
     tables::prepare(&environment, &mut connection, &manifest.database).await?;
 
-    for (name, saved) in manifest.streams {
+    let file_bytes = crate::launch::file_bytes(&nats, &config).await?;
+    for (name, mut saved) in manifest.streams {
+        if let Some(bytes) = file_bytes.filter(|_| saved["config"]["max_bytes"] == -1) {
+            saved["config"]["max_bytes"] = bytes.into();
+        }
         let loaded = streams::load(&nats, &name, saved, config.storage.replicas, directory).await;
         loaded.with_context(|| format!("restoring the stream {name}; empty NATS before trying again"))?;
     }

@@ -8,8 +8,9 @@ use std::{
 };
 
 use anyhow::{Context as _, ensure};
-use async_nats::{Client, Request};
+use async_nats::Request;
 use futures::StreamExt;
+use praxa_journal::NatsClient;
 use serde_json::{Value, json};
 
 const CHUNK_BYTES: u64 = 128 << 10;
@@ -18,11 +19,11 @@ const PATIENCE: Duration = Duration::from_secs(600);
 const NO_SUCH_STREAM: u64 = 10059;
 
 /// Returns what [`load`] needs beside the file.
-pub async fn save(nats: &Client, name: &str, directory: &Path) -> anyhow::Result<Value> {
+pub async fn save(nats: &NatsClient, name: &str, directory: &Path) -> anyhow::Result<Value> {
     let inbox = nats.new_inbox();
     let mut chunks = nats.subscribe(inbox.clone()).await?;
     let request = json!({"deliver_subject": inbox, "no_consumers": true, "chunk_size": CHUNK_BYTES});
-    let answer = succeeded(ask(nats, format!("$JS.API.STREAM.SNAPSHOT.{name}"), request.to_string()).await?)?;
+    let answer = succeeded(ask(nats, nats.api_subject(format!("STREAM.SNAPSHOT.{name}")), request.to_string()).await?)?;
     let mut file = File::create(path(directory, name))?;
     loop {
         let chunk = tokio::time::timeout(PATIENCE, chunks.next()).await?.context("the connection closed")?;
@@ -38,22 +39,22 @@ pub async fn save(nats: &Client, name: &str, directory: &Path) -> anyhow::Result
 }
 
 /// Whether it is missing, or has never held a message.
-pub async fn is_unused(nats: &Client, name: &str) -> anyhow::Result<bool> {
-    let answer = ask(nats, format!("$JS.API.STREAM.INFO.{name}"), "").await?;
+pub async fn is_unused(nats: &NatsClient, name: &str) -> anyhow::Result<bool> {
+    let answer = ask(nats, nats.api_subject(format!("STREAM.INFO.{name}")), "").await?;
     Ok(answer["error"]["err_code"] == NO_SUCH_STREAM || succeeded(answer)?["state"]["last_seq"] == 0)
 }
 
 /// Replaces an unused stream.
 pub async fn load(
-    nats: &Client,
+    nats: &NatsClient,
     name: &str,
     mut saved: Value,
     replicas: usize,
     directory: &Path,
 ) -> anyhow::Result<()> {
-    ask(nats, format!("$JS.API.STREAM.DELETE.{name}"), "").await?;
+    ask(nats, nats.api_subject(format!("STREAM.DELETE.{name}")), "").await?;
     saved["config"]["num_replicas"] = replicas.into();
-    let answer = succeeded(ask(nats, format!("$JS.API.STREAM.RESTORE.{name}"), saved.to_string()).await?)?;
+    let answer = succeeded(ask(nats, nats.api_subject(format!("STREAM.RESTORE.{name}")), saved.to_string()).await?)?;
     let subject = answer["deliver_subject"].as_str().context("NATS named no subject for the chunks")?;
     let mut file = File::open(path(directory, name))?;
     loop {
@@ -70,7 +71,7 @@ fn path(directory: &Path, name: &str) -> PathBuf {
     directory.join(format!("{name}.tar.s2"))
 }
 
-async fn ask(nats: &Client, subject: String, payload: impl Into<Vec<u8>>) -> anyhow::Result<Value> {
+async fn ask(nats: &NatsClient, subject: String, payload: impl Into<Vec<u8>>) -> anyhow::Result<Value> {
     let answer =
         nats.send_request(subject, Request::new().payload(payload.into().into()).timeout(Some(PATIENCE))).await?;
     if answer.payload.is_empty() {

@@ -80,11 +80,11 @@ pub async fn load(connection: &mut PgConnection, layout: &Layout, directory: &Pa
     Ok(transaction.commit().await?)
 }
 
-/// Quoted, and in the order of their making, so that each comes after those it refers to.
+/// Quoted, and in the order of their making, so that each comes after those it refers to. Unlogged ones hold nothing that lasts.
 async fn tables(connection: &mut PgConnection) -> sqlx::Result<Vec<String>> {
     let find = sqlx::query_scalar(
         "select format('%I.%I', nspname, relname) from pg_class join pg_namespace on pg_namespace.oid = relnamespace
-         where nspname = any ($1) and relkind = 'r' and relname <> '_sqlx_migrations' order by pg_class.oid",
+         where nspname = any ($1) and relkind = 'r' and relpersistence = 'p' and relname <> '_sqlx_migrations' order by pg_class.oid",
     );
     find.bind(schema_names()).fetch_all(connection).await
 }

@@ -8,13 +8,13 @@ use praxa_contract::{
     billing::{CreditRequest, Credited},
     run::RunSummary,
 };
-use praxa_service::{Environment, JOURNAL, projection, random_id};
+use praxa_service::{JOURNAL, projection, random_id};
 use serde_json::json;
 
 use super::{parse_dollars, runs};
 use crate::{
     backup::{self, OpenRuns},
-    connection::{Connection, local_dev},
+    connection::{Connection, stores},
     launch::ConfigFiles,
     output::{self, dollars},
 };
@@ -200,17 +200,6 @@ async fn cancel_all(
             return Ok(total);
         }
     }
-}
-
-/// The variables that name the stores, else those of `praxa dev`. The two are never mixed.
-fn stores() -> Environment {
-    let names = ["PRAXA_DATABASE_URL", "PRAXA_NATS_URL"];
-    let dev = local_dev().filter(|_| names.iter().all(|name| praxa_config::process_variables(name).is_none()));
-    Environment(
-        dev.into_iter()
-            .flat_map(|dev| names.map(str::to_owned).into_iter().zip([dev.database_url, dev.nats_url]))
-            .collect(),
-    )
 }
 
 async fn replay_log(name: &str) -> anyhow::Result<()> {

@@ -183,7 +183,7 @@ fn banner(config: &Config, info: &DevInfo, link: &str, directory: &Path, syncs_e
         lines.push(NO_MODEL_ADVICE.to_owned());
     }
     if !syncs_every_write {
-        lines.push("This nats-server (2.9) syncs to disk every two minutes, so a power cut can lose acknowledged work. 2.10 syncs every write.".to_owned());
+        lines.push("This nats-server (2.9) syncs to disk every two minutes, so a power cut can lose acknowledged work. Install 2.15, which syncs every write.".to_owned());
     }
     lines.join("\n")
 }

@@ -4,13 +4,14 @@ use std::{fmt, io, num::NonZeroU32, time::Duration};
 
 use anyhow::{Context as _, anyhow, bail};
 use async_nats::{
-    Client, ConnectError, ConnectErrorKind, ConnectOptions,
+    ConnectError, ConnectErrorKind, ConnectOptions,
     jetstream::{self, ErrorCode, context::GetStreamErrorKind, stream::Info},
 };
 use backon::{ConstantBuilder, Retryable};
 use clap::ValueEnum;
 use praxa_baton::buffer;
 use praxa_config::Config;
+use praxa_journal::NatsClient;
 use praxa_service::{Environment, JOURNAL, Schema, connect_nats};
 use serde_json::{Value, json};
 
@@ -49,7 +50,7 @@ pub async fn wait_for_stores(environment: &Environment, seconds: usize) -> anyho
     let reach = || async {
         JOURNAL.connect_for_long(environment).await?;
         let nats = connect_nats(environment, ConnectOptions::new()).await?;
-        needs_limits(&nats).await.map(drop)
+        account_limits(&nats).await.map(drop)
     };
     let mut told = String::new();
     let tell = |error: &anyhow::Error, _| {
@@ -61,19 +62,29 @@ pub async fn wait_for_stores(environment: &Environment, seconds: usize) -> anyho
     reach.retry(each_second).when(is_starting).notify(tell).await
 }
 
-/// Whether the account refuses a stream without a size, as hosted ones do.
-async fn needs_limits(nats: &Client) -> anyhow::Result<bool> {
+/// What JetStream allows the account. Some have limits for each number of copies.
+pub async fn account_limits(nats: &NatsClient) -> anyhow::Result<Vec<Value>> {
     // The client's own type for this answer does not fit every server's.
-    let account: Value = jetstream::new(nats.clone()).request("INFO", &json!({})).await.context(NoJetStream)?;
+    let account: Value = nats.jetstream.request("INFO", &json!({})).await.context(NoJetStream)?;
     if let Some(refusal) = account["error"]["description"].as_str() {
         return Err(anyhow!("{refusal}").context(NoJetStream));
     }
     let tiers = account["tiers"].as_object().into_iter().flat_map(|tiers| tiers.values());
-    Ok(tiers.chain([&account]).any(|tier| tier["limits"]["max_bytes_required"] == true))
+    Ok(tiers.chain([&account]).map(|tier| tier["limits"].clone()).collect())
 }
 
-async fn find_stream(nats: &Client, name: &str) -> anyhow::Result<Option<Info>> {
-    match jetstream::new(nats.clone()).get_stream(name).await {
+/// The size of the store of files. A hosted account refuses a stream without one.
+pub async fn file_bytes(nats: &NatsClient, Config { storage, .. }: &Config) -> anyhow::Result<Option<i64>> {
+    let is_required = account_limits(nats).await?.iter().any(|limits| limits["max_bytes_required"] == true);
+    Ok(storage.file_mebibytes.or(is_required.then_some(storage.log_mebibytes)).map(bytes))
+}
+
+pub fn bytes(mebibytes: NonZeroU32) -> i64 {
+    i64::from(mebibytes.get()) << 20
+}
+
+pub async fn find_stream(nats: &NatsClient, name: &str) -> anyhow::Result<Option<Info>> {
+    match nats.jetstream.get_stream(name).await {
         Ok(stream) => Ok(Some(stream.cached_info().clone())),
         Err(error) => match error.kind() {
             GetStreamErrorKind::JetStream(refusal) if refusal.error_code() == ErrorCode::STREAM_NOT_FOUND => Ok(None),
@@ -83,7 +94,7 @@ async fn find_stream(nats: &Client, name: &str) -> anyhow::Result<Option<Info>> 
 }
 
 /// Refuses another application's streams. Returns the most copies that one of ours has.
-pub async fn check_streams(nats: &Client) -> anyhow::Result<usize> {
+pub async fn check_streams(nats: &NatsClient) -> anyhow::Result<usize> {
     let (mut copies, mut has_log) = (0, false);
     for name in praxa_journal::STREAMS.into_iter().chain([buffer::STREAM]) {
         let Some(Info { config, state, .. }) = find_stream(nats, name).await? else { continue };
@@ -118,12 +129,9 @@ pub async fn migrate(config: &Config, environment: &Environment, stream_replicas
     }
     praxa_scheduler::prepare_vectors(config, environment).await?;
 
-    let (needs_limits, storage) = (needs_limits(&nats).await?, &config.storage);
-    let bytes = |mebibytes: NonZeroU32| i64::from(mebibytes.get()) << 20;
-    let file_bytes = storage.file_mebibytes.or(needs_limits.then_some(storage.log_mebibytes)).map(bytes);
-    praxa_journal::provision(&nats, replicas, bytes(storage.log_mebibytes), file_bytes)
+    praxa_journal::provision(&nats, replicas, bytes(config.storage.log_mebibytes), file_bytes(&nats, config).await?)
         .await
         .context("creating the run log")?;
-    let made = buffer::provision(&nats, replicas, bytes(config.telemetry.buffer_mebibytes)).await;
+    let made = buffer::provision(&nats.jetstream, replicas, bytes(config.telemetry.buffer_mebibytes)).await;
     made.map_err(anyhow::Error::from_boxed).context("creating the telemetry stream")
 }

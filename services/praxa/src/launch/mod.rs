@@ -9,7 +9,8 @@ use std::path::PathBuf;
 
 use anyhow::Context as _;
 use clap::{Args, ValueEnum};
-pub use migration::{check_streams, migrate, schemas, wait_for_stores};
+use futures::FutureExt;
+pub use migration::{account_limits, bytes, check_streams, file_bytes, find_stream, migrate, schemas, wait_for_stores};
 use praxa_config::{Config, process_variables};
 use praxa_service::{Context, Schema};
 use tokio::{
@@ -49,16 +50,16 @@ impl Service {
         }
     }
 
-    async fn run(self, context: Context, listener: TcpListener) -> anyhow::Result<()> {
-        let outcome = match self {
-            Self::Gateway => praxa_gateway::run(context, listener).await,
-            Self::Scheduler => praxa_scheduler::run(context, listener).await,
-            Self::Approval => praxa_approval::run(context, listener).await,
-            Self::Billing => praxa_billing::run(context, listener).await,
-            Self::WebhookDispatcher => praxa_webhook_dispatcher::run(context, listener).await,
-            Self::Collector => praxa_collector::run(context, listener).await,
+    fn run(self, context: Context, listener: TcpListener) -> impl Future<Output = anyhow::Result<()>> {
+        let running = match self {
+            Self::Gateway => praxa_gateway::run(context, listener).boxed(),
+            Self::Scheduler => praxa_scheduler::run(context, listener).boxed(),
+            Self::Approval => praxa_approval::run(context, listener).boxed(),
+            Self::Billing => praxa_billing::run(context, listener).boxed(),
+            Self::WebhookDispatcher => praxa_webhook_dispatcher::run(context, listener).boxed(),
+            Self::Collector => praxa_collector::run(context, listener).boxed(),
         };
-        outcome.with_context(|| self.name())
+        running.map(move |outcome| outcome.with_context(|| self.name()))
     }
 }
 

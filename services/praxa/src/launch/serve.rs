@@ -39,9 +39,10 @@ pub async fn run(Arguments { service, files, listen, metrics }: Arguments) -> an
     service.run(context, listener).await
 }
 
-pub async fn check_ready(address: SocketAddr) -> anyhow::Result<()> {
+pub async fn check_ready(address: SocketAddr, only_stores: bool) -> anyhow::Result<()> {
     let client = reqwest::Client::builder().no_proxy().timeout(std::time::Duration::from_secs(5)).build()?;
-    let answer = client.get(format!("http://{address}/readyz")).send().await?;
+    let query = if only_stores { "?only=stores" } else { "" };
+    let answer = client.get(format!("http://{address}/readyz{query}")).send().await?;
     anyhow::ensure!(answer.status().is_success(), "not ready: {}", answer.text().await?);
     Ok(())
 }

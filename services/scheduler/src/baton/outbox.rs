@@ -37,7 +37,7 @@ type Losses = (BTreeMap<&'static str, u64>, bool);
 
 impl Outbox {
     pub fn new(context: &Context) -> Self {
-        Self { buffer: Buffer::new(&context.nats), instance: Uuid::new_v4(), state: Mutex::default() }
+        Self { buffer: Buffer::new(&context.nats.jetstream), instance: Uuid::new_v4(), state: Mutex::default() }
     }
 
     pub fn push(&self, event: Value) {
