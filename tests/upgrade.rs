@@ -1,9 +1,10 @@
 //! Replacing a release's replicas with this one's, a service at a time, while runs go on.
 
+use praxa_testkit::Backing;
 use serde_json::{Value, json};
 
 use crate::{
-    archive::BRIEF,
+    archive::{BRIEF, approved_run, portrait, refund_task},
     fabric::{Fabric, SERVICES, binary, settled},
 };
 
@@ -12,12 +13,15 @@ async fn approve(fabric: &Fabric, (run, approval): (String, Value)) {
     fabric.api.until(&run, "completed").await;
 }
 
-async fn upgrade_in_order(services: Vec<&'static str>) {
-    let mut fabric = Fabric::configure(praxa_testkit::Backing::start().await, BRIEF).await;
+async fn old_release() -> Fabric {
+    let mut fabric = Fabric::configure(Backing::start().await, BRIEF).await;
     fabric.binary = std::env::var_os("PRAXA_OLD_BINARY").expect("PRAXA_OLD_BINARY names a release's binary").into();
-    fabric.cli(&["migrate"]).await;
-    fabric.restart_all().await;
-    (fabric.api, fabric.tenant) = fabric.operator.new_tenant(100_000_000).await;
+    fabric.install().await;
+    fabric
+}
+
+async fn upgrade_in_order(services: Vec<&'static str>) {
+    let mut fabric = old_release().await;
     let (mut kept, mut passed_on) = (Vec::new(), fabric.park(json!({"passedOn": "migrate"})).await);
 
     let provider_key = json!({"provider": "claude", "key": "sk-made-up-for-a-test"});
@@ -67,4 +71,34 @@ async fn runs_go_on_while_the_gateway_is_replaced_last() {
 #[ignore = "needs PRAXA_OLD_BINARY"]
 async fn runs_go_on_while_the_gateway_is_replaced_first() {
     upgrade_in_order(SERVICES.into_iter().rev().collect()).await;
+}
+
+/// The recipe in docs/upgrading.md.
+#[tokio::test]
+#[ignore = "needs PRAXA_OLD_BINARY"]
+async fn the_backup_from_before_an_upgrade_takes_the_old_release_back() {
+    let mut fabric = old_release().await;
+    let old = fabric.binary.clone();
+    let (ended, open) = (approved_run(&fabric.api, refund_task("before")).await, fabric.park(json!({})).await);
+    let before = portrait(&fabric.api, &ended).await;
+    fabric.cli(&["admin", "backup", "before-upgrade"]).await;
+
+    fabric.binary = binary();
+    fabric.cli(&["migrate"]).await;
+    fabric.restart_all().await;
+    fabric.cli(&["doctor"]).await;
+    approve(&fabric, open.clone()).await;
+
+    SERVICES.into_iter().for_each(|service| fabric.kill(service));
+    let empty = Backing::start().await;
+    for name in ["PRAXA_NATS_URL", "PRAXA_DATABASE_URL"] {
+        fabric.backing.set(name, &empty.variables[name]);
+    }
+    fabric.binary = old;
+    fabric.cli(&["admin", "restore", "before-upgrade", "--open-runs", "cancel"]).await;
+    fabric.restart_all().await;
+    assert_eq!(portrait(&fabric.api, &ended).await, before);
+    fabric.api.until(&open.0, "cancelled").await;
+    approved_run(&fabric.api, refund_task("after")).await;
+    assert_eq!((&settled(&fabric.api).await["totals"]["runs"], fabric.tools.runs_of("refund").len()), (&json!(3), 3));
 }

@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures::future::BoxFuture;
 use moka::ops::compute::Op;
 
 const MAX_ENTRIES: u64 = 50_000;
@@ -39,37 +40,39 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static, V: Clone + Send + Sync + 'sta
     }
 
     /// Callers that miss at the same time share one load. A failure is not remembered.
-    pub async fn get_or_load<E: Clone + Send + Sync + 'static>(
-        &self,
+    pub fn get_or_load<'a, E: Clone + Send + Sync + 'static>(
+        &'a self,
         key: K,
-        load: impl Future<Output = Result<V, E>>,
-    ) -> Result<V, E> {
-        let (key, now) = (self.current(key), Instant::now());
-        let kept = match self.entries.get(&key).await {
-            Some(kept) => kept,
-            None => {
-                return self
-                    .entries
-                    .try_get_with(key, ask(load))
-                    .await
-                    .map(|answer| answer.value)
-                    .map_err(Arc::unwrap_or_clone);
+        load: impl Future<Output = Result<V, E>> + Send + 'a,
+    ) -> BoxFuture<'a, Result<V, E>> {
+        Box::pin(async move {
+            let (key, now) = (self.current(key), Instant::now());
+            let kept = match self.entries.get(&key).await {
+                Some(kept) => kept,
+                None => {
+                    return self
+                        .entries
+                        .try_get_with(key, ask(load))
+                        .await
+                        .map(|answer| answer.value)
+                        .map_err(Arc::unwrap_or_clone);
+                }
+            };
+            if now < kept.asked_at + self.lifetime {
+                Ok(kept.value)
+            } else {
+                self.replace_unless_asked_since(key, now, load).await
             }
-        };
-        if now < kept.asked_at + self.lifetime {
-            Ok(kept.value)
-        } else {
-            self.replace_unless_asked_since(key, now, load).await
-        }
+        })
     }
 
     /// A value that was asked for no earlier than this call. Callers that arrive during one load share the next.
-    pub async fn load_fresh<E: Send + Sync + 'static>(
-        &self,
+    pub fn load_fresh<'a, E: Send + Sync + 'static>(
+        &'a self,
         key: K,
-        load: impl Future<Output = Result<V, E>>,
-    ) -> Result<V, E> {
-        self.replace_unless_asked_since(self.current(key), Instant::now(), load).await
+        load: impl Future<Output = Result<V, E>> + Send + 'a,
+    ) -> BoxFuture<'a, Result<V, E>> {
+        Box::pin(async move { self.replace_unless_asked_since(self.current(key), Instant::now(), load).await })
     }
 
     /// Call it after a change, so that this replica's next request sees it.

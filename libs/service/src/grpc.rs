@@ -9,6 +9,7 @@ use axum::{
     http::{HeaderMap, header::AUTHORIZATION},
     middleware::{self, Next},
 };
+use futures::future::BoxFuture;
 use praxa_contract::Problem;
 use praxa_proto::api::{Caller, Document, Empty, FilteredListRequest, ListRequest, PutRequest};
 use secrecy::{ExposeSecret, SecretString};
@@ -74,39 +75,42 @@ pub fn peer(environment: &Environment, variable: &str) -> anyhow::Result<Peer> {
 }
 
 /// Serves gRPC and the health routes on one port, until shutdown.
-pub async fn serve(
-    context: &Context,
+pub fn serve<'a>(
+    context: &'a Context,
     listener: TcpListener,
     routes: Routes,
-    database: &PgPool,
-    schema: &crate::Schema,
-) -> anyhow::Result<()> {
-    let token = context.environment.token("PRAXA_SERVICE_TOKEN")?;
-    let guard = middleware::from_fn(move |ConnectInfo(IsExposed(is_exposed)), request: Request, next: Next| {
-        let is_ours = presents(request.headers(), &token);
-        async move {
-            match (is_ours, is_exposed) {
-                (false, _) => Status::unauthenticated("no service credential").into_http(),
-                (true, true) => {
-                    Status::from(Failure::internal("a service called without TLS; give it an https:// URL")).into_http()
+    database: &'a PgPool,
+    schema: &'a crate::Schema,
+) -> BoxFuture<'a, anyhow::Result<()>> {
+    Box::pin(async move {
+        let token = context.environment.token("PRAXA_SERVICE_TOKEN")?;
+        let guard = middleware::from_fn(move |ConnectInfo(IsExposed(is_exposed)), request: Request, next: Next| {
+            let is_ours = presents(request.headers(), &token);
+            async move {
+                match (is_ours, is_exposed) {
+                    (false, _) => Status::unauthenticated("no service credential").into_http(),
+                    (true, true) => {
+                        Status::from(Failure::internal("a service called without TLS; give it an https:// URL"))
+                            .into_http()
+                    }
+                    (true, false) => next.run(request).await,
                 }
-                (true, false) => next.run(request).await,
             }
+        });
+        let calls = routes.into_axum_router().layer(middleware::from_fn(crate::telemetry::observe_rpc)).layer(guard);
+        let router: Router = calls.merge(health::routes(context, database, schema));
+        let listener = tls::Listener::new(listener, &context.environment)?;
+        let serving = axum::serve(listener, router.into_make_service_with_connect_info::<IsExposed>())
+            .with_graceful_shutdown(context.shutdown.clone().cancelled_owned());
+        let overdue = async {
+            context.shutdown.cancelled().await;
+            tokio::time::sleep(Duration::from_secs(5)).await;
+        };
+        tokio::select! {
+            served = serving => Ok(served?),
+            () = overdue => Ok(()),
         }
-    });
-    let calls = routes.into_axum_router().layer(middleware::from_fn(crate::telemetry::observe_rpc)).layer(guard);
-    let router: Router = calls.merge(health::routes(context, database, schema));
-    let listener = tls::Listener::new(listener, &context.environment)?;
-    let serving = axum::serve(listener, router.into_make_service_with_connect_info::<IsExposed>())
-        .with_graceful_shutdown(context.shutdown.clone().cancelled_owned());
-    let overdue = async {
-        context.shutdown.cancelled().await;
-        tokio::time::sleep(Duration::from_secs(5)).await;
-    };
-    tokio::select! {
-        served = serving => Ok(served?),
-        () = overdue => Ok(()),
-    }
+    })
 }
 
 pub fn bearer(headers: &HeaderMap) -> Option<&str> {

@@ -1,6 +1,6 @@
 //! What every service needs to start, talk to its peers and keep projections.
 //!
-//! A service is a crate with a [`Schema`] and an `async fn run(Context, TcpListener)` that returns once
+//! A service is a crate with a [`Schema`] and a `fn run(Context, TcpListener) -> Running`, which ends once
 //! [`Context::shutdown`] is cancelled and it has drained.
 
 pub mod access;
@@ -28,6 +28,9 @@ pub use context::{Context, Environment, connect_nats};
 pub use database::{JOURNAL, Schema, column};
 pub use failure::{Failure, Result};
 pub use keyring::{Keyring, decode_keys};
+
+/// Boxed in the service's own crate, so that its code is compiled there, once, and not again in the binary's.
+pub type Running = futures::future::BoxFuture<'static, anyhow::Result<()>>;
 
 /// A prefix and `BYTES` random bytes in hex.
 pub fn random_id<const BYTES: usize>(prefix: &str) -> String {

@@ -78,45 +78,49 @@ impl ToolCall {
 
 impl Server {
     /// Dropping the future tells the server to stop, so a write's future must be awaited.
-    pub async fn call(self: &Arc<Self>, call: ToolCall) -> Called {
-        let not_sent = |cause: &str| {
-            CallOutcome::NotSent { message: format!("The call was not made: {}: {cause}.", self.name()) }.into()
-        };
-        let mut expired = None;
-        loop {
-            let connecting =
-                timeout_at(Instant::now() + self.config.startup_timeout_seconds.0, self.connection(expired.as_ref()));
-            let connection = match connecting.await {
-                Ok(Ok(connection)) => connection,
-                Ok(Err(cause)) => return not_sent(&cause),
-                Err(_) => return not_sent("it did not start in time"),
+    pub fn call(self: &Arc<Self>, call: ToolCall) -> BoxFuture<'_, Called> {
+        Box::pin(async move {
+            let not_sent = |cause: &str| {
+                CallOutcome::NotSent { message: format!("The call was not made: {}: {cause}.", self.name()) }.into()
             };
-            if let Some(task) = call.task.clone() {
-                return TaskWatch::new(self, connection, call, task, &Value::Null).resume().await;
-            }
-            // Its answer may be lost, and its task run all the same.
-            if call.needs_task && !call.extend_by(self.config.task_timeout_seconds.0).await {
-                return CallOutcome::TooLate.into();
-            }
-            if call.send_by.is_some_and(|send_by| SystemTime::now() > send_by) {
-                return CallOutcome::TooLate.into();
-            }
-            let error = match self.send(&connection, &call).await {
-                None => return self.give_up(connection, call).await,
-                Some(Ok(answer)) => return self.read(connection, call, answer),
-                Some(Err(error)) => error,
-            };
-            let fault = if let ServiceError::TransportSend(error) = &error { http_fault(error) } else { None };
-            return match fault {
-                Some(HttpFault::SessionGone) if expired.is_none() => {
-                    expired = Some(connection);
-                    continue;
+            let mut expired = None;
+            loop {
+                let connecting = timeout_at(
+                    Instant::now() + self.config.startup_timeout_seconds.0,
+                    self.connection(expired.as_ref()),
+                );
+                let connection = match connecting.await {
+                    Ok(Ok(connection)) => connection,
+                    Ok(Err(cause)) => return not_sent(&cause),
+                    Err(_) => return not_sent("it did not start in time"),
+                };
+                if let Some(task) = call.task.clone() {
+                    return TaskWatch::new(self, connection, call, task, &Value::Null).resume().await;
                 }
-                Some(HttpFault::TooLate) => CallOutcome::TooLate.into(),
-                Some(fault) if !matches!(fault, HttpFault::Lost(_)) => not_sent(&fault.to_string()),
-                _ => self.read_error(&error),
-            };
-        }
+                // Its answer may be lost, and its task run all the same.
+                if call.needs_task && !call.extend_by(self.config.task_timeout_seconds.0).await {
+                    return CallOutcome::TooLate.into();
+                }
+                if call.send_by.is_some_and(|send_by| SystemTime::now() > send_by) {
+                    return CallOutcome::TooLate.into();
+                }
+                let error = match self.send(&connection, &call).await {
+                    None => return self.give_up(connection, call).await,
+                    Some(Ok(answer)) => return self.read(connection, call, answer),
+                    Some(Err(error)) => error,
+                };
+                let fault = if let ServiceError::TransportSend(error) = &error { http_fault(error) } else { None };
+                return match fault {
+                    Some(HttpFault::SessionGone) if expired.is_none() => {
+                        expired = Some(connection);
+                        continue;
+                    }
+                    Some(HttpFault::TooLate) => CallOutcome::TooLate.into(),
+                    Some(fault) if !matches!(fault, HttpFault::Lost(_)) => not_sent(&fault.to_string()),
+                    _ => self.read_error(&error),
+                };
+            }
+        })
     }
 
     /// `None` if it timed out.

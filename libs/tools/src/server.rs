@@ -178,36 +178,40 @@ impl Server {
     }
 
     /// Asks the server now.
-    pub async fn fresh_listing(&self) -> Listed {
-        let (limit, started) = (self.config.startup_timeout_seconds.0, SystemTime::now());
-        let surface = timeout(limit, self.list()).await.unwrap_or_else(|_| {
-            // A server that hangs is replaced, once the calls in flight on it have ended.
-            _ = self.connection.try_lock().map(|mut current| current.take());
-            Err(format!("it did not answer in {limit:?}"))
-        });
-        let wants_auth = |cause: &str| {
-            self.config.auth.is_none()
-                && self.config.headers.len() + self.config.headers_env.len() == 0
-                && cause.contains("HTTP 401")
-        };
-        let surface = surface.map_err(|cause| {
-            if wants_auth(&cause) { format!("{cause}. If it takes OAuth, set its auth") } else { cause }
-        });
-        let listed =
-            surface.map(|found| Arc::new(Listing::read(&self.name, &self.config, found, &self.last_listing())));
-        let mut state = self.state.lock();
-        state.unreported =
-            Some(ListRequest { started, took: started.elapsed().unwrap_or_default(), outcome: listed.clone() });
-        match &listed {
-            Ok(listing) => (state.last, state.listed_at, state.failure) = (listing.clone(), Some(Instant::now()), None),
-            Err(cause) => {
-                if state.failure.as_ref() != Some(cause) {
-                    tracing::warn!(server = self.name, cause, "a tool server is unavailable");
+    pub fn fresh_listing(&self) -> BoxFuture<'_, Listed> {
+        Box::pin(async move {
+            let (limit, started) = (self.config.startup_timeout_seconds.0, SystemTime::now());
+            let surface = timeout(limit, self.list()).await.unwrap_or_else(|_| {
+                // A server that hangs is replaced, once the calls in flight on it have ended.
+                _ = self.connection.try_lock().map(|mut current| current.take());
+                Err(format!("it did not answer in {limit:?}"))
+            });
+            let wants_auth = |cause: &str| {
+                self.config.auth.is_none()
+                    && self.config.headers.len() + self.config.headers_env.len() == 0
+                    && cause.contains("HTTP 401")
+            };
+            let surface = surface.map_err(|cause| {
+                if wants_auth(&cause) { format!("{cause}. If it takes OAuth, set its auth") } else { cause }
+            });
+            let listed =
+                surface.map(|found| Arc::new(Listing::read(&self.name, &self.config, found, &self.last_listing())));
+            let mut state = self.state.lock();
+            state.unreported =
+                Some(ListRequest { started, took: started.elapsed().unwrap_or_default(), outcome: listed.clone() });
+            match &listed {
+                Ok(listing) => {
+                    (state.last, state.listed_at, state.failure) = (listing.clone(), Some(Instant::now()), None)
                 }
-                (state.listed_at, state.failure) = (None, Some(cause.clone()));
+                Err(cause) => {
+                    if state.failure.as_ref() != Some(cause) {
+                        tracing::warn!(server = self.name, cause, "a tool server is unavailable");
+                    }
+                    (state.listed_at, state.failure) = (None, Some(cause.clone()));
+                }
             }
-        }
-        listed
+            listed
+        })
     }
 
     /// Runs share listings, so only the first to ask is told of each.

@@ -17,7 +17,7 @@ use std::{sync::Arc, time::Duration};
 use praxa_journal::{Log, now_ms};
 use praxa_policy::Policy;
 use praxa_proto::api::approval_service_server::ApprovalServiceServer;
-use praxa_service::{Cache, Context, Result, Schema, audit, grpc, projection};
+use praxa_service::{Cache, Context, Result, Running, Schema, audit, grpc, projection};
 use sqlx::PgPool;
 use tokio::net::TcpListener;
 use tonic::service::Routes;
@@ -51,7 +51,11 @@ struct Approval {
     catching_up: Arc<Cache<(), Result<()>>>,
 }
 
-pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> {
+pub fn run(context: Context, listener: TcpListener) -> Running {
+    Box::pin(serve(context, listener))
+}
+
+async fn serve(context: Context, listener: TcpListener) -> anyhow::Result<()> {
     let database = SCHEMA.pool(&context.environment)?;
     let log = context.open_log().await?;
     let approval = Approval {

@@ -18,7 +18,7 @@ use std::{sync::Arc, time::Duration};
 use praxa_journal::Log;
 use praxa_proto::api::billing_service_server::BillingServiceServer;
 use praxa_receipt::Signer;
-use praxa_service::{Context, Schema, audit, decode_keys, grpc, projection};
+use praxa_service::{Context, Running, Schema, audit, decode_keys, grpc, projection};
 use sqlx::PgPool;
 use tokio::{net::TcpListener, sync::mpsc};
 use tonic::service::Routes;
@@ -43,7 +43,11 @@ struct Billing {
     reservations: mpsc::Sender<reserve::Waiting>,
 }
 
-pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> {
+pub fn run(context: Context, listener: TcpListener) -> Running {
+    Box::pin(serve(context, listener))
+}
+
+async fn serve(context: Context, listener: TcpListener) -> anyhow::Result<()> {
     let database = SCHEMA.pool(&context.environment)?;
     let signers = decode_keys(&context.environment, "PRAXA_SIGNING_KEYS")?.iter().map(Signer::new).collect();
     let (reservations, waiting) = mpsc::channel(reserve::MAX_WAITING);

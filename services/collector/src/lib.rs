@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use praxa_baton::buffer::Buffer;
 use praxa_proto::api::collector_service_server::CollectorServiceServer;
-use praxa_service::{Context, Schema, audit, grpc, projection};
+use praxa_service::{Context, Running, Schema, audit, grpc, projection};
 use sqlx::PgPool;
 pub use store::rebuild;
 use tokio::net::TcpListener;
@@ -35,7 +35,11 @@ struct Collector {
     buffer: Buffer,
 }
 
-pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> {
+pub fn run(context: Context, listener: TcpListener) -> Running {
+    Box::pin(serve(context, listener))
+}
+
+async fn serve(context: Context, listener: TcpListener) -> anyhow::Result<()> {
     let database = SCHEMA.pool(&context.environment)?;
     let collector = Collector {
         buffer: Buffer::new(&context.nats.jetstream),

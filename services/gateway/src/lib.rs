@@ -35,7 +35,7 @@ pub use auth::check_issuers;
 pub use openapi::openapi;
 use praxa_contract::BodyReader;
 use praxa_journal::Log;
-use praxa_service::{ByteBudget, Context, Schema, audit};
+use praxa_service::{ByteBudget, Context, Running, Schema, audit};
 pub use restore::forgo_unattended_work;
 use sqlx::PgPool;
 use tokio::net::TcpListener;
@@ -94,7 +94,11 @@ struct Gateway {
 
 type App = axum::extract::State<Arc<Gateway>>;
 
-pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> {
+pub fn run(context: Context, listener: TcpListener) -> Running {
+    Box::pin(serve(context, listener))
+}
+
+async fn serve(context: Context, listener: TcpListener) -> anyhow::Result<()> {
     let (database, log) = (SCHEMA.pool(&context.environment)?, context.open_log().await?);
     let (peers, catalog) = (Peers::new(&context.environment)?, Catalog::new(&context, &database).await?);
     let (runs, tenants) = (RunIndex::new(&context, &database, &log), Tenants::new(&database));

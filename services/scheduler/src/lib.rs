@@ -40,7 +40,7 @@ pub use meaning::prepare_vectors;
 use praxa_journal::{Files, Log, queue::Queue};
 use praxa_proto::api::scheduler_service_server::SchedulerServiceServer;
 use praxa_providers::Provider;
-use praxa_service::{ByteBudget, Context, Schema, audit, grpc};
+use praxa_service::{ByteBudget, Context, Running, Schema, audit, grpc};
 use tokio::{net::TcpListener, sync::Semaphore};
 use tokio_util::task::TaskTracker;
 use tonic::service::Routes;
@@ -93,7 +93,11 @@ struct Shared {
     tasks: TaskTracker,
 }
 
-pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> {
+pub fn run(context: Context, listener: TcpListener) -> Running {
+    Box::pin(serve(context, listener))
+}
+
+async fn serve(context: Context, listener: TcpListener) -> anyhow::Result<()> {
     let database = SCHEMA.pool(&context.environment)?;
     let variables = |name: &str| context.environment.get(name);
     let mut providers = HashMap::new();

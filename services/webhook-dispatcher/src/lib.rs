@@ -15,7 +15,7 @@ pub use attempt::{new_secret, signed};
 pub use mail::check_mail;
 use praxa_egress::Guard;
 use praxa_proto::api::webhook_service_server::WebhookServiceServer;
-use praxa_service::{Context, Keyring, Schema, audit, grpc, projection};
+use praxa_service::{Context, Keyring, Running, Schema, audit, grpc, projection};
 use sqlx::PgPool;
 use tokio::net::TcpListener;
 use tonic::service::Routes;
@@ -42,7 +42,11 @@ struct Dispatcher {
     mailer: Option<Arc<Mailer>>,
 }
 
-pub async fn run(context: Context, listener: TcpListener) -> anyhow::Result<()> {
+pub fn run(context: Context, listener: TcpListener) -> Running {
+    Box::pin(serve(context, listener))
+}
+
+async fn serve(context: Context, listener: TcpListener) -> anyhow::Result<()> {
     let database = SCHEMA.pool(&context.environment)?;
     let mailer = context.config.mail.as_ref().map(|mail| Mailer::new(mail, &|name| context.environment.get(name)));
     let dispatcher = Dispatcher {

@@ -3,6 +3,7 @@
 use std::{error::Error as _, time::Duration};
 
 use async_nats::jetstream::{self, ErrorCode, context::PublishErrorKind, message::PublishMessage};
+use futures::future::BoxFuture;
 use praxa_run::{Chain, Commit, Decision, SealedCommit};
 use prost::Message as _;
 use tokio::time::Instant;
@@ -68,48 +69,51 @@ impl Log {
         Err(Error::Conflict.into())
     }
 
-    pub(crate) async fn store(
-        &self,
-        history: &mut History,
+    pub(crate) fn store<'a>(
+        &'a self,
+        history: &'a mut History,
         (mut sealed, commit): (SealedCommit, Commit),
-        holder: Option<&str>,
+        holder: Option<&'a str>,
         patience: Duration,
-    ) -> Result<Entry, Error> {
-        let (key, deadline) = (history.key().clone(), Instant::now() + patience);
-        let object = content_name(&key, &commit.record.content_hash);
-        let detached = (sealed.content.len() > MAX_INLINE_CONTENT_BYTES).then(|| std::mem::take(&mut sealed.content));
-        if let Some(content) = &detached {
-            sealed.content_is_detached = true;
-            persist(deadline, || self.objects.put(&object, content)).await?;
-        }
+    ) -> BoxFuture<'a, Result<Entry, Error>> {
+        Box::pin(async move {
+            let (key, deadline) = (history.key().clone(), Instant::now() + patience);
+            let object = content_name(&key, &commit.record.content_hash);
+            let detached =
+                (sealed.content.len() > MAX_INLINE_CONTENT_BYTES).then(|| std::mem::take(&mut sealed.content));
+            if let Some(content) = &detached {
+                sealed.content_is_detached = true;
+                persist(deadline, || self.objects.put(&object, content)).await?;
+            }
 
-        let message = message_of(history, &sealed, &commit, holder);
-        match persist(deadline, || self.publish(history, message.clone(), &sealed.record, deadline)).await? {
-            Published::At(position) => {
-                let sealed = SealedCommit { content: detached.unwrap_or(sealed.content), ..sealed };
-                let entry = Entry { key, position, commit, sealed, traceparent: String::new() };
-                if !persist(deadline, || self.is_void(&entry, now_ms())).await? {
-                    history.absorb_entry(&entry);
-                    return Ok(entry);
+            let message = message_of(history, &sealed, &commit, holder);
+            match persist(deadline, || self.publish(history, message.clone(), &sealed.record, deadline)).await? {
+                Published::At(position) => {
+                    let sealed = SealedCommit { content: detached.unwrap_or(sealed.content), ..sealed };
+                    let entry = Entry { key, position, commit, sealed, traceparent: String::new() };
+                    if !persist(deadline, || self.is_void(&entry, now_ms())).await? {
+                        history.absorb_entry(&entry);
+                        return Ok(entry);
+                    }
+                    // Its object is left for the sweep of orphans.
+                    return Err(Error::Conflict);
                 }
-                // Its object is left for the sweep of orphans.
-                return Err(Error::Conflict);
-            }
-            Published::AnotherCameFirst => {}
-            Published::SubjectIsEmpty if history.run().is_none() => history.position = 0,
-            Published::SubjectIsEmpty => {
-                match persist(deadline, || self.bookmark(&key, 0, PublishMessage::build())).await {
-                    Ok(()) | Err(Error::Conflict) => {}
-                    Err(error) => return Err(error),
+                Published::AnotherCameFirst => {}
+                Published::SubjectIsEmpty if history.run().is_none() => history.position = 0,
+                Published::SubjectIsEmpty => {
+                    match persist(deadline, || self.bookmark(&key, 0, PublishMessage::build())).await {
+                        Ok(()) | Err(Error::Conflict) => {}
+                        Err(error) => return Err(error),
+                    }
                 }
             }
-        }
-        if detached.is_some()
-            && let Err(error) = self.objects.delete(&object).await
-        {
-            tracing::warn!(%error, object, "an unreferenced object was left behind");
-        }
-        Err(Error::Conflict)
+            if detached.is_some()
+                && let Err(error) = self.objects.delete(&object).await
+            {
+                tracing::warn!(%error, object, "an unreferenced object was left behind");
+            }
+            Err(Error::Conflict)
+        })
     }
 
     async fn publish(

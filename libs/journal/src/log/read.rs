@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
+use futures::future::BoxFuture;
 use praxa_run::{RunKey, SealedCommit, events::Record};
 use prost::Message as _;
 
@@ -53,27 +54,29 @@ impl Log {
     }
 
     /// The stream is read first. Whatever has left it by then is in the archive, so nothing falls between the two.
-    pub async fn read_after(&self, key: &RunKey, after: u64) -> Result<Tail, Error> {
-        let Walk { mut messages, mut is_cut } = self.walk_back(key, after).await?;
-        let end = messages.last().map_or(after, |last| last.position);
-        if let Some(first) = messages.first().filter(|first| first.previous() == Some(0))
-            && let Some(opening) = Entry::of_message(first)?
-            && self.is_void(&opening, first.stored_at_ms).await?
-        {
-            (_, is_cut) = (messages.remove(0), true);
-        }
-        let recent = Tail { end, ..self.open(key, &messages).await? };
-        if !is_cut && !recent.entries.iter().any(Entry::lacks_detached_content) {
-            return Ok(recent);
-        }
+    pub fn read_after<'a>(&'a self, key: &'a RunKey, after: u64) -> BoxFuture<'a, Result<Tail, Error>> {
+        Box::pin(async move {
+            let Walk { mut messages, mut is_cut } = self.walk_back(key, after).await?;
+            let end = messages.last().map_or(after, |last| last.position);
+            if let Some(first) = messages.first().filter(|first| first.previous() == Some(0))
+                && let Some(opening) = Entry::of_message(first)?
+                && self.is_void(&opening, first.stored_at_ms).await?
+            {
+                (_, is_cut) = (messages.remove(0), true);
+            }
+            let recent = Tail { end, ..self.open(key, &messages).await? };
+            if !is_cut && !recent.entries.iter().any(Entry::lacks_detached_content) {
+                return Ok(recent);
+            }
 
-        let mut tail = self.read_archived(key, after).await?;
-        if !tail.has_ended() {
-            let archived = tail.end;
-            tail.entries.extend(recent.entries.into_iter().filter(|entry| entry.position > archived));
-            tail.damage = tail.damage.or(recent.damage);
-        }
-        Ok(Tail { end: tail.end.max(end), ..tail })
+            let mut tail = self.read_archived(key, after).await?;
+            if !tail.has_ended() {
+                let archived = tail.end;
+                tail.entries.extend(recent.entries.into_iter().filter(|entry| entry.position > archived));
+                tail.damage = tail.damage.or(recent.damage);
+            }
+            Ok(Tail { end: tail.end.max(end), ..tail })
+        })
     }
 
     /// The commits in a batch of the stream's messages, each with its record alone.
@@ -114,9 +117,11 @@ impl Log {
         Ok(Tail { end: messages.last().map_or(0, |last| last.position), ..self.fill(key, commits).await? })
     }
 
-    pub(crate) async fn last_message(&self, key: &RunKey) -> Result<Option<Message>, Error> {
-        check_connection(&self.client)?;
-        found(self.stream.get_last_raw_message_by_subject(&subject(key)).await)
+    pub(crate) fn last_message<'a>(&'a self, key: &'a RunKey) -> BoxFuture<'a, Result<Option<Message>, Error>> {
+        Box::pin(async move {
+            check_connection(&self.client)?;
+            found(self.stream.get_last_raw_message_by_subject(&subject(key)).await)
+        })
     }
 
     /// From the last message to each one's predecessor, since a look-up by position is cheap and a search by subject

@@ -14,6 +14,7 @@ use async_nats::{
     },
 };
 pub use client::NatsClient;
+use futures::future::BoxFuture;
 pub use message::{Message, found};
 pub use names::*;
 pub use objects::Objects;
@@ -26,10 +27,12 @@ pub fn check_connection(client: &Client) -> Result<(), Error> {
 }
 
 /// Where a stream ends now.
-pub async fn last_position(client: &NatsClient, stream: &str) -> Result<u64, Error> {
-    check_connection(client)?;
-    let stream = client.jetstream.get_stream(stream).await.map_err(Error::nats)?;
-    Ok(stream.cached_info().state.last_sequence)
+pub fn last_position<'a>(client: &'a NatsClient, stream: &'a str) -> BoxFuture<'a, Result<u64, Error>> {
+    Box::pin(async move {
+        check_connection(client)?;
+        let stream = client.jetstream.get_stream(stream).await.map_err(Error::nats)?;
+        Ok(stream.cached_info().state.last_sequence)
+    })
 }
 
 pub async fn provision(

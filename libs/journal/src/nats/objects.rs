@@ -11,7 +11,7 @@ use async_nats::jetstream::{
     stream::Stream,
 };
 use base64::{Engine, engine::general_purpose::URL_SAFE};
-use futures::TryStreamExt;
+use futures::{TryStreamExt, future::BoxFuture};
 use tokio::sync::OnceCell;
 
 use super::{NatsClient, check_connection, found};
@@ -42,33 +42,41 @@ impl Objects {
         &self.0.chunks
     }
 
-    pub async fn put(&self, name: &str, mut bytes: &[u8]) -> Result<(), Error> {
-        self.store().await?.put(name, &mut bytes).await.map(drop).map_err(Error::nats)
+    pub fn put<'a>(&'a self, name: &'a str, mut bytes: &'a [u8]) -> BoxFuture<'a, Result<(), Error>> {
+        Box::pin(async move { self.store().await?.put(name, &mut bytes).await.map(drop).map_err(Error::nats) })
     }
 
     /// Reads the chunks one by one. The client's own reader leaves a consumer behind for each object, and a server
     /// allows only so many.
-    pub async fn get(&self, name: &str) -> Result<Option<Vec<u8>>, Error> {
-        let Some(info) = self.info(name).await? else { return Ok(None) };
-        let subject = format!("$O.{}.C.{}", self.0.name, info.nuid);
-        let (mut bytes, mut position) = (Vec::with_capacity(info.size), 0);
-        for _ in 0..info.chunks {
-            let chunk =
-                self.0.chunks.get_first_raw_message_by_subject(&subject, position + 1).await.map_err(Error::nats)?;
-            bytes.extend_from_slice(&chunk.payload);
-            position = chunk.sequence;
-        }
-        Ok(Some(bytes))
+    pub fn get<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Option<Vec<u8>>, Error>> {
+        Box::pin(async move {
+            let Some(info) = self.info(name).await? else { return Ok(None) };
+            let subject = format!("$O.{}.C.{}", self.0.name, info.nuid);
+            let (mut bytes, mut position) = (Vec::with_capacity(info.size), 0);
+            for _ in 0..info.chunks {
+                let chunk = self
+                    .0
+                    .chunks
+                    .get_first_raw_message_by_subject(&subject, position + 1)
+                    .await
+                    .map_err(Error::nats)?;
+                bytes.extend_from_slice(&chunk.payload);
+                position = chunk.sequence;
+            }
+            Ok(Some(bytes))
+        })
     }
 
-    pub async fn delete(&self, name: &str) -> Result<(), Error> {
-        match self.store().await?.delete(name).await {
-            Err(error) if error.kind() != DeleteErrorKind::NotFound => return Err(Error::nats(error)),
-            _ => {}
-        }
-        // The store would keep a marker of the deletion for ever.
-        let marker = format!("$O.{}.M.{}", self.0.name, URL_SAFE.encode(name));
-        self.0.chunks.purge().filter(marker).await.map(drop).map_err(Error::nats)
+    pub fn delete<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<(), Error>> {
+        Box::pin(async move {
+            match self.store().await?.delete(name).await {
+                Err(error) if error.kind() != DeleteErrorKind::NotFound => return Err(Error::nats(error)),
+                _ => {}
+            }
+            // The store would keep a marker of the deletion for ever.
+            let marker = format!("$O.{}.M.{}", self.0.name, URL_SAFE.encode(name));
+            self.0.chunks.purge().filter(marker).await.map(drop).map_err(Error::nats)
+        })
     }
 
     pub async fn names(&self) -> Result<Vec<String>, Error> {

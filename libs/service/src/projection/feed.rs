@@ -10,7 +10,7 @@ use async_nats::{
         consumer::{AckPolicy, DeliverPolicy, pull},
     },
 };
-use futures::StreamExt;
+use futures::{StreamExt, future::BoxFuture};
 use praxa_journal::{Message, NatsClient};
 use serde_json::json;
 
@@ -31,31 +31,36 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub async fn open(nats: &NatsClient, stream: &str, after: u64) -> anyhow::Result<Self> {
-        let settings = pull::Config {
-            deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: after + 1 },
-            ack_policy: AckPolicy::None,
-            inactive_threshold: Duration::from_secs(30),
-            memory_storage: true,
-            num_replicas: 1,
-            ..pull::Config::default()
-        };
-        let inbox = nats.new_inbox();
-        let consumer = nats.jetstream.create_consumer_on_stream(settings, stream).await?;
-        let next_subject = nats.api_subject(format_args!("CONSUMER.MSG.NEXT.{stream}.{}", consumer.cached_info().name));
-        let answers = nats.subscribe(format!("{inbox}.*")).await?;
-        Ok(Self { nats: nats.clone(), next_subject, inbox, answers, pulls: 0, delivered: 0, pending: 0 })
+    pub fn open<'a>(nats: &'a NatsClient, stream: &'a str, after: u64) -> BoxFuture<'a, anyhow::Result<Self>> {
+        Box::pin(async move {
+            let settings = pull::Config {
+                deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: after + 1 },
+                ack_policy: AckPolicy::None,
+                inactive_threshold: Duration::from_secs(30),
+                memory_storage: true,
+                num_replicas: 1,
+                ..pull::Config::default()
+            };
+            let inbox = nats.new_inbox();
+            let consumer = nats.jetstream.create_consumer_on_stream(settings, stream).await?;
+            let next_subject =
+                nats.api_subject(format_args!("CONSUMER.MSG.NEXT.{stream}.{}", consumer.cached_info().name));
+            let answers = nats.subscribe(format!("{inbox}.*")).await?;
+            Ok(Self { nats: nats.clone(), next_subject, inbox, answers, pulls: 0, delivered: 0, pending: 0 })
+        })
     }
 
     /// What is there now. If nothing is, the first message to come within `patience`.
-    pub async fn next(&mut self, patience: Duration) -> anyhow::Result<Vec<Message>> {
-        let at_hand = json!({"batch": MAX_BATCH, "max_bytes": MAX_BATCH_BYTES, "no_wait": true});
-        match self.pull(at_hand, MAX_BATCH, Duration::ZERO).await? {
-            batch if batch.is_empty() => {
-                self.pull(json!({"batch": 1, "expires": patience.as_nanos()}), 1, patience).await
+    pub fn next(&mut self, patience: Duration) -> BoxFuture<'_, anyhow::Result<Vec<Message>>> {
+        Box::pin(async move {
+            let at_hand = json!({"batch": MAX_BATCH, "max_bytes": MAX_BATCH_BYTES, "no_wait": true});
+            match self.pull(at_hand, MAX_BATCH, Duration::ZERO).await? {
+                batch if batch.is_empty() => {
+                    self.pull(json!({"batch": 1, "expires": patience.as_nanos()}), 1, patience).await
+                }
+                batch => Ok(batch),
             }
-            batch => Ok(batch),
-        }
+        })
     }
 
     async fn pull(

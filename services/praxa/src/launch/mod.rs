@@ -52,12 +52,12 @@ impl Service {
 
     fn run(self, context: Context, listener: TcpListener) -> impl Future<Output = anyhow::Result<()>> {
         let running = match self {
-            Self::Gateway => praxa_gateway::run(context, listener).boxed(),
-            Self::Scheduler => praxa_scheduler::run(context, listener).boxed(),
-            Self::Approval => praxa_approval::run(context, listener).boxed(),
-            Self::Billing => praxa_billing::run(context, listener).boxed(),
-            Self::WebhookDispatcher => praxa_webhook_dispatcher::run(context, listener).boxed(),
-            Self::Collector => praxa_collector::run(context, listener).boxed(),
+            Self::Gateway => praxa_gateway::run(context, listener),
+            Self::Scheduler => praxa_scheduler::run(context, listener),
+            Self::Approval => praxa_approval::run(context, listener),
+            Self::Billing => praxa_billing::run(context, listener),
+            Self::WebhookDispatcher => praxa_webhook_dispatcher::run(context, listener),
+            Self::Collector => praxa_collector::run(context, listener),
         };
         running.map(move |outcome| outcome.with_context(|| self.name()))
     }
