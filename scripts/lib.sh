@@ -20,7 +20,7 @@ install_package() {
   if have apt-get; then
     "${as_root[@]}" apt-get update -qq >&2
     # shellcheck disable=SC2086  # It may be several packages.
-    "${as_root[@]}" DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $1 >&2
+    "${as_root[@]}" DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-upgrade $1 >&2
   elif have brew; then
     brew install "$2" >&2
   else
@@ -49,8 +49,13 @@ unpack_packages() (
 
 # Empty on another distribution.
 debian_mirror() {
+  local suite
+  grep -qx 'ID=debian' /etc/os-release || return 0
+  suite=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+  # Other makers' sources have the same suite, but not its updates.
   # shellcheck disable=SC2016  # apt fills it in.
-  apt-get indextargets --no-release-info --format '$(REPO_URI)' | { grep '/debian/$' || true; } | sort -u | head -1
+  apt-get indextargets --no-release-info --format '$(RELEASE) $(REPO_URI)' | awk -v suite="$suite" '
+    $1 == suite "-updates" { best = $2 } $1 == suite && $2 ~ /\/debian\/$/ { other = $2 } END { print best ? best : other }'
 }
 
 # Prints the folder of PostgreSQL's programs, or fails.

@@ -176,6 +176,7 @@ async fn what_each_release_stored_opens_whole_and_work_goes_on_from_it() {
         let (api, parked) = (&fabric.api, expected["parked"].as_str().unwrap());
         assert_restored(api, &expected, "/v1/runs").await;
         assert_eq!(api.get(parked).await.ok()["status"], "cancelled");
+        assert!(fabric.cli(&["runs", "calls", crate::fabric::id_of(parked)]).await.contains("It may have run since"));
         approved_run(api, refund_task("new")).await;
         // A key that had every scope still has.
         let keys = api.get("/v1/keys").await.ok()["data"].take();

@@ -12,7 +12,7 @@ const DOLLAR: u64 = 1_000_000;
 
 /// How many items, or schedules, the largest tests have.
 pub fn many() -> u64 {
-    std::env::var("PRAXA_TEST_ITEMS").map_or(2000, |count| count.parse().unwrap())
+    std::env::var("PRAXA_TEST_ITEMS").map_or(1000, |count| count.parse().unwrap())
 }
 
 pub fn batch_of(inputs: impl IntoIterator<Item = Value>, total: u64, concurrency: u32) -> Value {

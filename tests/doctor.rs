@@ -38,6 +38,10 @@ async fn it_names_each_setting_that_would_break_a_promise() {
     fabric.cli(&["migrate"]).await;
     assert_eq!(faults(&fabric, &monitored).await, [""; 0]);
     assert_eq!(faults(&fabric, &[]).await, ["nats.syncing warning"]);
+    fabric.sql("update journal.cursors set position = 7").await;
+    assert_eq!(faults(&fabric, &monitored).await, ["stores.pair failed"]);
+    fabric.add_config("[storage]\nlog_mebibytes = 1000000");
+    assert_eq!(faults(&fabric, &monitored).await, ["nats.room failed"]);
     fabric.until_messages_in("RUNS", 0).await;
     fabric.until_messages_in("TELEMETRY", 0).await;
 
@@ -48,8 +52,13 @@ async fn it_names_each_setting_that_would_break_a_promise() {
     .await;
     fabric.sql("alter role praxa set synchronous_commit = off").await;
     let pooler = start_pgbouncer(&mut fabric, "transaction").await;
-    let expected =
-        ["nats.messages failed", "nats.syncing failed", "postgres.sessions failed", "postgres.syncing failed"];
+    let expected = [
+        "nats.messages failed",
+        "nats.room failed",
+        "nats.syncing failed",
+        "postgres.sessions failed",
+        "postgres.syncing failed",
+    ];
     assert_eq!(faults(&fabric, &monitored).await, expected);
 
     drop(pooler);
@@ -75,10 +84,15 @@ async fn it_finds_a_clock_that_is_wrong_and_a_role_that_may_do_too_little() {
         let said = String::from_utf8(output(skewed).await.stdout).unwrap();
         assert!(["nats", "postgres"].iter().all(|store| said.contains(&format!("{verdict} {store}.clock"))), "{said}");
     }
-    fabric.sql("create role guest login password 'test'").await;
+    fabric.sql("create role guest login password 'test' connection limit 5").await;
     fabric.backing.set("PRAXA_DATABASE_URL", &fabric.backing.postgres.url().replace("praxa:", "guest:"));
     assert_eq!(
         faults(&fabric, &[]).await,
-        ["nats.syncing warning", "postgres.permissions failed", "postgres.schemas failed"]
+        [
+            "nats.syncing warning",
+            "postgres.connections warning",
+            "postgres.permissions failed",
+            "postgres.schemas failed"
+        ]
     );
 }

@@ -102,7 +102,7 @@ async fn a_backup_moves_to_an_account_with_limits_and_only_the_documented_permis
     fabric.add_config("log_mebibytes = 8192");
     let found = findings(&fabric, &[]).await;
     assert_eq!(found["nats.permissions"].1, "Let the user publish to hurry.>, subscribe to hurry.>.");
-    assert!(found["nats.account"].1.starts_with("The account may store 16384 MiB, and the streams reserve 25600."));
+    assert!(found["nats.room"].1.starts_with("NATS allows 16384 MiB, and the streams reserve 25600."));
     fabric.restart("billing").await;
     until_troubled(&fabric, "billing", "Permissions Violation for Subscription").await;
 }

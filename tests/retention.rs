@@ -1,12 +1,12 @@
 //! Letting old rows go.
 
-use praxa_testkit::eventually;
+use praxa_testkit::{eventually, receiver::Receiver};
 use serde_json::{Value, json};
 
 use crate::{
     agents::delegate,
     archive::{BRIEF, approved_run, refund_task},
-    fabric::{Fabric, calls, finish, id_of, settled, task, upload},
+    fabric::{EGRESS, Fabric, calls, finish, id_of, settled, task, upload},
 };
 
 #[tokio::test]
@@ -53,4 +53,33 @@ async fn old_runs_usage_and_inbox_rows_go_but_no_receipt_open_run_or_idempotency
     assert_eq!((&settled(&api).await["balance"]["heldMicros"], fabric.tools.runs_of("refund").len()), (&json!(0), 3));
     eventually("the family", async || (rows(&fabric, "select from journal.archive").await == 0).then_some(())).await;
     assert_eq!(rows(&fabric, "select from billing.receipts").await, 4);
+}
+
+#[tokio::test]
+async fn erasing_a_user_reaches_what_their_dropped_run_left_and_a_live_forks_original_stays() {
+    let (mut fabric, receiver) = (Fabric::start(&format!("{EGRESS}{BRIEF}")).await, Receiver::start(200).await);
+    let api = fabric.api.clone();
+    api.post("/v1/webhooks", json!({"url": receiver.url})).await.ok();
+    let said = |user: &str, words: &str| {
+        task(json!({"input": {"say": words}}), json!({"userId": user, "conversationId": "shared"}))
+    };
+    let (hers, _) = finish(&api, said("ann", "her-secret")).await;
+    let (his, _) = finish(&api, said("bob", "his-words")).await;
+    let original = approved_run(&api, refund_task("original")).await;
+    let changed =
+        json!({"step": 1, "tools": "live", "changes": {"input": calls(json!([[["refund", {"n": 2}]]])).to_string()}});
+    api.post(&format!("{original}/fork"), changed).await.ok();
+    fabric.inbox(1).await;
+    fabric.until_messages_in("RUNS", 0).await;
+    let age = "update gateway.runs set updated_at = now() - interval '2 hours' where user_id <> 'bob'";
+    fabric.sql(age).await;
+
+    fabric.add_config("archive_retention_seconds = 3600");
+    fabric.restart("gateway").await;
+    let path = |run: &Value| format!("/v1/runs/{}", run["id"].as_str().unwrap());
+    eventually("her run to go", async || (api.get(&path(&hers)).await.status == 404).then_some(())).await;
+    assert_eq!((api.get(&original).await.status, api.get(&path(&his)).await.status), (200, 200));
+    assert!(fabric.tables_with("her-secret").await.len() > 1);
+    api.call("DELETE", "/v1/users/ann", Value::Null).await.ok();
+    assert_eq!(fabric.tables_with("her-secret").await, [""; 0]);
 }

@@ -57,6 +57,11 @@ async fn it_says_what_is_in_use_applies_an_edit_and_stops_nothing_for_a_bad_file
             && before["nats"] == after["nats"]
     );
 
+    fs::copy(path(SHOP), path("beside-the-secrets.toml")).unwrap();
+    assert!(up(&["--config", "beside-the-secrets.toml"], &ollama).await.1.contains("its folder holds secrets"));
+    let after = running();
+    assert_eq!(after["scheduler"]["volumes"].as_array().unwrap().len(), 1);
+
     fs::write(path("typo.toml"), "[limits]\nmax_step = 5\n").unwrap();
     let unreadable = if rustix::process::geteuid().is_root() { 0o600 } else { 0 };
     fs::set_permissions(path(SHOP), Permissions::from_mode(unreadable)).unwrap();

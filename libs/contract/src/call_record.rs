@@ -19,6 +19,9 @@ use crate::{
     timestamp, wire_name,
 };
 
+/// Who cancelled a run that was open in a backup.
+pub const RESTORE: &str = "restore";
+
 const MAX_REASON_BYTES: usize = 2048;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -320,6 +323,12 @@ impl fmt::Display for CallRecord {
                 write!(formatter, "It was not sent, and got its recorded result.")
             }
             0 if self.replay.is_some() => write!(formatter, "It was not sent, and has no recorded result."),
+            0 if self.cancelled_by.as_deref() == Some(RESTORE) => {
+                write!(
+                    formatter,
+                    "It had not run when the backup was made. It may have run since, so check before you repeat it."
+                )
+            }
             0 => write!(formatter, "Its status is {status}, and it has not run."),
             1 => write!(formatter, "Its status is {status}."),
             times => write!(formatter, "Its status is {status}, and it has been sent {times} times."),

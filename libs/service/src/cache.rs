@@ -107,7 +107,7 @@ async fn ask<V, E>(load: impl Future<Output = Result<V, E>>) -> Result<Answer<V>
 
 #[cfg(test)]
 mod tests {
-    use std::cell::Cell;
+    use std::sync::atomic::AtomicU32;
 
     use futures::future::join_all;
 
@@ -115,14 +115,14 @@ mod tests {
 
     #[tokio::test]
     async fn misses_at_the_same_time_share_a_load_and_a_failure_is_not_remembered() {
-        let (cache, loads) = (Cache::new(Duration::from_secs(600)), Cell::new(0));
+        let (cache, loads) = (Cache::new(Duration::from_secs(600)), AtomicU32::new(0));
         let load = async |answer: Result<u8, ()>| {
             tokio::task::yield_now().await;
-            loads.set(loads.get() + 1);
+            loads.fetch_add(1, Ordering::Relaxed);
             answer
         };
         assert_eq!(join_all([Ok(1); 20].map(|answer| cache.get_or_load("a", load(answer)))).await, [Ok(1); 20]);
-        assert_eq!(loads.get(), 1);
+        assert_eq!(loads.load(Ordering::Relaxed), 1);
         for answer in [Err(()), Ok(2)] {
             assert_eq!(cache.get_or_load("b", load(answer)).await, answer);
         }
@@ -132,7 +132,6 @@ mod tests {
 
     #[tokio::test]
     async fn callers_share_a_load_but_a_fresh_one_never_gets_a_value_asked_for_before_it() {
-        use std::sync::atomic::{AtomicU32, Ordering};
         let (cache, loads) = (Cache::new(Duration::from_secs(3600)), AtomicU32::new(0));
         let load = async || {
             let number = loads.fetch_add(1, Ordering::Relaxed) + 1;

@@ -84,6 +84,7 @@ impl From<Status> for Failure {
         match serde_json::from_slice::<Problem>(status.details()) {
             Ok(problem) => problem.into(),
             Err(_) if status.code() == Code::Unauthenticated => {
+                troubles::report("Another service has a different PRAXA_SERVICE_TOKEN.");
                 Self::internal("services differ in PRAXA_SERVICE_TOKEN")
             }
             Err(_) => Self::away("A service that this request needs", status),

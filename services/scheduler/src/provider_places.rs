@@ -23,15 +23,25 @@ struct Holder {
     wanted: i64,
 }
 
+struct Lease {
+    replica: Uuid,
+    renewed_at: Option<Instant>,
+    /// When it last failed or ran out. The others' rows may be gone too then, so it takes no more until they are back.
+    lapsed_at: Option<Instant>,
+}
+
 /// Never returns. A replica that cannot renew goes on with the places that it has.
 pub async fn keep(shared: &Shared, database: &PgPool) {
-    let (replica, mut was_failing) = (Uuid::new_v4(), false);
+    let (mut lease, mut was_failing) = (Lease { replica: Uuid::new_v4(), renewed_at: None, lapsed_at: None }, false);
     loop {
-        let outcome = renew(shared, database, replica).await;
+        let outcome = renew(shared, database, &mut lease).await;
         if let Some(error) = outcome.as_ref().err().filter(|_| !was_failing) {
             tracing::warn!(%error, "sharing the providers' concurrent_calls failed, and will be tried again");
         }
         was_failing = outcome.is_err();
+        if was_failing {
+            lease.lapsed_at = lease.renewed_at.map(|_| Instant::now());
+        }
         let due = Instant::now() + RENEWAL;
         tokio::time::sleep(HURRIED_RENEWAL).await;
         while Instant::now() < due && shared.providers.values().all(|(_, gate)| gate.waiting() == 0) {
@@ -40,9 +50,13 @@ pub async fn keep(shared: &Shared, database: &PgPool) {
     }
 }
 
-async fn renew(shared: &Shared, database: &PgPool, replica: Uuid) -> sqlx::Result<()> {
+async fn renew(shared: &Shared, database: &PgPool, lease: &mut Lease) -> sqlx::Result<()> {
     let mut transaction = database.begin().await?;
     sqlx::query("select pg_advisory_xact_lock(hashtext('provider places'))").execute(&mut *transaction).await?;
+    if lease.renewed_at.is_some_and(|at| at.elapsed() > LEASE) {
+        lease.lapsed_at = Some(Instant::now());
+    }
+    let (replica, may_grow) = (lease.replica, lease.lapsed_at.is_none_or(|at| at.elapsed() > LEASE));
     sqlx::query("delete from provider_places where held_until < now()").execute(&mut *transaction).await?;
     // The order changes every few seconds, so that with fewer places than replicas each gets its turn.
     let read = sqlx::query_as(
@@ -63,6 +77,7 @@ async fn renew(shared: &Shared, database: &PgPool, replica: Uuid) -> sqlx::Resul
             |holder: &Holder| if holder.replica == replica { (true, wanted) } else { (false, holder.wanted as usize) };
         let free = limit.saturating_sub(holders.clone().map(|holder| holder.held as usize).sum());
         let allowed = share(limit, &Vec::from_iter(holders.map(wish))).min(free);
+        let allowed = if may_grow { allowed } else { allowed.min(gate.total()) };
         // Places are given up before the others are told, and taken after.
         gate.set_total(allowed.min(gate.total()));
         allowances.push((gate, allowed));
@@ -70,11 +85,12 @@ async fn renew(shared: &Shared, database: &PgPool, replica: Uuid) -> sqlx::Resul
         wishes.push(wanted as i64);
     }
     let write = sqlx::query(
-        "insert into provider_places select $1, *, now() + $5 from unnest($2, $3, $4) on conflict (replica, provider)
+        "insert into provider_places select $1, *, clock_timestamp() + $5 from unnest($2, $3, $4) on conflict (replica, provider)
          do update set held = excluded.held, wanted = excluded.wanted, held_until = excluded.held_until",
     );
     write.bind(replica).bind(&names).bind(holdings).bind(wishes).bind(LEASE).execute(&mut *transaction).await?;
     transaction.commit().await?;
+    lease.renewed_at = Some(Instant::now());
     allowances.into_iter().for_each(|(gate, allowed)| gate.set_total(allowed));
     Ok(())
 }

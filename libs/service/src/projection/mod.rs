@@ -89,9 +89,12 @@ async fn watch<P: Projection>(context: &Context, database: &PgPool) {
     let mut behind: Option<(u64, Instant)> = None;
     loop {
         tokio::time::sleep(STUCK_AFTER / 5).await;
-        // A store that is away is reported as that.
-        let Ok(end) = last_position(&context.nats, P::Source::STREAM).await else { continue };
-        let Ok(position) = cursor(database, P::NAME).await else { continue };
+        let (end, position) = tokio::join!(last_position(&context.nats, P::Source::STREAM), cursor(database, P::NAME));
+        let (Ok(end), Ok(position)) = (end, position) else {
+            // A store that is away is reported as that.
+            behind = None;
+            continue;
+        };
         behind =
             (position < end).then(|| behind.filter(|(at, _)| *at == position).unwrap_or((position, Instant::now())));
         if behind.is_some_and(|(_, since)| since.elapsed() >= STUCK_AFTER) {

@@ -163,8 +163,7 @@ impl Admissions {
             history = self.log.load(key).await?;
             if history.run().is_some() {
                 return replay(history, submission);
-            } else if hold.is_known && tries + 1 == MAX_TRIES && self.config.storage.archive_retention_seconds.is_some()
-            {
+            } else if hold.is_known && tries + 1 == MAX_TRIES && self.runs.has_dropped(key).await? {
                 let detail = format!(
                     "This idempotency key was used for the run {}, which has ended. Only its receipt is still kept.",
                     key.run

@@ -56,7 +56,11 @@ impl Gateway {
                 stream::iter(runs).map(|run| async move { self.log.load(&RunKey::new(tenant, run)).await }).buffered(8);
             let mut erased = Erased::default();
             while let Some(history) = loads.try_next().await? {
-                let Some(run) = history.run() else { continue };
+                let Some(run) = history.run() else {
+                    // It has left the archive, but a copy may still name it.
+                    erased.ids.extend(roots.get(&history.key().run).map(ToString::to_string));
+                    continue;
+                };
                 if roots.contains(&run.key.run) {
                     erased.add(run);
                 } else if erased.is_copied_in(run) {

@@ -86,21 +86,25 @@ impl Gateway {
             family::load_all(&self.log, history).await?,
             Principal { caller: access::operator(&root.tenant), scopes: Vec::new(), key: None },
         );
-        for (_, history) in family.iter().filter(|(_, history)| fate != Fate::Open && history.run().is_some()) {
-            let key = history.key();
-            Eraser::new(&self.log).erase(key, history.position).await?;
-            self.runs.erase_text(key).await?;
-            self.erase_item_of(key.run).await?;
-            self.peers.webhooks().erase_deliveries(fabric.item(key.run)).await?;
-            self.peers.collector().erase_session(fabric.item(key.run)).await?;
+        let mut members = Vec::from_iter(family.iter().map(|(_, history)| history.key().run));
+        if family[0].1.run().is_none() {
+            // What it left with other services can outlast the archive's copy.
+            members = self.runs.family_of(&root).await?;
         }
-        if fate != Fate::Open {
-            sqlx::query("update runs set is_erased = true where id = $1")
-                .bind(root.run)
-                .execute(&self.database)
-                .await?;
+        if fate == Fate::Open {
+            return Ok((fate, members));
         }
-        Ok((fate, family.iter().map(|(_, history)| history.key().run).collect()))
+        for (_, history) in family.iter().filter(|(_, history)| history.run().is_some()) {
+            Eraser::new(&self.log).erase(history.key(), history.position).await?;
+        }
+        for run in &members {
+            self.runs.erase_text(&RunKey::new(&root.tenant, *run)).await?;
+            self.erase_item_of(*run).await?;
+            self.peers.webhooks().erase_deliveries(fabric.item(run)).await?;
+            self.peers.collector().erase_session(fabric.item(run)).await?;
+        }
+        sqlx::query("update runs set is_erased = true where id = $1").bind(root.run).execute(&self.database).await?;
+        Ok((fate, members))
     }
 
     async fn look_again(&self, tenant: &str, runs: &[Uuid], seconds: f64) -> sqlx::Result<()> {

@@ -73,7 +73,8 @@ async fn whatever_the_contract_leaves_open_is_read() {
     api.submit(json!("x".repeat(9 << 20)), json!({})).await;
     let full = json!({"mode": "turn", "stream": true, "trace": {"a": null}, "memory": {"read": "deny"}, "output": {}, "approvals": [], "tools": {}});
     api.stream(api.request("POST", "/v1/execute").json(&with(turn("r"), full))).await.until("request.accepted").await;
-    assert_eq!(api.get("/v1/runs").await.ok()["data"].as_array().unwrap().len(), 3);
+    let listed = async || (api.get("/v1/runs").await.ok()["data"].as_array()?.len() == 3).then_some(());
+    eventually("three runs in the list", listed).await;
 }
 
 #[tokio::test]

@@ -17,6 +17,8 @@ use std::{
 use anyhow::{Context as _, ensure};
 use clap::ValueEnum;
 use praxa_config::Config;
+use praxa_contract::call_record::RESTORE;
+use praxa_run::RunKey;
 use praxa_service::{Context, Environment, JOURNAL, connect_nats, family};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -69,14 +71,14 @@ pub async fn create(environment: &Environment, directory: &Path) -> anyhow::Resu
     Ok(praxa_servers::write_private(&directory.join(MANIFEST), &serde_json::to_string_pretty(&manifest)?)?)
 }
 
-/// Returns how many runs were cancelled.
+/// Returns the runs that were cancelled.
 pub async fn restore(
     mut config: Config,
     environment: Environment,
     directory: &Path,
     open_runs: OpenRuns,
     stream_replicas: Option<usize>,
-) -> anyhow::Result<usize> {
+) -> anyhow::Result<Vec<RunKey>> {
     let manifest =
         read_manifest(directory).with_context(|| format!("{} is not a whole backup", directory.display()))?;
     ensure!(manifest.format <= FORMAT, "the backup was made by a newer release");
@@ -97,7 +99,9 @@ pub async fn restore(
             saved["config"]["max_bytes"] = bytes.into();
         }
         let loaded = streams::load(&nats, &name, saved, config.storage.replicas, directory).await;
-        loaded.with_context(|| format!("restoring the stream {name}; empty NATS before trying again"))?;
+        loaded.with_context(|| {
+            format!("restoring the stream {name}; see that NATS has room, and empty it before trying again")
+        })?;
     }
     let loaded = tables::load(&mut connection, &manifest.database, directory).await;
     loaded.context("restoring the tables; empty NATS before trying again")?;
@@ -105,14 +109,14 @@ pub async fn restore(
         schema.migrate(&environment).await?;
     }
     // Before the work queue is made again, so that no scheduler can take a run first.
-    let mut cancelled = 0;
+    let mut cancelled = Vec::new();
     if open_runs == OpenRuns::Cancel {
         praxa_gateway::forgo_unattended_work(&environment).await?;
         let log = Context::new(config.clone(), environment.clone()).await?.open_log().await?;
         for key in log.unfinished_runs().await? {
-            cancelled += usize::from(
-                family::cancel(&log, &key, "operator", "It was open in a backup, and may have gone on since.").await?,
-            );
+            if family::cancel(&log, &key, RESTORE, "It was open in a backup, and may have gone on since.").await? {
+                cancelled.push(key);
+            }
         }
     }
     crate::launch::migrate(&config, &environment, Some(config.storage.replicas)).await.map(|()| cancelled)

@@ -167,6 +167,10 @@ pub async fn run(arguments: Arguments, json: bool) -> anyhow::Result<()> {
         }
         Command::Restore { directory, open_runs, stream_replicas, files } => {
             let cancelled = backup::restore(files.load()?, stores(), &directory, open_runs, stream_replicas).await?;
+            for run in &cancelled {
+                output::note(format_args!("Check what this run did after the backup: {} of {}", run.run, run.tenant));
+            }
+            let cancelled = cancelled.len();
             report(json!({"cancelledRuns": cancelled}), format!("Restored. Open runs cancelled: {cancelled}."))
         }
     }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context as _, ensure};
 use clap::Args;
 use praxa_config::Config;
+use praxa_service::{Environment, JOURNAL, connect_nats, projection};
 use serde::Serialize;
 
 use crate::{connection::stores, launch::ConfigFiles, output};
@@ -71,10 +72,28 @@ impl Findings {
         let mut findings = Self { store, all: Vec::new() };
         let outcome = tokio::time::timeout(PATIENCE, examine(&mut findings)).await.context("it does not answer");
         if let Err(error) = outcome.flatten() {
-            findings.add("connection", Verdict::Failed, format!("{error:#}"));
+            // The libraries' errors repeat their own causes.
+            let causes = Vec::from_iter(error.chain().take(2).map(ToString::to_string));
+            findings.add("connection", Verdict::Failed, causes.join(": "));
         }
         findings.all
     }
+}
+
+/// The archive never gets ahead of the run log, and the log is trimmed only behind it.
+async fn check_pair(findings: &mut Findings, environment: &Environment) -> anyhow::Result<()> {
+    let (nats, database) = (connect_nats(environment, Default::default()).await?, JOURNAL.pool(environment)?);
+    let before = projection::cursor(&database, "archive").await?;
+    let log = nats.jetstream.get_stream(praxa_journal::STREAM).await?.cached_info().state.clone();
+    let is_apart =
+        before > log.last_sequence || projection::cursor(&database, "archive").await? + 1 < log.first_sequence;
+    let advice = "They are of different installations or times. Check both URLs, or restore one backup into both.";
+    findings.check(
+        "pair",
+        "The archive and the run log agree.",
+        is_apart.then(|| (Verdict::Failed, advice.to_owned())),
+    );
+    Ok(())
 }
 
 pub async fn run(arguments: Arguments, as_json: bool) -> anyhow::Result<()> {
@@ -84,7 +103,10 @@ pub async fn run(arguments: Arguments, as_json: bool) -> anyhow::Result<()> {
         Findings::of("nats", async |findings| nats::examine(findings, &config, &environment, &arguments.nats_monitor)
             .await)
     );
-    let findings = Vec::from_iter(postgres.into_iter().chain(nats));
+    let mut findings = Vec::from_iter(postgres.into_iter().chain(nats));
+    if findings.iter().all(|found| found.verdict != Verdict::Failed) {
+        findings.extend(Findings::of("stores", async |findings| check_pair(findings, &environment).await).await);
+    }
     if as_json {
         output::print_json(&serde_json::json!({"findings": findings}))?;
     }

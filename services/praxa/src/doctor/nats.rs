@@ -46,7 +46,17 @@ pub async fn examine(
     findings.check("version", &version, fault.map(|(verdict, why)| (verdict, format!("{version} {why} Use 2.15."))));
     // Only the stores of `praxa dev` are named other than by the process's variables, and it turns syncing on.
     let is_ours = !environment.0.is_empty() && nats.is_server_compatible(2, 10, 0);
-    let fault = if is_ours { None } else { syncing_fault(monitors).await };
+    let mut settings = Vec::new();
+    for monitor in monitors {
+        let host = monitor.authority().rsplit('@').next().unwrap_or_default();
+        match jetstream_settings(monitor).await {
+            Ok(found) => settings.push((host, found)),
+            Err(error) => {
+                findings.add("monitor", Failed, format!("{host} is no NATS monitoring port: {}.", error.without_url()))
+            }
+        }
+    }
+    let fault = if is_ours { None } else { syncing_fault(&settings) };
     findings.check("syncing", "Each write is on disk.", fault);
     let small = (server.max_payload < 1 << 20).then(|| (Failed, "Raise max_payload to 1MB or more.".to_owned()));
     findings.check("messages", "They may be 1 MiB.", small);
@@ -54,7 +64,7 @@ pub async fn examine(
     let lacking = lacking_permissions(&nats, refusals).await?;
     let fault = (!lacking.is_empty()).then(|| (Failed, format!("Let the user {}.", lacking.join(", "))));
     findings.check("permissions", "The user may use every subject.", fault);
-    check_room(findings, &nats, config).await?;
+    check_room(findings, &nats, config, &settings).await?;
     let fault = streams_fault(&nats, server.cluster.is_some()).await?;
     findings.check("streams", "They are there, and the run log has room.", fault);
 
@@ -67,23 +77,18 @@ pub async fn examine(
     Ok(())
 }
 
-async fn syncing_fault(monitors: &[reqwest::Url]) -> Option<(Verdict, String)> {
+async fn jetstream_settings(monitor: &reqwest::Url) -> reqwest::Result<Value> {
+    let answer = reqwest::get(format!("{}/varz", monitor.as_str().trim_end_matches('/'))).await?;
+    Ok(answer.error_for_status()?.json::<Value>().await?["jetstream"]["config"].clone())
+}
+
+fn syncing_fault(settings: &[(&str, Value)]) -> Option<(Verdict, String)> {
     let advice = "Set `sync_interval: always` in its jetstream block";
-    for monitor in monitors {
-        let ask = async {
-            reqwest::get(format!("{}/varz", monitor.as_str().trim_end_matches('/'))).await?.json::<Value>().await
-        };
-        let host = monitor.authority().rsplit('@').next().unwrap_or_default();
-        match ask.await {
-            Ok(server) if server["jetstream"]["config"]["sync_always"] == true => {}
-            Ok(_) => return Some((Failed, format!("A power cut at {host} can lose runs. {advice}."))),
-            Err(error) => {
-                return Some((Failed, format!("{host} is no NATS monitoring port: {}.", error.without_url())));
-            }
-        }
+    if let Some((host, _)) = settings.iter().find(|(_, settings)| settings["sync_always"] != true) {
+        return Some((Failed, format!("A power cut at {host} can lose runs. {advice}.")));
     }
     let unknown = format!("A client cannot see it. {advice}, and give --nats-monitor URL to have that checked.");
-    monitors.is_empty().then_some((Warning, unknown))
+    settings.is_empty().then_some((Warning, unknown))
 }
 
 /// Tries a subject of each kind. No stream stores the messages, since they ask for another, and no service reads them.
@@ -105,19 +110,27 @@ async fn lacking_permissions(nats: &NatsClient, mut refusals: mpsc::Receiver<Str
     Ok(lacking)
 }
 
-async fn check_room(findings: &mut Findings, nats: &NatsClient, config: &Config) -> anyhow::Result<()> {
+async fn check_room(
+    findings: &mut Findings,
+    nats: &NatsClient,
+    config: &Config,
+    servers: &[(&str, Value)],
+) -> anyhow::Result<()> {
     let (log, files) = (bytes(config.storage.log_mebibytes), file_bytes(nats, config).await?.unwrap_or(0));
     let needed = 2 * log + files + bytes(config.telemetry.buffer_mebibytes);
     let limits = account_limits(nats).await?;
-    let allowed = limits.iter().filter_map(|limits| limits["max_storage"].as_i64()).filter(|bytes| *bytes > 0).max();
+    let storage = |limits: &Value| limits["max_storage"].as_i64().filter(|bytes| *bytes > 0);
+    let of_account = limits.iter().filter_map(storage).max();
+    let allowed = servers.iter().filter_map(|(_, settings)| storage(settings)).chain(of_account).min();
     let fault = allowed.filter(|allowed| *allowed < needed).map(|allowed| {
-        let advice = "Raise its limit, or lower storage.log_mebibytes and telemetry.buffer_mebibytes.";
-        (
-            Failed,
-            format!("The account may store {} MiB, and the streams reserve {}. {advice}", allowed >> 20, needed >> 20),
-        )
+        let advice = "Raise max_file_store or the account's limit, or lower storage.log_mebibytes.";
+        (Failed, format!("NATS allows {} MiB, and the streams reserve {}. {advice}", allowed >> 20, needed >> 20))
     });
-    findings.check("account", format!("It allows the {} MiB that the streams reserve.", needed >> 20), fault);
+    findings.check(
+        "room",
+        format!("No limit that can be seen is below the {} MiB that the streams reserve.", needed >> 20),
+        fault,
+    );
     Ok(())
 }
 

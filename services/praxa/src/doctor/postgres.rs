@@ -36,7 +36,9 @@ pub async fn examine(findings: &mut Findings, config: &Config, environment: &Env
              exists (select from pg_stat_replication) and current_setting('synchronous_standby_names') = ''
                  as has_only_lagging_standbys,
              has_database_privilege(current_database(), 'create') as can_create,
-             current_setting('max_connections')::integer as connections,
+             least(current_setting('max_connections')::integer,
+                 (select nullif(rolconnlimit, -1) from pg_roles where rolname = current_user),
+                 (select nullif(datconnlimit, -1) from pg_database where datname = current_database())) as connections,
              exists (select from pg_available_extensions where name = 'vector') as has_vectors,
              (extract(epoch from clock_timestamp()) * 1000)::bigint as now_ms",
     );
@@ -57,8 +59,13 @@ pub async fn examine(findings: &mut Findings, config: &Config, environment: &Env
     findings.check("permissions", "The role can write, and create schemas.", read_only.or(barred));
 
     let (connections, replicas) = (server.connections, server.connections / CONNECTIONS_PER_REPLICA);
-    let room = format!("max_connections is {connections}, which is enough for {replicas} busy replicas in all.");
-    let tight = (replicas < SERVICES).then(|| (Warning, format!("{room} Allow {CONNECTIONS_PER_REPLICA} for each.")));
+    let room = format!("The role may have {connections}, which is enough for {replicas} busy replicas in all.");
+    let tight = (replicas < SERVICES).then(|| {
+        (
+            Warning,
+            format!("{room} Allow {CONNECTIONS_PER_REPLICA} for each, in max_connections and in any connection limit."),
+        )
+    });
     findings.check("connections", &room, tight);
 
     let advice = "A pooler shares sessions among clients, which breaks locks. Put it in session mode.";

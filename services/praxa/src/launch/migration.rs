@@ -19,13 +19,15 @@ use super::Service;
 use crate::output::note;
 
 const STARTING_UP: &str = "57P03";
+const ROOM_ADVICE: &str =
+    "NATS's max_file_store must cover twice storage.log_mebibytes, and telemetry.buffer_mebibytes";
 
 #[derive(Debug)]
 struct NoJetStream;
 
 impl fmt::Display for NoJetStream {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("asking NATS for JetStream")
+        formatter.write_str("asking NATS for JetStream, in PRAXA_NATS_DOMAIN if that is set")
     }
 }
 
@@ -131,7 +133,7 @@ pub async fn migrate(config: &Config, environment: &Environment, stream_replicas
 
     praxa_journal::provision(&nats, replicas, bytes(config.storage.log_mebibytes), file_bytes(&nats, config).await?)
         .await
-        .context("creating the run log")?;
+        .context(format!("creating the run log; {ROOM_ADVICE}"))?;
     let made = buffer::provision(&nats.jetstream, replicas, bytes(config.telemetry.buffer_mebibytes)).await;
-    made.map_err(anyhow::Error::from_boxed).context("creating the telemetry stream")
+    made.map_err(anyhow::Error::from_boxed).context(format!("creating the telemetry stream; {ROOM_ADVICE}"))
 }
