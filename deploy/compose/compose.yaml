@@ -85,6 +85,7 @@ services:
       context: ../..
       args:
         BUILD_IMAGE: ${BUILD_IMAGE:-rust:1.95-bookworm}
+        CARGO_PROFILE_RELEASE_LTO: ${CARGO_PROFILE_RELEASE_LTO:-thin}
         RUNTIME_IMAGE: ${RUNTIME_IMAGE:-debian:bookworm-slim}
     command: [migrate]
     environment: *stores
