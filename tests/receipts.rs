@@ -123,6 +123,27 @@ async fn receipts_chain_across_a_key_rotation_and_add_up_to_the_usage() {
     );
     assert_eq!(api.get("/v1/usage?group_by=hour&api_key_id=other").await.ok()["totals"]["runs"], 0);
 
+    // Whole days come from their sums, and the rest from the runs.
+    let spread = "with moved as (delete from billing.usage returning *) insert into billing.usage
+        select run_id, model, tenant_id, api_key_id, '2026-01-01T12:00Z'::timestamptz + dense_rank() over (order by run_id) * interval '1 day',
+            input_tokens, output_tokens, model_calls, tool_calls, billed_micros from moved";
+    fabric.sql(spread).await;
+    for (range, runs) in [
+        ("", 3),
+        ("from=2026-01-03", 2),
+        ("from=2026-01-02T12:00:00Z&to=2026-01-04T12:00:00Z", 2),
+        ("to=2026-01-02T13:00:00Z", 1),
+    ] {
+        let report = async |by: &str| api.get(&format!("/v1/usage?group_by={by}&{range}")).await.ok();
+        let (by_day, by_hour) = (report("day").await, report("hour").await);
+        assert_eq!((&by_day["totals"], &by_day["byModel"]), (&by_hour["totals"], &by_hour["byModel"]));
+        assert_eq!(
+            (&by_day["totals"]["runs"], by_day["series"].as_array().unwrap().len()),
+            (&json!(runs), runs),
+            "{range}"
+        );
+    }
+
     let folder = fabric.backing.directory.path();
     fs::write(folder.join("jwks"), fabric.cli(&["receipt", "jwks"]).await).unwrap();
     fs::write(folder.join("trail"), &trail).unwrap();

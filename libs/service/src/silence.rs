@@ -5,11 +5,13 @@
 
 use std::{fs, io, os::unix::fs::FileTypeExt, time::Duration};
 
-use filedescriptor::FileDescriptor;
+use filedescriptor::{Error, FileDescriptor};
 use socket2::{SockRef, TcpKeepalive};
 
 /// The server's kernel answers the probes, so a query may take as long as it likes.
 pub const MOST_SILENCE: Duration = Duration::from_secs(10);
+/// `EBADF`.
+const CLOSED_MEANWHILE: i32 = 9;
 
 /// Makes every connection to that port fail once its peer has been silent for too long.
 pub fn bound_for_port(port: u16) -> io::Result<()> {
@@ -18,7 +20,13 @@ pub fn bound_for_port(port: u16) -> io::Result<()> {
     for entry in fs::read_dir("/dev/fd")?.flatten().filter(is_socket) {
         // A copy stays the same socket, even if another thread closes the original.
         let number = entry.file_name().to_string_lossy().parse::<i32>().ok();
-        let Some(copy) = number.and_then(|number| FileDescriptor::dup(&number).ok()) else { continue };
+        let copy = match number.map(|number| FileDescriptor::dup(&number)) {
+            Some(Ok(copy)) => copy,
+            Some(Err(Error::Dup { source, .. })) if source.raw_os_error() != Some(CLOSED_MEANWHILE) => {
+                return Err(source);
+            }
+            _ => continue,
+        };
         let socket = SockRef::from(&copy);
         if socket.peer_addr().ok().and_then(|peer| peer.as_socket()).is_some_and(|peer| peer.port() == port) {
             socket.set_tcp_keepalive(&probes)?;

@@ -30,6 +30,7 @@ pub const SCHEMA: Schema = Schema {
         audit::MIGRATION,
         ("ledger", include_str!("../../../migrations/billing/0001_ledger.sql")),
         ("budgets", include_str!("../../../migrations/billing/0002_budgets.sql")),
+        ("usage days", include_str!("../../../migrations/billing/0003_usage_days.sql")),
     ],
 };
 

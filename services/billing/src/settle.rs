@@ -22,6 +22,8 @@ use crate::{
 
 /// Each may have a large prompt.
 const READS_AT_ONCE: usize = 4;
+/// A tenant's admissions wait while its account is locked, and each transaction costs a sync.
+const TENANTS_AT_ONCE: usize = 4;
 
 pub struct Settlement {
     log: Log,
@@ -91,6 +93,11 @@ impl Projection for Settlement {
             changes.of(&ended.receipt.tenant_id).ended.push(ended);
         }
         Ok(changes)
+    }
+
+    fn split_off(Changes(tenants): &mut Changes) -> Option<Changes> {
+        let is_large = tenants.len() > TENANTS_AT_ONCE;
+        is_large.then(|| Changes(std::iter::from_fn(|| tenants.pop_first()).take(TENANTS_AT_ONCE).collect()))
     }
 
     async fn write(&self, transaction: &mut PgConnection, Changes(tenants): Changes) -> anyhow::Result<()> {

@@ -6,7 +6,7 @@ use praxa_contract::{
     Problem, Timestamp,
     billing::{KeyUsage, ModelUsage, NamedUsage, Period, PeriodUsage, UsageQuery, UsageReport, UsageTotals},
     run::Usage,
-    time_range, wire_name,
+    time_range, whole_days, wire_name,
 };
 use praxa_service::{Result, projection};
 
@@ -34,29 +34,23 @@ impl Billing {
     pub async fn usage(&self, tenant: &str, query: UsageQuery) -> Result<UsageReport> {
         let (from, to) = time_range(query.from.as_deref(), query.to.as_deref())?;
         let grouping = query.group_by.unwrap_or_default();
+        let summed =
+            if matches!(grouping, Period::Hour | Period::User) { (from, from) } else { whole_days((from, to)) };
         // So that a run which the caller has seen end is counted, unless settlement is far behind.
         _ = projection::catch_up::<Settlement>(&self.context, &self.database, Duration::from_secs(2)).await;
         let mut snapshot = self.database.begin_with("begin isolation level repeatable read read only").await?;
-        let rows: Vec<Sums> = sqlx::query_as(
-            "select model, api_key_id, start, id, count(*) as runs,
-                    least(sum(input_tokens), 9e18)::bigint as input_tokens, least(sum(output_tokens), 9e18)::bigint as output_tokens,
-                    sum(model_calls)::bigint as model_calls, sum(tool_calls)::bigint as tool_calls, sum(billed_micros)::bigint as billed
-             from (select *, date_trunc(case when $5 in ('hour', 'month') then $5 else 'day' end, ended_at) as start,
-                          case $5 when 'budget' then budget_ids when 'agent' then agent_id when 'user' then user_id else '' end as id
-                   from usage
-                   where tenant_id = $1 and ended_at >= $2 and ended_at < $3 and api_key_id = coalesce($4, api_key_id)) as counted
-             group by grouping sets ((model), (model, api_key_id), (model, start), (model, id))
-             having model = '' or grouping(api_key_id, start, id) = 7
-             order by model, api_key_id, start, id limit $6",
-        )
-        .bind(tenant)
-        .bind(from)
-        .bind(to)
-        .bind(query.api_key_id)
-        .bind(wire_name(grouping))
-        .bind(MAX_ROWS as i64 + 1)
-        .fetch_all(&mut *snapshot)
-        .await?;
+        let rows: Vec<Sums> = sqlx::query_as(include_str!("usage.sql"))
+            .persistent(false)
+            .bind(tenant)
+            .bind(from)
+            .bind(to)
+            .bind(query.api_key_id)
+            .bind(wire_name(grouping))
+            .bind(MAX_ROWS as i64 + 1)
+            .bind(summed.0)
+            .bind(summed.1)
+            .fetch_all(&mut *snapshot)
+            .await?;
         if rows.len() > MAX_ROWS {
             return Err(Problem::invalid_field(
                 "from",

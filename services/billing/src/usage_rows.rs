@@ -63,21 +63,24 @@ pub async fn expire(context: &Context, database: &PgPool) -> sqlx::Result<()> {
     sweep::expire(database, delete, context.config.storage.usage_retention_seconds).await
 }
 
-/// Makes the usage table anew from the receipts, in one transaction. Billing may be running. Returns how many it read.
+/// Makes the usage table anew from the receipts. Billing may be running. Returns how many it read.
 pub async fn rebuild(environment: &Environment) -> anyhow::Result<usize> {
-    let mut transaction = SCHEMA.pool(environment)?.begin().await?;
-    sqlx::query("delete from usage").execute(&mut *transaction).await?;
-    let (mut after, mut count) = (Uuid::nil(), 0);
+    let (database, mut after, mut count) = (SCHEMA.pool(environment)?, Uuid::nil(), 0);
     loop {
         let page =
             sqlx::query_scalar("select jws from receipts where run_id > $1 order by run_id limit 500").bind(after);
         let read = |jws: String| serde_json::from_value(Signer::readable(jws)?.receipt).ok();
-        let receipts: Option<Vec<Receipt>> = page.fetch_all(&mut *transaction).await?.into_iter().map(read).collect();
+        let receipts: Option<Vec<Receipt>> = page.fetch_all(&database).await?.into_iter().map(read).collect();
         let receipts = receipts.context("a stored receipt cannot be read")?;
         let Some(last) = receipts.last() else { break };
         (after, count) = (last.run_id, count + receipts.len());
+        // A page at a time, since settlement waits for the sums that this changes.
+        let mut transaction = database.begin().await?;
+        let forget = sqlx::query("delete from usage where run_id = any ($1)").bind(column(&receipts, |it| it.run_id));
+        forget.execute(&mut *transaction).await?;
         add(&mut transaction, &Vec::from_iter(&receipts)).await?;
+        transaction.commit().await?;
     }
-    transaction.commit().await?;
+    sqlx::query("call sum_usage_anew()").execute(&database).await?;
     Ok(count)
 }

@@ -1,41 +1,74 @@
 //! Calls, errors and durations, for each tool, resource and prompt.
 
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap},
+};
+
 use praxa_contract::{
-    Page, Problem,
-    telemetry::{FiguresQuery, TelemetryFilter, ToolFigures},
+    Page, Problem, Timestamp,
+    billing::Period,
+    telemetry::{Figures, FiguresQuery, PeriodFigures, TelemetryFilter, ToolFigures},
     wire_name,
 };
 use praxa_service::Result;
 
-use crate::{Collector, lists::select};
+use crate::{
+    Collector,
+    lists::{select, summed_days},
+};
 
 const MAX_ROWS: usize = 5000;
+/// Rows times periods, about.
+const MAX_TALLIES: usize = 500_000;
 
-const STATEMENT: &str = r#",
-    ended as (
-        select vendor_id, split_part(kind, '_', 1) as kind, coalesce(name, '') as name, member, phase, duration_ms,
-            date_trunc($7, captured_at) as start
-        from within left join lateral (
-            select distinct unnest(case $6 when 'client' then array[client] when 'label' then labels
-                when 'organization' then array[organization_id] end) as member
-        ) as members on true
-        where phase in ('end', 'error') and kind in ('tool_call', 'resource_read', 'prompt_get')
-    ), measured as (
-        select vendor_id, kind, name, member, start, count(*) as calls, jsonb_build_object(
-            'calls', count(*),
-            'errors', count(*) filter (where phase = 'error'),
-            'errorRate', avg((phase = 'error')::integer)::float8,
-            'p50Ms', percentile_disc(0.5) within group (order by duration_ms),
-            'p95Ms', percentile_disc(0.95) within group (order by duration_ms)
-        ) as figures
-        from ended group by vendor_id, kind, name, member, rollup (start)
+/// $6 is the dimension and $7 the period. The days from $8 to $9 come from their sums.
+const STATEMENT: &str = ",
+    alike as (
+        select vendor_id, kind, name, client, organization_id, labels, phase = 'error' as failed,
+            date_trunc($7, captured_at) as start, duration_ms, count(*)
+        from (select * from within where captured_at < $8 union all select * from within where captured_at >= $9) as unsummed
+        where phase in ('end', 'error') group by 1, 2, 3, 4, 5, 6, 7, 8, 9
+    ), tallies as (
+        select vendor_id, kind, name, client, organization_id, labels, failed, start,
+            array_agg(duration_ms) as durations, array_agg(count) as counts
+        from alike group by 1, 2, 3, 4, 5, 6, 7, 8
+        union all
+        select vendor_id, kind, name, client, organization_id, labels, failure is not null, date_trunc($7, day), durations, counts
+        from ending_days where tenant_id = $1 and day >= $8 and day < $9 and ($2::text is null or vendor_id = $2)
     )
-    select (jsonb_build_object(
-        'vendorId', vendor_id, 'kind', kind, 'name', name, 'group', member,
-        'series', jsonb_agg(figures || jsonb_build_object('start', start) order by start) filter (where start is not null)
-    ) || (array_agg(figures) filter (where start is null))[1])::text
-    from measured group by vendor_id, kind, name, member
-    order by max(calls) desc, vendor_id, kind, name, member limit $8"#;
+    select vendor_id, split_part(kind, '_', 1) as kind, coalesce(name, '') as name, member, failed, start, durations, counts
+    from tallies left join lateral (
+        select distinct unnest(case $6 when 'client' then array[client] when 'label' then labels
+            when 'organization' then array[organization_id] end) as member
+    ) as members on true
+    where kind in ('tool_call', 'resource_read', 'prompt_get') limit $10";
+
+#[derive(sqlx::FromRow)]
+struct Tally {
+    #[sqlx(flatten)]
+    subject: Subject,
+    failed: bool,
+    start: Timestamp,
+    durations: Vec<Option<i64>>,
+    /// How many calls took each of the durations.
+    counts: Vec<i64>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, sqlx::FromRow)]
+struct Subject {
+    vendor_id: String,
+    kind: String,
+    name: String,
+    member: Option<String>,
+}
+
+#[derive(Default)]
+struct Calls {
+    all: u64,
+    errors: u64,
+    by_duration: HashMap<i64, u64>,
+}
 
 impl Collector {
     /// Most used first.
@@ -45,13 +78,62 @@ impl Collector {
         filter: &TelemetryFilter,
         query: FiguresQuery,
     ) -> Result<Page<ToolFigures>> {
-        let select = select(tenant, filter, STATEMENT)?.bind(query.group_by.map(wire_name));
-        let data =
-            self.fetch(select.bind(wire_name(query.period.unwrap_or_default())).bind(MAX_ROWS as i64 + 1)).await?;
-        if data.len() > MAX_ROWS {
-            let complaint = format!("there would be more than {MAX_ROWS} rows; narrow the range, or name a vendor_id");
+        let (period, (first_day, end)) = (query.period.unwrap_or_default(), summed_days(filter)?);
+        let select = select(tenant, filter, STATEMENT)?.bind(query.group_by.map(wire_name)).bind(wire_name(period));
+        let select = select.bind(first_day).bind(if matches!(period, Period::Hour) { first_day } else { end });
+        let tallies: Vec<Tally> = self.fetch_rows(select.bind(MAX_TALLIES as i64)).await?;
+        let is_cut = tallies.len() == MAX_TALLIES;
+
+        let mut subjects = BTreeMap::<Subject, (Calls, BTreeMap<Timestamp, Calls>)>::new();
+        for Tally { subject, failed, start, durations, counts } in tallies {
+            let (whole, periods) = subjects.entry(subject).or_default();
+            for calls in [whole, periods.entry(start).or_default()] {
+                calls.add(failed, &durations, &counts);
+            }
+        }
+        if subjects.len() > MAX_ROWS || is_cut {
+            let complaint = format!(
+                "there would be more than {MAX_ROWS} rows, or {MAX_TALLIES} sums in them; narrow the range, or name a vendor_id"
+            );
             return Err(Problem::invalid_field("from", complaint).into());
         }
+        let mut data = Vec::from_iter(subjects.into_iter().map(|(subject, (whole, periods))| ToolFigures {
+            vendor_id: subject.vendor_id,
+            kind: subject.kind,
+            name: subject.name,
+            group: subject.member,
+            figures: whole.figures(),
+            series:
+                periods.into_iter().map(|(start, calls)| PeriodFigures { start, figures: calls.figures() }).collect(),
+        }));
+        data.sort_by_key(|row| Reverse(row.figures.calls));
         Ok(Page { data, next_cursor: None })
+    }
+}
+
+impl Calls {
+    fn add(&mut self, failed: bool, durations: &[Option<i64>], counts: &[i64]) {
+        for (duration, count) in durations.iter().zip(counts.iter().map(|count| count.unsigned_abs())) {
+            self.all += count;
+            self.errors += if failed { count } else { 0 };
+            if let Some(duration) = duration {
+                *self.by_duration.entry(*duration).or_default() += count;
+            }
+        }
+    }
+
+    fn figures(self) -> Figures {
+        let mut durations = Vec::from_iter(self.by_duration);
+        durations.sort_unstable();
+        let timed: u64 = durations.iter().map(|(_, count)| count).sum();
+        let percentile = |percent: u64| {
+            let mut reached = 0;
+            durations.iter().find_map(|(duration, count)| {
+                reached += count;
+                (reached * 100 >= timed * percent).then_some(*duration)
+            })
+        };
+        let error_rate = self.errors as f64 / self.all as f64;
+        Figures { calls: self.all, errors: self.errors, error_rate, p50_ms: percentile(50), p95_ms: percentile(95) }
     }
 }

@@ -1,7 +1,7 @@
 //! Baton events, and what is derived from them.
 //!
-//! Only the sums of sessions are kept beside the events. All else is derived when it is asked for, so it cannot depend
-//! on the order of arrival, or outlive an erasure.
+//! Beside the events are sums by session and by day. They change in the same transaction as the events, so they cannot
+//! depend on the order of arrival, or outlive an erasure.
 
 mod api;
 mod erase;
@@ -25,7 +25,11 @@ use tonic::service::Routes;
 
 pub const SCHEMA: Schema = Schema {
     name: "collector",
-    migrations: &[audit::MIGRATION, ("events", include_str!("../../../migrations/collector/0001_events.sql"))],
+    migrations: &[
+        audit::MIGRATION,
+        ("events", include_str!("../../../migrations/collector/0001_events.sql")),
+        ("summaries", include_str!("../../../migrations/collector/0002_summaries.sql")),
+    ],
 };
 
 #[derive(Clone)]
@@ -52,6 +56,7 @@ async fn serve(context: Context, listener: TcpListener) -> anyhow::Result<()> {
         tokio::join!(
             projection::keep(&context, &database, &store::Telemetry, store::Store),
             context.every(Duration::from_secs(5), "trimming the telemetry stream", || collector.trim()),
+            context.every(Duration::from_secs(2), "reviewing sessions", || collector.review_sessions()),
             context.every(prune_interval, "pruning events", || collector.prune()),
         );
         Ok(())

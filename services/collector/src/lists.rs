@@ -5,13 +5,17 @@ use std::time::Duration;
 use praxa_contract::{
     Page, Problem, Timestamp,
     telemetry::{Session, Sessions, TelemetryFilter},
-    time_range,
+    time_range, whole_days,
 };
 use praxa_proto::api::ListRequest;
 use praxa_service::{Failure, Result};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use sqlx::{AssertSqlSafe, Postgres, postgres::PgArguments, query::QueryScalar};
+use sqlx::{
+    AssertSqlSafe, FromRow, Postgres,
+    postgres::{PgArguments, PgRow},
+    query::Query,
+};
 
 use crate::{Collector, row::storable};
 
@@ -25,16 +29,22 @@ const WITHIN: &str = "within as not materialized (
     and ($3::text is null or session_id = $3) and captured_at >= $4 and captured_at < $5
 )";
 
-pub type Select = QueryScalar<'static, Postgres, String, PgArguments>;
+pub type Select = Query<'static, Postgres, PgArguments>;
 
-/// A statement that gives JSON, and can read the events that pass the filter as `within`. Its own parameters start at
+/// A statement that can read the events that pass the filter as `within`. Its own parameters start at
 /// `$6`, and it may go on with further `with` clauses.
 pub fn select(tenant: &str, filter: &TelemetryFilter, statement: &str) -> Result<Select> {
     let (from, to) = time_range(filter.from.as_deref(), filter.to.as_deref())?;
     let [vendor, session] = [&filter.vendor_id, &filter.session_id].map(|id| id.as_deref().map(storable));
     // Planned each time, for the filters that are given.
-    let query = sqlx::query_scalar(AssertSqlSafe(format!("with {WITHIN} {statement}"))).persistent(false);
+    let query = sqlx::query(AssertSqlSafe(format!("with {WITHIN} {statement}"))).persistent(false);
     Ok(query.bind(tenant.to_owned()).bind(vendor).bind(session).bind(from).bind(to))
+}
+
+/// The days for which `ending_days` can stand in for the events that pass the filter.
+pub fn summed_days(filter: &TelemetryFilter) -> Result<(Timestamp, Timestamp)> {
+    let (from, to) = time_range(filter.from.as_deref(), filter.to.as_deref())?;
+    Ok(whole_days((from, if filter.session_id.is_some() { from } else { to })))
 }
 
 /// A cursor here is the JSON of what the list is ordered by.
@@ -44,7 +54,13 @@ pub fn position<T: DeserializeOwned>(page: &ListRequest) -> Result<Option<T>> {
 }
 
 impl Collector {
+    /// For a statement that gives JSON.
     pub async fn fetch<T: DeserializeOwned>(&self, select: Select) -> Result<Vec<T>> {
+        let rows: Vec<(String,)> = self.fetch_rows(select).await?;
+        Ok(rows.iter().map(|(json,)| serde_json::from_str(json)).collect::<Result<_, _>>()?)
+    }
+
+    pub async fn fetch_rows<T: for<'row> FromRow<'row, PgRow>>(&self, select: Select) -> Result<Vec<T>> {
         // A list may lag, but seldom needs to.
         _ = self.catch_up(Duration::from_secs(2)).await;
         let mut transaction = self.database.begin_with("begin read only; set local statement_timeout = '20s'").await?;
@@ -54,7 +70,7 @@ impl Collector {
                 _ => Failure::from(error),
             }
         })?;
-        Ok(rows.iter().map(|row| serde_json::from_str(row)).collect::<Result<_, _>>()?)
+        Ok(rows.iter().map(T::from_row).collect::<Result<_, _>>()?)
     }
 
     /// Oldest first: within a session by sequence, and otherwise by time.

@@ -101,6 +101,7 @@ pub async fn rebuild(environment: &Environment) -> anyhow::Result<()> {
     pause_reader(&mut transaction).await?;
     let start_over = "declare stored cursor for select envelope, received_at from events;
         delete from events;
+        delete from ending_days;
         delete from sessions";
     sqlx::raw_sql(start_over).execute(&mut *transaction).await?;
     loop {

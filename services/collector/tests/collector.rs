@@ -193,3 +193,63 @@ async fn erasure_and_retention_leave_nothing_derived_behind() {
     assert_eq!(columns(&left["surfaces"]["data"], &["surfaceHash"]), json!([["new"]]));
     assert_eq!(columns(&left["sessions"]["data"], &["events"]), json!([[1]]));
 }
+
+/// Signals of one kind or of all, a few at a time.
+async fn paged_signals(rig: &Rig, filter: &Value, kind: Value, limit: u32) -> Vec<Value> {
+    let (mut signals, mut cursor) = (Vec::new(), String::new());
+    loop {
+        let page = Some(ListRequest { caller: caller(TENANT), limit, cursor });
+        let request = FilteredListRequest { page, filter: Some(document(json!([filter, {"kind": kind}]))) };
+        let json = rig.client.clone().list_signals(request).await.unwrap().into_inner().json;
+        let page: Value = serde_json::from_str(&json).unwrap();
+        signals.extend(page["data"].as_array().unwrap().clone());
+        let Some(next) = page["nextCursor"].as_str() else { return signals };
+        cursor = next.to_owned();
+    }
+}
+
+#[tokio::test]
+async fn sums_and_reviews_change_no_answer_for_any_range_or_page() {
+    let backing = Backing::start().await;
+    let (rig, database) =
+        (Rig::start(&backing, "").await, praxa_collector::SCHEMA.pool(&backing.environment()).unwrap());
+    for day in 1..=4 {
+        let on_day = json!(traffic()).to_string().replace("2026-01-01", &format!("2026-01-0{day}"));
+        let on_day = on_day.replace(r#""event_id":""#, &format!(r#""event_id":"{day}"#));
+        let on_day = on_day.replace(r#""session_id":""#, &format!(r#""session_id":"{day}"#));
+        rig.send(TENANT, &serde_json::from_str::<Vec<Value>>(&on_day).unwrap()).await;
+    }
+    let figures = async |filter: &Value, period: &str| {
+        let document = Some(document(json!([filter, {"period": period}])));
+        let found =
+            rig.client.clone().get_figures(PutRequest { caller: caller(TENANT), id: String::new(), document }).await;
+        let page: Value = serde_json::from_str(&found.unwrap().into_inner().json).unwrap();
+        columns(&page["data"], &["name", "calls", "errors", "p50Ms", "p95Ms"])
+    };
+    assert_eq!(figures(&json!({}), "month").await, json!([["find", 80, 0, 100, 190], ["pay", 12, 12, null, null]]));
+    let suspects = "select count(*) from sessions where signal_at is not null or reviewed_events <> events";
+    eventually("the reviews", async || {
+        (sqlx::query_scalar(suspects).fetch_one(&database).await.ok() == Some(4_i64)).then_some(())
+    })
+    .await;
+
+    // Each range has this many of the sessions with a loop, and of the errors that have a kind.
+    for (filter, loops, errors) in [
+        (json!({}), 4, 8),
+        (json!({"from": "2026-01-02", "to": "2026-01-04"}), 2, 4),
+        (json!({"from": "2026-01-01T01:12:00Z", "to": "2026-01-04T01:12:00Z"}), 2, 6),
+        (json!({"from": "2026-01-02T00:05:00Z", "to": "2026-01-02T05:00:00Z"}), 1, 2),
+        (json!({"session_id": "3loop"}), 1, 2),
+    ] {
+        // By the hour, no sums are used.
+        assert_eq!(figures(&filter, "day").await, figures(&filter, "hour").await, "{filter}");
+        let all = paged_signals(&rig, &filter, Value::Null, 200).await;
+        let error = all.iter().find(|signal| signal["failureKind"] == "invalid_argument").unwrap();
+        assert_eq!(paged_signals(&rig, &filter, Value::Null, 1).await, all, "{filter}");
+        assert_eq!(
+            (paged_signals(&rig, &filter, json!("retry_loop"), 1).await.len(), &error["count"]),
+            (loops, &json!(errors)),
+            "{filter}"
+        );
+    }
+}

@@ -67,6 +67,11 @@ pub trait Projection: Send + Sync {
         batch: Vec<<Self::Source as Source>::Item>,
     ) -> impl Future<Output = anyhow::Result<Self::Changes>> + Send;
 
+    /// Takes out a part that is to be committed by itself, before the rest and the cursor. It may be written twice.
+    fn split_off(_changes: &mut Self::Changes) -> Option<Self::Changes> {
+        None
+    }
+
     fn write(
         &self,
         transaction: &mut PgConnection,

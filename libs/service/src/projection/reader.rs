@@ -129,7 +129,12 @@ impl<'a, P: Projection> Reader<'a, P> {
         self.write(changes, position).await
     }
 
-    async fn write(&mut self, changes: P::Changes, position: u64) -> anyhow::Result<()> {
+    async fn write(&mut self, mut changes: P::Changes, position: u64) -> anyhow::Result<()> {
+        while let Some(part) = P::split_off(&mut changes) {
+            let mut transaction = self.connection.begin().await?;
+            self.projection.write(&mut transaction, part).await?;
+            transaction.commit().await?;
+        }
         let mut transaction = self.connection.begin().await?;
         let advance = sqlx::query("update journal.cursors set position = $3 where projection = $1 and position = $2");
         let advanced = advance.bind(P::NAME).bind(self.cursor as i64).bind(position as i64).execute(&mut *transaction);
