@@ -53,7 +53,7 @@ class Tenant {
     return JSON.parse(text);
   }
 
-  async submit(input, { streams = true, onChunk } = {}) {
+  async submit(input, { streams = true, onChunk, policy } = {}) {
     const headers = {
       ...this.headers,
       "idempotency-key": randomUUID(),
@@ -62,10 +62,14 @@ class Tenant {
     const answer = await request(`${this.url}/v1/execute`, {
       headers,
       onChunk,
-      body: { mode: "task", task: { input } },
+      body: { mode: "task", task: { input }, policy },
     });
     if (answer.status === 200) this.admitted++;
     return answer;
+  }
+
+  door(path) {
+    return { url: this.url + path, headers: this.headers, onAnswer: () => this.admitted++ };
   }
 
   async agent3(tool = "read") {
@@ -73,6 +77,22 @@ class Tenant {
     const { text } = await this.submit(`${id} ${tool} 1`);
     assert(text.includes(`"${id}/model/tool/model `) && text.includes("response.final"), text);
   }
+}
+
+// Starts two nodes, and returns a program that starts the third when `praxa dev` runs it as its NATS server.
+async function startCluster(folder, children) {
+  const listening = await Promise.all([0, 1, 2].map(() => net.createServer().listen(0, "127.0.0.1")).map(async (it) => (await once(it, "listening"), it)));
+  const routes = listening.map((server) => `nats://127.0.0.1:${server.address().port}`);
+  listening.forEach((server) => server.close());
+  const joining = (node) => `--name node${node} --cluster_name bench --cluster ${routes[node]} --routes ${routes} --no_advertise`;
+  for (const node of [1, 2]) {
+    const jetstream = `store_dir: "${folder}/node${node}", max_file_store: 1TB, sync_interval: always`;
+    fs.writeFileSync(`${folder}/node${node}.conf`, `listen: "127.0.0.1:-1"\njetstream { ${jetstream} }`);
+    const options = ["--config", `${folder}/node${node}.conf`, ...joining(node).split(" ")];
+    children.push(spawn(process.env.PRAXA_NATS_SERVER, options, { stdio: "ignore" }));
+  }
+  fs.writeFileSync(`${folder}/node0`, `#!/bin/sh\nexec '${process.env.PRAXA_NATS_SERVER}' "$@" ${joining(0)}`, { mode: 0o700 });
+  return `${folder}/node0`;
 }
 
 export async function startFabric(settings = "") {
@@ -89,12 +109,15 @@ export async function startFabric(settings = "") {
      providers.stub.base_url = "${stubUrl}"
      ${settings}`,
   );
+  const [nodes, env] = [[], { ...process.env }];
+  if (settings.includes("storage.replicas = 3")) env.PRAXA_NATS_SERVER = await startCluster(folder, nodes);
   const log = fs.openSync(`${folder}/log`, "w");
   const server = spawn(process.env.PRAXA_BINARY, ["dev", "--port", "0", "--data-dir", folder], {
     cwd: folder,
+    env,
     stdio: ["ignore", log, log],
   });
-  process.on("exit", () => [server, stub].forEach((child) => child.kill()));
+  process.on("exit", () => [server, stub, ...nodes].forEach((child) => child.kill()));
   await until(() => {
     assert.equal(server.exitCode, null, fs.readFileSync(`${folder}/log`, "utf8"));
     return fs.existsSync(`${folder}/dev.json`);
@@ -108,7 +131,7 @@ export async function startFabric(settings = "") {
     stubUrl,
     sql,
     streamState: () => streamState(info.nats_url),
-    pids: [server.pid],
+    pids: [server, ...nodes].map((child) => child.pid),
     async newTenant() {
       const operator = new Tenant(info.url, info.operator_token);
       const { key } = await operator.call("POST", "/v1/admin/tenants", { name: "bench", creditMicros: 1e12 });
@@ -124,8 +147,10 @@ export async function startFabric(settings = "") {
       for (const tenant of tenants) await tenant.call("GET", "/v1/telemetry/sessions?limit=1");
     },
     async stop() {
-      server.kill();
-      await once(server, "exit");
+      for (const child of [server, ...nodes]) {
+        child.kill();
+        await once(child, "exit");
+      }
       const faults = fs
         .readFileSync(`${folder}/log`, "utf8")
         .split("\n")

@@ -5,6 +5,7 @@ import http from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 
 const agent = new http.Agent({ keepAlive: true, maxFreeSockets: 4096 });
+export const SUSTAINED_SECONDS = Number(process.env.PRAXA_SUSTAINED_SECONDS ?? 300);
 export const round = (number) => Number(number.toPrecision(3));
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 
@@ -14,7 +15,7 @@ export function request(url, { method = "POST", headers, body, onChunk } = {}) {
     const sent = http.request(url, options, (response) => {
       let text = "";
       response.setEncoding("utf8").on("data", onChunk ?? ((chunk) => (text += chunk)));
-      response.on("error", reject).on("end", () => resolve({ status: response.statusCode, text }));
+      response.on("error", reject).on("end", () => resolve({ status: response.statusCode, headers: response.headers, text }));
     });
     sent.on("timeout", () => sent.destroy(new Error("timeout"))).on("error", reject);
     sent.end(typeof body === "string" ? body : JSON.stringify(body));
@@ -105,10 +106,10 @@ export async function withCpu(pids, load) {
   return { ...result, cpuMsEach: each(cpuMs(pids), (ms, name) => (ms - before[name]) / result.count) };
 }
 
-export async function measureAgent3(runOnce, pids, finish) {
+export async function measureAgent3(runOnce, pids, finish, seconds = 15) {
   await closedLoop(runOnce, { clients: 16, seconds: 3, finish });
   await sleep(1000);
   const oneClient = await withCpu(pids, () => closedLoop(runOnce, { clients: 1, seconds: 10, count: 2000 }));
-  const manyClients = await withCpu(pids, () => closedLoop(runOnce, { clients: 64, seconds: 15, finish }));
+  const manyClients = await withCpu(pids, () => closedLoop(runOnce, { clients: 64, seconds, count: Infinity, finish }));
   return { oneClient, manyClients, memoryMb: memoryMb(pids) };
 }

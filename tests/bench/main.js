@@ -4,8 +4,10 @@ import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
+import { measureChat, measureMcp } from "./doors.js";
 import { startFabric, until } from "./fabric.js";
 import {
+  SUSTAINED_SECONDS,
   closedLoop,
   measureAgent3,
   memoryMb,
@@ -15,10 +17,14 @@ import {
   withCpu,
   withIdleAndStolen,
 } from "./load.js";
+import { READING_MEASURES } from "./reading.js";
 import { SEARCH_MEASURES, SEARCH_SETTINGS } from "./search.js";
+import { streams } from "./streams.js";
 
 const SETTINGS = {
   streams: "providers.stub.concurrent_calls = 2000\nlimits.concurrent_runs_per_tenant = 2000",
+  threeNodes: "storage.replicas = 3",
+  longRun: "billing.default_cap_usd = 100",
   bodies: "billing.default_cap_usd = 100",
 };
 const SOAK_MINUTES = Number(process.env.PRAXA_SOAK_MINUTES ?? 30);
@@ -44,6 +50,7 @@ async function park(fabric, tenant, count) {
 
 const MEASURES = {
   ...SEARCH_MEASURES,
+  ...READING_MEASURES,
 
   async agent3(fabric, tenant) {
     const result = await measureAgent3(
@@ -53,6 +60,8 @@ const MEASURES = {
     );
     return { ...result, withAWrite: await throughput(fabric, tenant, { seconds: 10, tool: "write" }) };
   },
+
+  threeNodes: (fabric, tenant) => MEASURES.agent3(fabric, tenant),
 
   async firstToken(fabric, tenant) {
     const input = "stream 1 5";
@@ -73,36 +82,20 @@ const MEASURES = {
     return { direct, through, addedMs: round(through.p50 - direct.p50) };
   },
 
-  // 2,000 replies of 20 tokens a second for 30 s, started over 10 s. A token says when the stub sent it.
-  async streams(fabric, tenant) {
-    const [delays, first, outcomes] = [[], [], {}];
-    const stream = async (_, number) => {
-      await sleep(number * 5);
-      let [rest, tokens, isFinal] = ["", 0, false];
-      const onChunk = (chunk) => {
-        const frames = (rest + chunk).split("\n\n");
-        rest = frames.pop();
-        for (const frame of frames) {
-          isFinal ||= frame.includes("response.final");
-          for (const sent of frame.match(/\d{13}(?= )/g) ?? [])
-            (tokens++ === 0 ? first : delays).push(Date.now() - Number(sent));
-        }
-      };
-      const { status } = await tenant.submit("stream 600 50", { onChunk });
-      const outcome = status !== 200 ? status : isFinal && tokens === 600 ? "complete" : "cutShort";
-      outcomes[outcome] = (outcomes[outcome] ?? 0) + 1;
-    };
-    const [, memory] = await Promise.all([
-      Promise.all(Array.from({ length: 2000 }, stream)),
-      sleep(25_000).then(() => memoryMb(fabric.pids)),
-    ]);
-    await fabric.catchUp();
-    return {
-      outcomes,
-      firstTokenDelayMs: percentiles(first),
-      delayMs: percentiles(delays),
-      memoryMb: memory,
-    };
+  streams,
+
+  chat: (fabric, tenant) =>
+    measureChat(fabric.stubUrl, tenant.door("/v1/chat/completions"), fabric.pids, () => fabric.catchUp()),
+
+  async mcp(fabric, tenant) {
+    const measure = (tool) => measureMcp(fabric.stubUrl, tenant.door("/mcp"), tool, fabric.pids, () => fabric.catchUp());
+    return { read: await measure("read"), write: await measure("write") };
+  },
+
+  async sustained(fabric, tenant) {
+    await park(fabric, tenant, 10_000);
+    const finish = () => fabric.catchUp(10_000);
+    return measureAgent3(() => tenant.agent3(), fabric.pids, finish, SUSTAINED_SECONDS);
   },
 
   async parked(fabric, tenant) {

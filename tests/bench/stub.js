@@ -17,18 +17,36 @@ const tool = (name, readOnlyHint) => ({
   annotations: { readOnlyHint },
 });
 
-// The task is "ID TOOL CALLS", or "stream TOKENS INTERVAL_MS", where each token is the time at which it was sent.
+// Replies that are being streamed, by the millisecond at which their next token is due. One timer serves them all.
+const due = new Map();
+let sentThrough = 0;
+
+function sendDue() {
+  for (const now = Date.now(); sentThrough < now; due.delete(sentThrough))
+    for (const reply of due.get(++sentThrough) ?? []) sendToken(reply, sentThrough);
+  if (due.size > 0) setTimeout(sendDue, 1);
+}
+
+function sendToken(reply, at) {
+  if (reply.left-- === 0) return reply.response.end(ending("stop"));
+  // Straight to the socket, as one chunk of the body.
+  const text = `data: {"choices":[{"index":0,"delta":{"content":"@${at} "}}]}\n\n`;
+  reply.response.socket?.write(`${text.length.toString(16)}\r\n${text}\r\n`, "latin1");
+  const next = at + reply.intervalMs;
+  (due.get(next) ?? due.set(next, []).get(next)).push(reply);
+}
+
+// The task is "ID TOOL CALLS", or "stream TOKENS INTERVAL_MS", where each token is the time at which it was due.
 function chat({ messages }, response) {
   const [id, name, calls] = messages[0].content.split(" ");
   response.setHeader("content-type", "text/event-stream");
   if (id === "stream") {
-    let left = Number(name);
-    const send = () => {
-      if (left-- === 0) return response.end(ending("stop"));
-      response.write(delta({ content: `${Date.now()} ` }));
-      setTimeout(send, Number(calls));
-    };
-    return send();
+    if (due.size === 0) {
+      sentThrough = Date.now();
+      setTimeout(sendDue, 1);
+    }
+    response.flushHeaders();
+    return sendToken({ response, left: Number(name), intervalMs: Number(calls) }, Date.now());
   }
   const step = (messages.length - 1) / 2;
   const trace = `${step === 1 ? messages.at(-1).content.split(" ")[0] : id}/model`;
@@ -44,6 +62,7 @@ function mcp({ id, method, params }, response) {
       capabilities: { tools: {} },
       serverInfo: { name: "stub", version: "1" },
     }),
+    ping: () => ({}),
     "tools/list": () => ({ tools: [tool("read", true), tool("write", false), tool("ask", false)] }),
     "tools/call": () => ({ content: [{ type: "text", text: `${params.arguments.trace}/tool ${TEXT}` }] }),
   }[method]?.();
@@ -71,6 +90,7 @@ const server = http.createServer((request, response) => {
     .on("data", (chunk) => (text += chunk))
     .on("end", () => {
       response.setHeader("content-type", "application/json");
+      if (request.method !== "POST") return response.writeHead(405).end();
       const body = JSON.parse(text || "{}");
       if (request.url === "/chat/completions") chat(body, response);
       else if (request.url === "/embeddings") embed(body, response);
