@@ -21,7 +21,7 @@ dist *arguments:
     scripts/dist "$@"
 
 # Run mixed work on two replicas of everything while breaking them, and check the promises
-chaos seed runs="1200" faults="30":
+chaos seed runs="2100" faults="50":
     PRAXA_CHAOS="$1 $2 $3" PRAXA_TEST_TIMEOUT=0 scripts/test chaos:: --nocapture
 
 # Measure the release build, beside the peers: just bench [MEASURE...]

@@ -1,56 +1,15 @@
 //! Stores that fail without saying so: packets that vanish, disks that fill, and a projection that stands still.
 
-use std::{fs, path::Path, process::Command};
+use std::fs;
 
 use praxa_servers::Nats;
 use praxa_testkit::{Backing, address_in, eventually, proxy::Proxy};
-use rustix::process::geteuid;
 use serde_json::json;
-use tempfile::TempDir;
 
-use crate::fabric::{Fabric, id_of, settled, succeed, task, until_troubled};
-
-/// Runs the calling test again, with a network and mounts of its own. Returns true in that second run.
-async fn is_isolated() -> bool {
-    if std::env::var_os("PRAXA_TEST_ISOLATED").is_some() {
-        shell("ip link set lo up", &[]).await;
-        return true;
-    }
-    let mut again = Command::new("unshare");
-    again.args(["--net", "--mount"]).env("PRAXA_TEST_ISOLATED", "1");
-    if !geteuid().is_root() {
-        again.args(["--map-current-user", "--keep-caps"]);
-    }
-    again.arg(std::env::current_exe().unwrap()).args([
-        "--nocapture",
-        "--exact",
-        std::thread::current().name().unwrap(),
-    ]);
-    let said = succeed(again).await;
-    assert!(said.contains("1 passed"), "{said}");
-    println!("{}", said.replace("test result", "its result"));
-    false
-}
-
-async fn shell(script: &str, paths: &[&Path]) {
-    let mut shell = Command::new("sh");
-    shell.args(["-ec", script, "sh"]).args(paths);
-    succeed(shell).await;
-}
-
-async fn small_disk() -> TempDir {
-    let folder = TempDir::new().unwrap();
-    shell("mount -t tmpfs -o size=16m,mode=700 none $1 && { [ $(id -u) != 0 ] || chown 65534 $1; }", &[folder.path()])
-        .await;
-    folder
-}
-
-fn fill(disk: &TempDir) {
-    assert_eq!(
-        fs::write(disk.path().join("filler"), vec![1; 16 << 20]).unwrap_err().kind(),
-        std::io::ErrorKind::StorageFull
-    );
-}
+use crate::{
+    fabric::{Fabric, id_of, settled, task, until_troubled},
+    isolation::{Disk, is_isolated, shell},
+};
 
 #[tokio::test]
 async fn work_resumes_when_the_databases_packets_vanish_and_its_name_moves() {
@@ -97,30 +56,32 @@ async fn a_full_disk_of_either_store_shows_in_readyz_and_in_the_log() {
     if !is_isolated().await {
         return;
     }
-    let (mut backing, nats_disk, postgres_disk) = (Backing::start().await, small_disk().await, small_disk().await);
-    let store =
-        format!("jetstream {{ store_dir: {:?}, max_file_store: 1TB, sync_interval: always }}", nats_disk.path());
+    let (mut backing, disks) = (Backing::start().await, tempfile::TempDir::new().unwrap());
+    shell("chmod 711 $1", &[disks.path()]).await;
+    let (nats_disk, postgres_disk) =
+        tokio::join!(Disk::mount(disks.path().join("a")), Disk::mount(disks.path().join("b")));
+    let store = format!("jetstream {{ store_dir: {:?}, max_file_store: 1TB, sync_interval: always }}", nats_disk.0);
     backing.nats.kill();
     backing.nats = Nats::start_with(backing.directory.path(), "test", None, &store).await.unwrap();
     backing.set("PRAXA_NATS_URL", &backing.nats.url());
     let mut fabric = Fabric::start_on(backing, "").await;
-    fabric.sql(format!("create tablespace small location '{}'", postgres_disk.path().display()).leak()).await;
+    fabric.sql(format!("create tablespace small location '{}'", postgres_disk.0.display()).leak()).await;
     fabric.sql("alter table billing.holds set tablespace small").await;
     let submit =
         async || fabric.api.post("/v1/execute", task(json!({"input": "x".repeat(30_000)}), json!({}))).await.status;
 
-    fill(&postgres_disk);
+    postgres_disk.fill().await;
     assert_eq!(submit().await, 503);
     until_troubled(&fabric, "billing", "PostgreSQL's disk is full").await;
-    fs::remove_file(postgres_disk.path().join("filler")).unwrap();
+    postgres_disk.make_room().await;
     fabric.api.until(&fabric.api.submit(json!("room again"), json!({})).await, "completed").await;
     let billing = fabric.api.at(&fabric.backing.variables["PRAXA_BILLING_URL"]);
     eventually("readiness", async || (billing.get("/readyz").await.status == 200).then_some(())).await;
 
-    fill(&nats_disk);
+    nats_disk.fill().await;
     assert_eq!(submit().await, 503);
     until_troubled(&fabric, "gateway", "as when its disk is full").await;
-    fs::remove_file(nats_disk.path().join("filler")).unwrap();
+    nats_disk.make_room().await;
     fabric.backing.nats.restart().await.unwrap();
     eventually("readiness", async || (fabric.api.get("/readyz").await.status == 200).then_some(())).await;
     fabric.api.until(&fabric.api.submit(json!("room again"), json!({})).await, "completed").await;

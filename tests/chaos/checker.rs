@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 
 use super::{
     client::{GIVE_UP, is_terminal},
+    perform::Record,
     system::World,
-    work::{ANSWER, Kind, Record},
+    work::{ANSWER, BATCH_ITEMS, Kind, POT},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,6 +25,8 @@ pub enum Promise {
     CapHolds,
     Provable,
     Isolated,
+    LimitHolds,
+    StartsOnce,
     WebhooksArrive,
 }
 
@@ -36,6 +39,8 @@ struct Hindsight {
     log: Vec<Value>,
     telemetry_events: usize,
     status_for_a_stranger: u16,
+    /// Of its batch, its schedule or its forks.
+    started_runs: Vec<Value>,
 }
 
 struct Books {
@@ -61,10 +66,18 @@ fn lines(text: &str) -> Vec<Value> {
 impl Evidence {
     /// Gives holds and deliveries time to end. What is still open after that, the checker reports.
     pub async fn gather_when_quiet(world: &World, records: &[Record]) -> Self {
+        for (client, list) in
+            records.iter().filter_map(|it| Some((&world.tenants[it.job.tenant].client, it.started_runs.as_ref()?)))
+        {
+            let has_ended = |runs: &Vec<Value>| !runs.is_empty() && runs.iter().all(|run| run["outcome"].is_string());
+            client.poll(list, |page| page["data"].as_array().is_some_and(has_ended).then_some(())).await;
+        }
         let deadline = tokio::time::Instant::now() + GIVE_UP;
         for client in world.tenants.iter().map(|tenant| &tenant.client) {
             while tokio::time::Instant::now() < deadline
                 && (client.get("/v1/usage").await.body["balance"]["heldMicros"] != 0
+                    || !world.began_old
+                        && client.get("/v1/batches?limit=200").await.text.contains(r#""status":"running""#)
                     || client.get("/v1/webhook-deliveries?status=pending").await.body["data"] != json!([]))
             {
                 tokio::time::sleep(Duration::from_millis(500)).await;
@@ -104,12 +117,14 @@ impl Evidence {
             .iter()
             .for_each(|job| *outcomes.entry(job.resource["outcome"].as_str().unwrap_or("unpaid")).or_default() += 1);
         format!(
-            "{} receipts, {} runs parked past a trim, {} refunds, {} reconciliations, {} model retries, {} webhook events, {outcomes:?}",
+            "{} receipts, {} runs parked past a trim, {} refunds, {} denied by the limit, {} reconciliations, {} model retries, {} pieces of text withdrawn unstored, {} webhook events, {outcomes:?}",
             self.tenants.iter().map(|books| books.receipts.len()).sum::<usize>(),
             records.iter().filter(|record| record.job.kind == Kind::LongParked && !record.approved.is_empty()).count(),
             self.refunds.len(),
+            self.jobs.iter().filter(|job| job.events.iter().any(|event| event["code"] == "limit_reached")).count(),
             records.iter().map(|record| record.reconciliations).sum::<usize>(),
             records.iter().flat_map(|record| &record.events).filter(|event| event["type"] == "retry").count(),
+            records.iter().zip(&self.jobs).map(|(record, job)| record.events.len() - job.events.len()).sum::<usize>(),
             self.deliveries.len(),
         )
     }
@@ -132,7 +147,10 @@ impl Hindsight {
         let stored = client.get(&format!("/v1/telemetry/events?session_id=job-{}", record.job.number)).await;
         let telemetry_events = stored.body["data"].as_array().map_or(0, Vec::len);
         let Some(run) = &record.run else { return Self { telemetry_events, ..Self::default() } };
-        let resource = client.get(run).await.body;
+        let (resource, mut started_runs) = (client.get(run).await.body, Vec::new());
+        if let Some(list) = &record.started_runs {
+            started_runs = client.get(list).await.body["data"].as_array().cloned().unwrap_or_default();
+        }
         Self {
             events: if resource["completedAt"].is_string() {
                 client.watch(run, async |_| ()).await
@@ -143,6 +161,7 @@ impl Hindsight {
             log: lines(&client.get(&format!("{run}/log")).await.text),
             status_for_a_stranger: stranger.get(run).await.status,
             telemetry_events,
+            started_runs,
             resource,
         }
     }
@@ -157,6 +176,15 @@ pub fn check(evidence: &Evidence, records: &[Record]) -> Vec<(Promise, String)> 
         };
         check_job(evidence, record, hindsight, &mut require);
     }
+    let mut pots = HashMap::<u64, usize>::new();
+    evidence
+        .refunds
+        .iter()
+        .filter_map(|refund| refund["pot"].as_u64())
+        .for_each(|pot| *pots.entry(pot).or_default() += 1);
+    let overdrawn = pots.into_iter().filter(|(_, refunds)| *refunds > POT);
+    violations
+        .extend(overdrawn.map(|(pot, refunds)| (Promise::LimitHolds, format!("pot {pot} paid {refunds} refunds"))));
     for (number, books) in evidence.tenants.iter().enumerate() {
         let mut require = |promise, holds: bool, complaint: &str| {
             violations.extend((!holds).then(|| (promise, format!("tenant {number}: {complaint}"))))
@@ -184,6 +212,17 @@ pub fn check(evidence: &Evidence, records: &[Record]) -> Vec<(Promise, String)> 
     violations
 }
 
+/// Text may be missing from the log only if a `retry` withdrew it, and nothing else has its sequence.
+fn without_lost_text<'a>(seen: &'a [Value], stored: &[Value]) -> Vec<&'a Value> {
+    let is_lost = |place: usize| {
+        let next = seen[place..].iter().find(|event| event["type"] == "retry" || event["type"] == "model.started");
+        seen[place]["type"] == "text.delta"
+            && next.is_some_and(|event| event["type"] == "retry")
+            && stored.iter().all(|event| event["sequence"] != seen[place]["sequence"])
+    };
+    (0..seen.len()).filter(|place| !is_lost(*place)).map(|place| &seen[place]).collect()
+}
+
 fn check_job(
     evidence: &Evidence,
     record: &Record,
@@ -200,25 +239,48 @@ fn check_job(
     let was_allowed = |refund: &Value| {
         refund["amount"] == 20 || record.approved.iter().any(|summary| summary.ends_with(&refund.to_string()))
     };
-    let as_approved = refunds.iter().all(|refund| **refund == job.arguments() && was_allowed(refund));
+    let as_approved = refunds.iter().all(|refund| **refund == job.allowed_arguments() && was_allowed(refund));
     require(ApprovedIsWhatRuns, as_approved, "a refund was made that nobody approved");
+    require(NothingLost, record.run.is_some() || job.tenant == 2, "it never started");
     let Some(run_id) = record.run_id() else { return };
+    if record.started_runs.is_some() {
+        let (started, wanted) = (&hindsight.started_runs, if job.kind == Kind::Batch { BATCH_ITEMS } else { 1 });
+        require(StartsOnce, started.len() == wanted, &format!("it started {} runs, not {wanted}", started.len()));
+        require(
+            NothingLost,
+            started.iter().all(|run| run["status"] == "completed"),
+            &format!("of its runs: {started:?}"),
+        );
+    }
 
     let ends = record.events.iter().filter(|event| is_terminal(event)).count();
     require(NothingLost, ends == 1, &format!("its stream had {ends} terminal events; now {resource}"));
-    require(NothingLost, record.events == hindsight.events, "its stream, as resumed, is not what the log now holds");
+    let seen = without_lost_text(&record.events, &hindsight.events);
+    require(
+        NothingLost,
+        seen.into_iter().eq(&hindsight.events),
+        "its stream, as resumed, is not what the log now holds",
+    );
     require(NothingLost, record.replayed_as == record.run, "its idempotency key named another run");
     let (status, outcome) =
         (resource["status"].as_str().unwrap_or_default(), resource["outcome"].as_str().unwrap_or_default());
     let is_as_expected = match job.kind {
-        Kind::Cancelled => record.cancel_acknowledged == (status == "cancelled"),
+        Kind::Cancelled => record.was_interrupted == (status == "cancelled"),
+        Kind::ThroughMcp => status == "completed",
+        Kind::Limited => status == "completed" || record.events.iter().any(|event| event["code"] == "limit_reached"),
         Kind::Endless => outcome == "partial",
         _ => status == "completed" && resource["result"]["text"] == ANSWER && text_of(&record.events).ends_with(ANSWER),
     };
     require(NothingLost, is_as_expected, &format!("it ended as {status}: {}", resource["failure"]));
 
-    let says_refunded = matches!(job.kind, Kind::SmallRefund | Kind::Approved | Kind::LongParked)
-        && record.events.iter().any(|event| event["type"] == "tool.completed");
+    let count = |member: &str, value: &str| hindsight.events.iter().filter(|event| event[member] == value).count();
+    let steered = usize::from(job.kind == Kind::Steered && record.was_interrupted);
+    require(NothingLost, count("code", "steered") == steered, "its message was not taken exactly once");
+    let answers = hindsight.events.iter().filter(|event| event["result"].to_string().contains(&job.id())).count();
+    require(NothingLost, answers == usize::from(job.kind == Kind::Asked), "its answer was not taken exactly once");
+
+    let says_refunded = !matches!(job.kind, Kind::Lookup | Kind::Endless | Kind::Delegated)
+        && count("type", "tool.completed") > answers;
     require(ApprovedIsWhatRuns, !says_refunded || !refunds.is_empty(), "it tells of a refund that was not made");
     let tells_of_refund =
         outcome == "outcome_unknown" || record.events.iter().any(|event| event["type"] == "tool.completed");
@@ -236,7 +298,7 @@ fn check_job(
     require(Provable, proof == Ok(false), &format!("{proof:?}"));
     require(Provable, hindsight.receipt["receipt"]["usage"] == resource["usage"], "its receipt differs from its usage");
     require(Isolated, hindsight.status_for_a_stranger == 404, "another tenant can read it");
-    for event in &record.events {
+    for event in &hindsight.events {
         let delivery = evidence.deliveries.get(&(run_id.clone(), event["sequence"].as_u64().unwrap()));
         let arrived = delivery.is_some_and(|(delivered, ids)| delivered == event && ids.len() == 1);
         require(WebhooksArrive, arrived, &format!("event {} was not delivered under one id", event["sequence"]));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use praxa_testkit::Api;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
 /// Longer than any outage, and than the gap between a stream's heartbeats.
@@ -26,9 +26,13 @@ impl Client {
     /// Of an event stream, only the head is read.
     pub async fn ask(&self, method: &str, path: &str, body: Option<&Value>) -> Answer {
         let (deadline, mut was_retried) = (Instant::now() + GIVE_UP, false);
+        let key = praxa_service::random_id::<16>("");
         loop {
             let attempt = async {
-                let request = self.0.request(method, path).header("connection", "close");
+                let mut request = self.0.request(method, path).header("connection", "close");
+                if ["/claim", "/messages", "/fork"].iter().any(|route| path.ends_with(route)) {
+                    request = request.header("idempotency-key", &key);
+                }
                 let response = if let Some(body) = body { request.json(body) } else { request }.send().await.ok()?;
                 let header = |name| Some(response.headers().get(name)?.to_str().ok()?.to_owned());
                 let (status, location) = (response.status().as_u16(), header("location"));
@@ -57,6 +61,36 @@ impl Client {
 
     pub async fn post(&self, path: &str, body: Value) -> Answer {
         self.ask("POST", path, Some(&body)).await
+    }
+
+    /// Calls a tool through `/mcp`, again and again as such clients do, until a result names the run.
+    pub async fn call_tool(&self, name: &str, arguments: Value) -> String {
+        let deadline = Instant::now() + GIVE_UP;
+        for id in 0.. {
+            let call = json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": {"name": name, "arguments": arguments}});
+            let request = self.0.request("POST", "/mcp?wait=1").header("accept", "application/json, text/event-stream");
+            let attempt = async { request.header("connection", "close").json(&call).send().await?.text().await };
+            let text = timeout(SILENCE, attempt).await.ok().and_then(Result::ok).unwrap_or_default();
+            let answer: Value = serde_json::from_str(text.rsplit("data: ").next().unwrap()).unwrap_or_default();
+            if let Some(run) = answer["result"]["_meta"]["praxa/runId"].as_str() {
+                return format!("/v1/runs/{run}");
+            }
+            assert!(Instant::now() < deadline, "{name}: {text}");
+            sleep(Duration::from_millis(300)).await;
+        }
+        unreachable!()
+    }
+
+    /// Asks until the answer has what is wanted.
+    pub async fn poll<T>(&self, path: &str, find: impl Fn(&Value) -> Option<T>) -> Option<T> {
+        let deadline = Instant::now() + GIVE_UP;
+        while Instant::now() < deadline {
+            if let Some(found) = find(&self.get(path).await.body) {
+                return Some(found);
+            }
+            sleep(Duration::from_millis(500)).await;
+        }
+        None
     }
 
     /// The run's events, up to the terminal one or a 404.

@@ -18,7 +18,7 @@ pub async fn start_cluster(directory: &TempDir, program: &str) -> Vec<Nats> {
     let routes = ports.map(|port| format!("nats://127.0.0.1:{port}")).join(", ");
     for (node, port) in ports.into_iter().enumerate() {
         let folder = directory.path().join(format!("node{node}"));
-        fs::create_dir(&folder).unwrap();
+        fs::create_dir_all(&folder).unwrap();
         // Clients that learned the nodes' own addresses would go around the proxies.
         let settings = format!(
             "server_name: node{node}\ncluster {{ name: chaos, listen: \"127.0.0.1:{port}\", routes: [{routes}], no_advertise: true }}"

@@ -3,6 +3,8 @@
 use std::{
     collections::BTreeMap,
     fs::{self, File},
+    path::PathBuf,
+    process::Command,
     sync::atomic::AtomicUsize,
     time::Duration,
 };
@@ -16,8 +18,12 @@ use tempfile::TempDir;
 use super::{
     client::{Client, GIVE_UP},
     cluster::{connect, start_cluster},
+    work::POT,
 };
-use crate::fabric::{EGRESS, Process, SERVICES, id_of, output, praxa, until_ready, url_variable};
+use crate::{
+    fabric::{EGRESS, Process, SERVICES, binary, id_of, output, praxa_at, succeed, until_ready, url_variable},
+    isolation::Disk,
+};
 
 /// The last has enough for only a few runs at once, and runs out.
 const CREDITS: [u64; 3] = [1_000_000_000, 1_000_000_000, 9_000];
@@ -36,7 +42,13 @@ pub struct System {
     pub nats: Vec<Nats>,
     pub postgres: Postgres,
     pub proxies: BTreeMap<String, Proxy>,
+    /// What is launched from now on.
+    pub binary: PathBuf,
+    /// Each NATS node's, and then PostgreSQL's.
+    pub disks: Vec<Disk>,
     variables: BTreeMap<String, String>,
+    /// What sets the clock of each service's second replica.
+    skew: [(&'static str, String); 3],
     directory: TempDir,
 }
 
@@ -52,6 +64,8 @@ pub struct World {
     pub tools: Tools,
     pub receiver: Receiver,
     pub submitted: AtomicUsize,
+    /// The replicas are of the release before this one, or were.
+    pub began_old: bool,
     nats: praxa_journal::NatsClient,
 }
 
@@ -73,12 +87,27 @@ impl World {
 }
 
 impl System {
-    pub async fn start() -> (Self, World) {
+    pub async fn start(first_binary: PathBuf, skew_seconds: i64) -> (Self, World) {
         let (directory, mut model, mut tools) = (TempDir::new().unwrap(), Model::start().await, Tools::start().await);
+        let (folder, mut disks) = (directory.path(), Vec::new());
+        for name in ["node0/nats", "node1/nats", "node2/nats"] {
+            disks.push(Disk::mount(folder.join(name)).await);
+        }
+        disks.push(Disk::mount(folder.join("database")).await);
         let (nats, postgres) =
-            (start_cluster(&directory, "nats").await, Postgres::start(directory.path(), "test").await.unwrap());
-        let variables = praxa_service::new_secrets();
-        let mut system = Self { replicas: Vec::new(), nats, postgres, proxies: BTreeMap::new(), variables, directory };
+            (start_cluster(&directory, "nats").await, Postgres::start(&disks[3].0, "test").await.unwrap());
+        let began_old = first_binary != binary();
+        let mut system = Self {
+            replicas: Vec::new(),
+            nats,
+            postgres,
+            proxies: BTreeMap::new(),
+            binary: first_binary,
+            disks,
+            variables: praxa_service::new_secrets(),
+            skew: clock_off_by(skew_seconds).await,
+            directory,
+        };
 
         let mut nats_urls = Vec::new();
         for node in 0..3 {
@@ -103,14 +132,7 @@ impl System {
             system.proxies.insert(service.to_owned(), proxy);
             system.replicas.extend(addresses.map(|address| Replica { service, address, process: None }));
         }
-        eventually("the cluster", async || {
-            let mut migrate = praxa();
-            migrate.arg("migrate").envs(&system.variables);
-            let migrated = output(migrate).await;
-            eprint!("{}", String::from_utf8_lossy(&migrated.stderr));
-            migrated.status.success().then_some(())
-        })
-        .await;
+        system.migrate().await;
         (0..system.replicas.len()).for_each(|replica| system.launch(replica));
         for replica in &system.replicas {
             until_ready(&format!("http://{}", replica.address)).await;
@@ -124,14 +146,30 @@ impl System {
             let (api, id) = operator.new_tenant(credit).await;
             let small =
                 json!({"name": "small", "tool": "shop.refund", "when": "args.amount <= 50", "decision": "auto"});
-            api.call("PUT", "/v1/policy", json!({"rules": [small]})).await.ok();
+            let mut pack = json!({"rules": [small]});
+            if !began_old {
+                pack["rules"][0]["tool"] = json!("*.refund");
+                pack["limits"] = json!([{"name": "pot", "when": "has(args.pot)", "per": "args.pot", "max": POT, "windowSeconds": 86400}]);
+            }
+            api.call("PUT", "/v1/policy", pack).await.ok();
             api.call("PUT", "/v1/agents/clerk", json!({})).await.ok();
             api.call("PUT", "/v1/agents/lead", json!({"agents": ["clerk"]})).await.ok();
             api.post("/v1/webhooks", json!({"url": endpoint})).await.ok();
             tenants.push(Tenant { id, client: Client(api), credit });
         }
         let nats = connect(&system.nats).await.unwrap();
-        (system, World { tenants, tools, receiver, submitted: AtomicUsize::new(0), nats })
+        (system, World { tenants, tools, receiver, submitted: AtomicUsize::new(0), began_old, nats })
+    }
+
+    pub async fn migrate(&self) {
+        eventually("the cluster", async || {
+            let mut migrate = praxa_at(&self.binary);
+            migrate.arg("migrate").envs(&self.variables);
+            let migrated = output(migrate).await;
+            eprint!("{}", String::from_utf8_lossy(&migrated.stderr));
+            migrated.status.success().then_some(())
+        })
+        .await;
     }
 
     pub fn launch(&mut self, replica: usize) {
@@ -141,7 +179,8 @@ impl System {
             .create(true)
             .append(true)
             .open(self.directory.path().join(format!("{service}-{}.log", replica % 2)));
-        let mut command = praxa();
+        let mut command = praxa_at(&self.binary);
+        command.envs(self.skew.iter().filter(|_| replica % 2 == 1).cloned());
         command.args(["serve", service, "--listen", address]).envs(&self.variables).stderr(log.unwrap());
         *process = Some(Process(command.spawn().unwrap()));
     }
@@ -169,11 +208,27 @@ impl System {
     }
 }
 
+/// The variables with which libfaketime moves a process's time of day.
+async fn clock_off_by(seconds: i64) -> [(&'static str, String); 3] {
+    let mut find = Command::new("faketime");
+    find.args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]);
+    let variables = [
+        ("LD_PRELOAD", succeed(find).await.trim().to_owned()),
+        ("FAKETIME", format!("{seconds:+}s")),
+        ("FAKETIME_DONT_FAKE_MONOTONIC", "1".to_owned()),
+    ];
+    let (mut date, before) = (Command::new("date"), praxa_journal::now_ms());
+    date.arg("+%s%3N").envs(variables.clone());
+    let said: i64 = succeed(date).await.trim().parse().unwrap();
+    assert!((before..=praxa_journal::now_ms()).contains(&(said - seconds * 1000)), "the clock was not moved");
+    variables
+}
+
 impl Drop for System {
     fn drop(&mut self) {
         if std::thread::panicking() {
             self.directory.disable_cleanup(true);
-            eprintln!("The logs and data are in {}.", self.directory.path().display());
+            eprintln!("The logs are in {}.", self.directory.path().display());
         }
     }
 }

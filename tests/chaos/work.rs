@@ -1,18 +1,15 @@
-//! The jobs, and what their clients note down.
+//! The jobs.
 
-use std::{sync::atomic::Ordering, time::Duration};
+use std::time::Duration;
 
-use rand::{RngExt, rngs::StdRng};
+use rand::{RngExt, rngs::StdRng, seq::SliceRandom};
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
 
-use super::{
-    client::{Client, GIVE_UP},
-    system::World,
-};
-
-pub const CAP_MICROS: u64 = 2_000;
 pub const ANSWER: &str = "one two three four five six";
+/// How many refunds the limit allows for each pot.
+pub const POT: usize = 2;
+pub const BATCH_ITEMS: usize = 3;
+pub const AMENDED_AMOUNT: u64 = 150;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -20,168 +17,133 @@ pub enum Kind {
     Lookup,
     SmallRefund,
     Approved,
-    /// Approved only once it has been trimmed from the stream.
-    LongParked,
     Rejected,
     Cancelled,
     Delegated,
     /// Calls a tool until its cap stops it.
     Endless,
+    /// Approved only once it has been trimmed from the stream.
+    LongParked,
+    ThroughMcp,
+    /// The client's own worker makes the refund, and may die before or after that.
+    Function,
+    /// One call, which races its neighbours for what a limit has left.
+    Limited,
+    Asked,
+    /// A message comes at any moment, perhaps while the refund is being approved.
+    Steered,
+    Amended,
+    Batch,
+    Scheduled,
+    /// Forked live once it has made its refund.
+    Forked,
 }
+
+use Kind::*;
+
+/// What the first release can do too.
+const CORE: [Kind; 9] = [Turn, Lookup, SmallRefund, Approved, Approved, Rejected, Cancelled, Delegated, Endless];
+const LATER: [Kind; 12] =
+    [LongParked, ThroughMcp, Function, Function, Limited, Limited, Asked, Steered, Amended, Batch, Scheduled, Forked];
 
 #[derive(Clone, Debug)]
 pub struct Job {
     pub number: usize,
     pub tenant: usize,
     pub kind: Kind,
-    cancel_after: Duration,
+    /// When its cancel or its message is sent.
+    pub interrupted_after: Duration,
 }
 
-#[derive(Clone)]
-pub struct Record {
-    pub job: Job,
-    /// Its path. Absent if the tenant could not pay.
-    pub run: Option<String>,
-    /// What a second submission with the same key named.
-    pub replayed_as: Option<String>,
-    pub events: Vec<Value>,
-    /// Each summary that the client sent an approval of.
-    pub approved: Vec<String>,
-    pub reconciliations: usize,
-    pub cancel_acknowledged: bool,
-    /// Answers that no sound system gives.
-    pub surprises: Vec<String>,
-}
-
-pub fn plan(random: &mut StdRng, count: usize) -> Vec<Job> {
-    use Kind::*;
-    let kinds = [
-        Turn,
-        Lookup,
-        SmallRefund,
-        SmallRefund,
-        Approved,
-        Approved,
-        LongParked,
-        Rejected,
-        Cancelled,
-        Delegated,
-        Endless,
-    ];
-    let job = |number| {
-        let (kind, tenant) =
-            (kinds[random.random_range(0..kinds.len())], [0, 0, 0, 0, 1, 1, 1, 2][random.random_range(0..8)]);
-        // A turn states no cap, so it would hold all that the poor tenant has.
-        let tenant = if kind == Turn { 1 } else { tenant };
-        Job { number, tenant, kind, cancel_after: Duration::from_millis(random.random_range(0..1200)) }
+pub fn plan(random: &mut StdRng, count: usize, is_core_only: bool) -> Vec<Job> {
+    let deck = [&CORE[..], if is_core_only { &[] } else { &LATER }].concat();
+    let mut kinds = Vec::from_iter(deck.iter().copied().cycle().take(count));
+    kinds.chunks_mut(deck.len()).for_each(|kinds| kinds.shuffle(random));
+    let job = |(number, kind)| {
+        let tenant = match kind {
+            // A turn states no cap, so it would hold all that the poor tenant has.
+            Turn => 1,
+            Limited => 0,
+            _ if CORE.contains(&kind) => [0, 0, 0, 0, 1, 1, 1, 2][random.random_range(0..8)],
+            _ => random.random_range(0..2),
+        };
+        Job { number, tenant, kind, interrupted_after: Duration::from_millis(random.random_range(0..1600)) }
     };
-    (0..count).map(job).collect()
+    kinds.into_iter().enumerate().map(job).collect()
 }
 
 impl Job {
-    /// Of its refund, which no other job's equal.
-    pub fn arguments(&self) -> Value {
-        let amount = if matches!(self.kind, Kind::SmallRefund | Kind::Cancelled) { 20 } else { 200 };
-        json!({"amount": amount, "job": self.number, "then": "slow"})
+    pub fn id(&self) -> String {
+        format!("job-{}", self.number)
     }
 
-    fn body(&self) -> Value {
-        let script = |steps: Value| json!({"steps": steps, "say": ANSWER, "slow": true});
-        let refund = script(json!([[["refund", self.arguments()]]]));
-        let task = match self.kind {
-            Kind::Turn => {
-                let message = json!({"id": "m", "role": "user", "parts": [{"type": "text", "text": script(json!([])).to_string()}]});
-                let (id, client) =
-                    (format!("job-{}", self.number), json!({"kind": "web", "name": "chaos", "version": "1"}));
-                return json!({"apiVersion": "v1", "requestId": id, "idempotencyKey": id, "messages": [message], "client": client});
-            }
-            Kind::Lookup => json!({"input": script(json!([[["lookup", {"then": "slow"}], ["lookup", {}]]]))}),
-            Kind::Endless => json!({"input": {"steps": [[["lookup", {}]]], "forever": true}}),
-            Kind::Delegated => {
-                json!({"agentId": "lead", "input": script(json!([[["delegate", {"agent": "clerk", "task": refund.to_string()}]]]))})
-            }
-            _ => json!({"input": refund}),
-        };
-        json!({"mode": "task", "task": task, "idempotencyKey": format!("job-{}", self.number), "policy": {"maxCostMicros": self.cap()}})
+    /// Of the refund that it asks for, which no other job's equal.
+    pub fn arguments(&self) -> Value {
+        let is_large = matches!(self.kind, Approved | LongParked | Rejected | Delegated | Steered | Amended);
+        let mut arguments = json!({"amount": if is_large { 200 } else { 20 }, "job": self.number, "then": "slow"});
+        if self.kind == Limited {
+            arguments["pot"] = json!(self.number / 42);
+        }
+        arguments
+    }
+
+    /// Of the refund that may be made.
+    pub fn allowed_arguments(&self) -> Value {
+        let mut arguments = self.arguments();
+        if self.kind == Amended {
+            arguments["amount"] = json!(AMENDED_AMOUNT);
+        }
+        arguments
     }
 
     pub fn cap(&self) -> u64 {
-        if self.kind == Kind::Endless { 400 } else { CAP_MICROS }
-    }
-}
-
-impl Record {
-    pub fn run_id(&self) -> Option<String> {
-        self.run.as_deref().map(|run| crate::fabric::id_of(run).to_owned())
-    }
-}
-
-pub async fn perform(world: &World, job: Job) -> Record {
-    let client = &world.tenants[job.tenant].client;
-    let submitted = client.post("/v1/execute", job.body()).await;
-    world.submitted.fetch_add(1, Ordering::Relaxed);
-    let mut record = Record {
-        run: submitted.location.clone(),
-        replayed_as: None,
-        events: Vec::new(),
-        approved: Vec::new(),
-        reconciliations: 0,
-        cancel_acknowledged: false,
-        surprises: Vec::new(),
-        job: job.clone(),
-    };
-    let event = json!({
-        "event_id": format!("job-{}", job.number), "event_type": "annotation", "tenant_id": "local", "vendor_id": "chaos",
-        "session_id": format!("job-{}", job.number), "sequence_number": 1, "captured_at": chrono::Utc::now(),
-        "consent_token": "yes", "payload": {"intent": "To be stored once."},
-    });
-    let ingested = client.post("/v0/events", event).await;
-    record.surprises.extend((ingested.status >= 300).then_some(ingested.text));
-    let Some(run) = submitted.location else {
-        record.surprises.extend((submitted.body["code"] != "entitlement_failed").then_some(submitted.text));
-        return record;
-    };
-
-    let cancelling = async {
-        job.kind == Kind::Cancelled && {
-            sleep(job.cancel_after).await;
-            client.post(&format!("{run}/cancel"), json!({})).await.status == 200
+        match self.kind {
+            Endless => 400,
+            Asked | Function | Steered | Amended => 5_000,
+            _ => 2_000,
         }
-    };
-    let watching = client.watch(&run, async |event| {
-        if event["type"] == "approval.required" {
-            if job.kind == Kind::LongParked {
-                record.surprises.extend(world.until_trimmed(job.tenant, &run).await.err());
+    }
+
+    /// The route that starts it, and the body. Both can be sent again.
+    pub fn request(&self) -> (&'static str, Value) {
+        let script = |steps: Value| json!({"steps": steps, "say": ANSWER, "slow": true});
+        let (refund, id, policy) =
+            (json!([["refund", self.arguments()]]), self.id(), json!({"maxCostMicros": self.cap()}));
+        let task = match self.kind {
+            Turn => {
+                let message = json!({"id": "m", "role": "user", "parts": [{"type": "text", "text": script(json!([])).to_string()}]});
+                let client = json!({"kind": "web", "name": "chaos", "version": "1"});
+                let turn = json!({"apiVersion": "v1", "requestId": id, "idempotencyKey": id, "messages": [message], "client": client});
+                return ("/v1/execute", turn);
             }
-            let approves = job.kind != Kind::Rejected;
-            record.approved.extend(approves.then(|| event["summary"].as_str().unwrap().to_owned()));
-            let decision = json!({"action_digest": event["approvalId"], "decision": if approves { "approved" } else { "rejected" }});
-            let answer = client.post(&format!("{run}/approve"), decision).await;
-            record.surprises.extend((answer.status != 200 && !(answer.status == 409 && answer.was_retried)).then_some(answer.text));
-        } else if event["code"] == "outcome_unknown" {
-            record.reconciliations += 1;
-            reconcile(world, client, &run, &job).await;
-        }
-    });
-    (record.events, record.cancel_acknowledged) = tokio::join!(watching, cancelling);
-    record.replayed_as = client.post("/v1/execute", job.body()).await.location;
-    record
-}
-
-/// As a person would: by looking in the shop's own records. `not_happened` is refused while the call could still land.
-async fn reconcile(world: &World, client: &Client, run: &str, job: &Job) {
-    let deadline = Instant::now() + GIVE_UP;
-    while Instant::now() < deadline {
-        let pending = client.get(run).await.body["pendingReconciliation"].take();
-        if pending.is_null() {
-            return;
-        }
-        let outcome =
-            if world.tools.runs_of("refund").contains(&job.arguments()) { "happened" } else { "not_happened" };
-        let finding = json!({"toolCallId": pending["toolCallId"], "attempt": pending["attempt"], "outcome": outcome});
-        if client.post(&format!("{run}/reconcile"), finding).await.status == 200 {
-            return;
-        }
-        sleep(Duration::from_millis(500)).await;
+            Limited => {
+                return (
+                    "/v1/calls",
+                    json!({"tool": "shop.refund", "arguments": self.arguments(), "idempotencyKey": id}),
+                );
+            }
+            Batch => {
+                let steps = |item| if item == 0 { json!([refund]) } else { json!([]) };
+                let items =
+                    Vec::from_iter((0..BATCH_ITEMS).map(|item| json!({"input": script(steps(item)).to_string()})));
+                let batch = json!({"request": {"policy": policy}, "items": items, "maxCostMicros": 100_000, "idempotencyKey": id});
+                return ("/v1/batches", batch);
+            }
+            Lookup => json!({"input": script(json!([[["lookup", {"then": "slow"}], ["lookup", {}]]]))}),
+            Endless => json!({"input": {"steps": [[["lookup", {}]]], "forever": true}}),
+            Delegated => {
+                let task = script(json!([refund])).to_string();
+                json!({"agentId": "lead", "input": script(json!([[["delegate", {"agent": "clerk", "task": task}]]]))})
+            }
+            Function => json!({
+                "input": script(json!([[["app.refund", self.arguments()]]])),
+                "functions": [{"name": "refund", "timeoutSeconds": 2}],
+            }),
+            Asked => {
+                json!({"input": script(json!([[["praxa.ask", {"question": "Which?"}]], refund])), "questions": true})
+            }
+            _ => json!({"input": script(json!([refund]))}),
+        };
+        ("/v1/execute", json!({"mode": "task", "task": task, "idempotencyKey": id, "policy": policy}))
     }
 }
