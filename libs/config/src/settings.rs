@@ -23,7 +23,7 @@ pub struct Limits {
     /// Queued and running, over all replicas.
     pub waiting_runs_per_tenant: NonZeroU32,
     /// In flight from each replica, while other tenants are writing too.
-    pub appends_per_tenant: NonZeroU32,
+    pub appends_per_tenant: Option<NonZeroU32>,
     /// Of large bodies on each gateway replica, and of large prompts on each scheduler replica.
     pub mebibytes_in_flight: NonZeroU32,
 }
@@ -40,7 +40,7 @@ impl Default for Limits {
                 concurrent_runs: NonZeroUsize::new(4096).unwrap(),
                 concurrent_runs_per_tenant: NonZeroUsize::new(256).unwrap(),
                 waiting_runs_per_tenant: NonZeroU32::new(10_000).unwrap(),
-                appends_per_tenant: NonZeroU32::new(2).unwrap(),
+                appends_per_tenant: None,
                 mebibytes_in_flight: NonZeroU32::new(32).unwrap(),
             }
         }

@@ -37,6 +37,13 @@ pub fn time_range(from: Option<&str>, to: Option<&str>) -> Result<(Timestamp, Ti
     Ok((read("from", from, 0)?, read("to", to, YEAR_9999_MS)?))
 }
 
+/// The UTC days that lie wholly within a range. If none does, it is the empty range at the start.
+pub fn whole_days((from, to): (Timestamp, Timestamp)) -> (Timestamp, Timestamp) {
+    let midnight = |time: Timestamp| time.date_naive().and_time(NaiveTime::MIN).and_utc();
+    let first = if midnight(from) == from { from } else { midnight(from) + chrono::Days::new(1) };
+    if first < midnight(to) { (first, midnight(to)) } else { (from, from) }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[schema(min_length = 1, max_length = 128, pattern = "^[A-Za-z0-9][A-Za-z0-9._:-]*$")]
 pub struct Identifier(pub String);

@@ -127,12 +127,16 @@ impl EventBody {
 /// A commit's public events. They depend on nothing else, so every reader renders the same ones.
 pub fn public_events(commit: &Commit) -> impl Iterator<Item = Event> {
     commit.events().filter_map(|(sequence, event)| {
+        let at_ms = match event {
+            Kind::ModelStreamed(piece) if piece.shown_at_ms > 0 => piece.shown_at_ms,
+            _ => commit.record.at_ms,
+        };
         Some(Event {
             body: view(event)?,
             api_version: ApiVersion::V1,
             request_id: commit.record.request_id.clone(),
             sequence,
-            at: timestamp(commit.record.at_ms),
+            at: timestamp(at_ms),
         })
     })
 }

@@ -36,6 +36,7 @@ pub mod webhook;
 
 pub use common::{
     AgentName, ApiVersion, Identifier, Page, PageQuery, Subject, Timestamp, stored_json, time_range, timestamp,
+    whole_days,
 };
 pub use problem::{ErrorCode, FieldError, Problem};
 pub use schema::ForeignSchema;

@@ -59,6 +59,7 @@ impl Run {
             announced_usage: Default::default(),
             warnings: Vec::new(),
             lane: LanePosition::default(),
+            reserved: 0,
             streamed_text: String::new(),
             streamed_tokens: 0,
             streamed_input: None,
@@ -73,7 +74,7 @@ impl Run {
         if self.phase == Phase::Running && !matches!(event, Kind::Claimed(_)) {
             self.active_ms += at_ms.saturating_sub(self.updated_at_ms).max(0).unsigned_abs();
         }
-        self.updated_at_ms = self.updated_at_ms.max(at_ms);
+        (self.updated_at_ms, self.reserved) = (self.updated_at_ms.max(at_ms), 0);
 
         match event {
             Kind::Admitted(_) | Kind::HoldFenced(_) => return Err(IllegalEvent("the run was already admitted")),
@@ -97,8 +98,8 @@ impl Run {
             Kind::ModelStreamed(streamed) => {
                 require(self.model_call.is_some(), "text came without a model call")?;
                 self.streamed_text.push_str(&streamed.text);
-                (self.streamed_tokens, self.streamed_input) =
-                    (streamed.estimated_output_tokens, streamed.reported_input);
+                (self.streamed_tokens, self.streamed_input, self.reserved) =
+                    (streamed.estimated_output_tokens, streamed.reported_input, streamed.reserved);
             }
             Kind::ReasoningBegan(_) | Kind::MemoryWritten(_) | Kind::OutputGiven(_) | Kind::ComponentShown(_) => {}
             Kind::MemoryRead(read) => {

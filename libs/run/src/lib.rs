@@ -30,8 +30,8 @@ pub use call::{CONNECT_SERVER, Call, CallState, Claim, Executor, Reconciliation,
 pub use chain::Chain;
 pub use commit::{Commit, SealedCommit};
 pub use decide::{
-    CallOutcome, Decision, Draft, Effect, EmbeddingUse, Input, MAX_JUDGEMENTS, MAX_TAKEOVERS, MemoryUse, ModelFault,
-    ModelReply, Progress, Proposal, Reading, Refusal, ReportedTokens,
+    CallOutcome, Decision, Draft, Effect, EmbeddingUse, Input, MAX_DELTA_BYTES, MAX_JUDGEMENTS, MAX_TAKEOVERS,
+    MemoryUse, ModelFault, ModelReply, Progress, Proposal, Reading, Refusal, ReportedTokens,
 };
 pub use filter::{allows_tool, may_allow_server, pattern_matches};
 pub use fold::IllegalEvent;

@@ -89,7 +89,7 @@ events! {
         Finished { facts: outcome cancelled_by finish_reason code retryable; content: message; }
 
         ModelStarted { facts: position model max_output_tokens cut_by_budget estimated_input_tokens input_size judges setting_hash; }
-        ModelStreamed { facts: estimated_output_tokens reported_input; content: text; }
+        ModelStreamed { facts: estimated_output_tokens reported_input shown_at_ms reserved; content: text; }
         ReasoningBegan {}
         ModelEnded {
             facts: model result finish_reason tokens estimated billed_micros judges forgot_reasoning;

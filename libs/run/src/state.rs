@@ -49,6 +49,8 @@ pub struct Run {
     /// Codes and messages.
     pub warnings: Vec<(String, String)>,
     pub(crate) lane: LanePosition,
+    /// How many of the next sequences the worker may have given to text that is not committed yet.
+    pub reserved: u32,
     pub(crate) streamed_text: String,
     pub(crate) streamed_tokens: u64,
     pub(crate) streamed_input: Option<Tokens>,

@@ -35,7 +35,7 @@ pub use auth::check_issuers;
 pub use openapi::openapi;
 use praxa_contract::BodyReader;
 use praxa_journal::Log;
-use praxa_service::{ByteBudget, Context, Running, Schema, audit};
+use praxa_service::{ByteBudget, Cache, Context, Running, Schema, audit};
 pub use restore::forgo_unattended_work;
 use sqlx::PgPool;
 use tokio::net::TcpListener;
@@ -87,6 +87,7 @@ struct Gateway {
     tenants: Tenants,
     admissions: Admissions,
     waiters: Waiters,
+    called_tools: Cache<String, mcp::CalledTool>,
     batches: batches::Batches,
     checks: evals::Checks,
     schedules: schedules::Schedules,
@@ -110,6 +111,7 @@ async fn serve(context: Context, listener: TcpListener) -> anyhow::Result<()> {
         egress: praxa_egress::Guard::new(&context.config.egress.allow)?,
         intake: intake::Intake::new(&context),
         waiters: Waiters::new(&database),
+        called_tools: Cache::new(CACHE_LIFETIME),
         batches: Default::default(),
         checks: Default::default(),
         schedules: Default::default(),
@@ -130,8 +132,9 @@ async fn serve(context: Context, listener: TcpListener) -> anyhow::Result<()> {
             context.every(Duration::from_secs(1), "measuring the run log", || gateway.admissions.room.measure()),
             context.every(Duration::from_secs(600), "sweeping files", || gateway.catalog.files.sweep()),
             context.every(waiters::RENEWAL, "renewing waiters' holds", || gateway.waiters.renew_holds()),
-            context
-                .every(Duration::from_secs(10), "expiring runs' texts", || gateway.runs.expire_texts(content_lifetime)),
+            context.every(Duration::from_secs(10), "expiring runs' texts", || gateway
+                .runs
+                .expire_texts(context.config.storage.content_retention_seconds)),
             context.every(Duration::from_secs(10), "dropping old runs", || gateway.runs.drop_old_runs()),
             context.every(Duration::from_secs(60), "sweeping waiters", || gateway.waiters.sweep()),
             context.every(Duration::from_secs(1), "embedding", || gateway.start_indexing()),

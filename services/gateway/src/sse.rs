@@ -19,9 +19,11 @@ use praxa_journal::now_ms;
 use praxa_service::Result;
 use tokio::{sync::mpsc, time::Instant};
 
-use crate::{Gateway, watch::Watch};
+use crate::{Gateway, watch::Events};
 
 pub const HEARTBEAT: &str = ": heartbeat\n\n";
+/// Frames that are at hand go out together, up to about this much.
+const WRITE_BYTES: usize = 32 << 10;
 
 /// The events as the contract has them.
 #[derive(Default)]
@@ -42,10 +44,10 @@ struct Feed {
     sent_at: Instant,
 }
 
-pub fn respond(gateway: &Gateway, watch: Watch, view: View) -> Response {
+pub fn respond(gateway: &Gateway, events: Events, view: View) -> Response {
     let ((client, mut frames), settings) = (mpsc::channel(4), gateway.context.config.streaming.clone());
     let feed = Feed { view, client, stall_timeout: settings.stall_timeout_seconds.0, sent_at: Instant::now() };
-    let mut feeding = Box::pin(feed.run(watch, settings.heartbeat_seconds.0));
+    let mut feeding = Box::pin(feed.run(events, settings.heartbeat_seconds.0));
     // What is there already goes out in one write with the response's head.
     if (&mut feeding).now_or_never().is_none() {
         tokio::spawn(feeding);
@@ -82,24 +84,25 @@ pub fn event_stream(body: Body) -> Response {
 
 impl Feed {
     /// Ends with the run, or when the client leaves or stalls. Nothing is buffered for a client beyond a few frames.
-    async fn run(mut self, mut watch: Watch, heartbeat: Duration) -> Option<()> {
+    async fn run(mut self, mut events: Events, heartbeat: Duration) -> Option<()> {
         if let Some(opening) = self.view.opening() {
             self.send(opening).await?;
         }
-        while !watch.status.has_ended() {
-            let commits = tokio::select! {
+        while !events.watch.status.has_ended() {
+            let news = tokio::select! {
                 // After a failure the client comes back, in time to a replica that can go on.
-                commits = watch.next(self.sent_at + heartbeat) => commits.ok()?,
+                news = events.next(self.sent_at + heartbeat) => news.ok()?,
                 () = self.client.closed() => return None,
             };
-            if commits.is_empty() {
-                self.send(HEARTBEAT.to_owned()).await?;
-            }
-            for commit in commits {
-                let frames: String = public_events(&commit).filter_map(|event| self.view.show(event)).collect();
-                if !frames.is_empty() {
-                    self.send(frames).await?;
+            let mut frames = if news.is_none() { HEARTBEAT.to_owned() } else { String::new() };
+            for event in news.unwrap_or_default() {
+                frames.extend(self.view.show(event));
+                if frames.len() >= WRITE_BYTES {
+                    self.send(std::mem::take(&mut frames)).await?;
                 }
+            }
+            if !frames.is_empty() {
+                self.send(frames).await?;
             }
             if self.view.is_snapshot {
                 break;
@@ -145,7 +148,9 @@ fn frame(event: &Event) -> String {
 
 /// JSON leaves three line separators unescaped, at which some clients' line readers would split the frame.
 pub fn data_line(value: &impl serde::Serialize) -> String {
-    let json = serde_json::to_string(value).expect("events are JSON");
-    let json = json.replace('\u{85}', "\\u0085").replace('\u{2028}', "\\u2028").replace('\u{2029}', "\\u2029");
+    let mut json = serde_json::to_string(value).expect("events are JSON");
+    if !json.is_ascii() {
+        json = json.replace('\u{85}', "\\u0085").replace('\u{2028}', "\\u2028").replace('\u{2029}', "\\u2029");
+    }
     format!("data: {json}\n\n")
 }

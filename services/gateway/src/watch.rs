@@ -1,13 +1,17 @@
-//! Waiting for a run's next commits. It keeps none of them, since a prompt may be large and the wait long.
+//! Waiting for a run's next commits, or its next events. It keeps none of them, since a prompt may be large and the wait long.
 
 use std::time::Duration;
 
-use praxa_contract::{Problem, run::Status};
-use praxa_journal::{Error, Follower, Tail};
+use praxa_contract::{
+    Problem,
+    event::{Event, public_events},
+    run::Status,
+};
+use praxa_journal::{Error, Follower, History, Hurry, Listener, Log, Notice, Tail};
 use praxa_proto::api::Caller;
 use praxa_run::{Commit, RunKey, events::event::Kind};
 use praxa_service::{Failure, Result, access};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Gateway, admission::Submission, principal::Principal};
@@ -16,10 +20,24 @@ pub struct Watch {
     pub key: RunKey,
     /// As of the commits that have been taken.
     pub status: Status,
+    /// The run as far as it has been taken, for a caller who sets this first. It is let go when the run parks.
+    pub history: Option<Box<History>>,
     follower: Follower,
     backlog: Tail,
     position: u64,
     shutdown: CancellationToken,
+}
+
+/// A run's public events, with its text as soon as the worker shows it.
+pub struct Events {
+    pub watch: Watch,
+    /// Absent if text can wait for its commit.
+    listener: Option<Listener>,
+    log: Log,
+    /// The last sequence that has been taken, from a commit or ahead of it.
+    sequence: u64,
+    /// The watch's position when the worker was last asked for missing text.
+    hurried_at: u64,
 }
 
 impl Gateway {
@@ -36,6 +54,19 @@ impl Gateway {
             None => Ok((Watch::open(self, &principal.caller, key).await?, true)),
         }
     }
+
+    /// Like [`admit_and_watch`](Self::admit_and_watch). Unless `is_live`, text comes only with its commit.
+    pub async fn admit_and_tell(
+        &self,
+        principal: &Principal,
+        key: &RunKey,
+        submission: Submission,
+        is_live: bool,
+    ) -> Result<(Events, bool)> {
+        let listener = if is_live { Some(self.log.listen(key).await?) } else { None };
+        let (watch, replayed) = self.admit_and_watch(principal, key, submission).await?;
+        Ok((Events::new(self, watch, listener), replayed))
+    }
 }
 
 impl Watch {
@@ -47,7 +78,7 @@ impl Watch {
     /// `follower` was listening before `backlog` was read.
     fn new(gateway: &Gateway, key: &RunKey, follower: Follower, backlog: Tail) -> Self {
         let shutdown = gateway.context.shutdown.clone();
-        Self { key: key.clone(), status: Status::Queued, follower, backlog, position: 0, shutdown }
+        Self { key: key.clone(), status: Status::Queued, history: None, follower, backlog, position: 0, shutdown }
     }
 
     pub fn created_at_ms(&self) -> i64 {
@@ -57,21 +88,37 @@ impl Watch {
     /// The commits that have not been taken yet, or none at the deadline. It fails when this replica cannot go on.
     pub async fn next(&mut self, deadline: Instant) -> Result<Vec<Commit>> {
         loop {
-            self.position = self.backlog.end.max(self.position);
-            let commits: Vec<_> = self.backlog.entries.drain(..).map(|entry| entry.commit).collect();
-            if let Some(last) = commits.last() {
-                self.status = last.record.status().into();
+            let commits = self.take();
+            if !commits.is_empty() {
                 return Ok(commits);
             }
-            let noticing = self.shutdown.run_until_cancelled(timeout_at(deadline, self.follower.notice(self.position)));
-            let stopping = || Failure::from(Problem::unavailable("The run goes on, but this gateway is stopping, and"));
-            let Ok(notice) = noticing.await.ok_or_else(stopping)? else { return Ok(Vec::new()) };
-            self.backlog = match self.follower.read(notice, self.position).await {
-                Err(Error::TooNew) => return Err(Error::TooNew.into()),
-                // A read that fails is tried again at the next notice, which a silence also brings.
-                read => read.unwrap_or_default(),
-            };
+            let Ok(notice) = timeout_at(deadline, self.notice()).await else { return Ok(commits) };
+            self.read(notice?).await?;
         }
+    }
+
+    fn take(&mut self) -> Vec<Commit> {
+        self.position = self.backlog.end.max(self.position);
+        self.history.iter_mut().for_each(|history| history.absorb(&self.backlog));
+        let commits: Vec<_> = self.backlog.entries.drain(..).map(|entry| entry.commit).collect();
+        self.status = commits.last().map_or(self.status, |last| last.record.status().into());
+        self.history.take_if(|_| self.status.is_parked());
+        commits
+    }
+
+    /// Safe to cancel.
+    async fn notice(&mut self) -> Result<Notice> {
+        let stopping = || Failure::from(Problem::unavailable("The run goes on, but this gateway is stopping, and"));
+        self.shutdown.run_until_cancelled(self.follower.notice(self.position)).await.ok_or_else(stopping)
+    }
+
+    async fn read(&mut self, notice: Notice) -> Result<()> {
+        self.backlog = match self.follower.read(notice, self.position).await {
+            Err(Error::TooNew) => return Err(Error::TooNew.into()),
+            // A read that fails is tried again at the next notice, which a silence also brings.
+            read => read.unwrap_or_default(),
+        };
+        Ok(())
     }
 
     /// Returns when the run has ended, or has newly begun to wait on someone, or the time is up.
@@ -92,6 +139,61 @@ impl Watch {
                 return;
             }
             is_news = true;
+        }
+    }
+}
+
+impl Events {
+    pub async fn open(gateway: &Gateway, caller: &Caller, key: &RunKey, is_live: bool) -> Result<Self> {
+        let listener = if is_live { Some(gateway.log.listen(key).await?) } else { None };
+        let events = Self::new(gateway, Watch::open(gateway, caller, key).await?, listener);
+        let last = events.watch.backlog.commits().last().and_then(|commit| commit.events().last());
+        if is_live && matches!(last, Some((_, Kind::ModelStreamed(piece))) if piece.reserved > 0) {
+            gateway.log.hurry(key, Hurry::ToRead).await;
+        }
+        Ok(events)
+    }
+
+    /// `listener` was listening before `watch` read the log.
+    fn new(gateway: &Gateway, watch: Watch, listener: Option<Listener>) -> Self {
+        Self { watch, listener, log: gateway.log.clone(), sequence: 0, hurried_at: 0 }
+    }
+
+    /// The events that have not been taken yet, or `None` at the deadline. There may be none, if only the status is new.
+    pub async fn next(&mut self, deadline: Instant) -> Result<Option<Vec<Event>>> {
+        loop {
+            let commits = self.watch.take();
+            if !commits.is_empty() {
+                return Ok(Some(self.unseen(&commits)));
+            }
+            let hearing = async { self.listener.as_mut()?.next().await };
+            tokio::select! {
+                biased;
+                notice = self.watch.notice() => self.watch.read(notice?).await?,
+                Some(piece) = hearing => match piece.record.first_sequence.checked_sub(self.sequence + 1) {
+                    Some(0) => {
+                        self.watch.follower.reassure();
+                        return Ok(Some(self.unseen(&[piece])));
+                    }
+                    // A piece is only ever shown right after the sequence before it, so nothing is passed over.
+                    Some(_) => self.hurry().await,
+                    None => {}
+                },
+                () = sleep_until(deadline) => return Ok(None),
+            }
+        }
+    }
+
+    fn unseen(&mut self, commits: &[Commit]) -> Vec<Event> {
+        let seen = self.sequence;
+        let last = commits.last().and_then(|commit| commit.events().last());
+        self.sequence = last.map_or(seen, |(sequence, _)| sequence.max(seen));
+        commits.iter().flat_map(public_events).filter(|event| event.sequence > seen).collect()
+    }
+
+    async fn hurry(&mut self) {
+        if std::mem::replace(&mut self.hurried_at, self.watch.position) != self.watch.position {
+            self.log.hurry(&self.watch.key, Hurry::ToRead).await;
         }
     }
 }

@@ -46,6 +46,7 @@ pub async fn run(shared: &Arc<Shared>) -> Result<(), Error> {
         tokio::join!(
             context.every(RETRY, "taking work", || dispatch.take_wakes()),
             context.every(RETRY, "taking offers", || dispatch.take_offers()),
+            context.every(RETRY, "taking requests for text", || shared.speakers.take_hurries(&shared.log)),
             context.every(Duration::from_secs(1), "carrying wakes forward", || dispatch.carry_overdue()),
         );
         shared.tasks.close();

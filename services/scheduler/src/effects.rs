@@ -33,7 +33,7 @@ pub struct Effects {
     tasks: JoinSet<Vec<Input>>,
     /// Kept apart, since a message withdraws it and the run goes on.
     model_call: JoinSet<Input>,
-    reporter: Reporter,
+    pub reporter: Reporter,
     /// By call id. Tells a write that its result is committed.
     confirmations: HashMap<String, oneshot::Sender<()>>,
     /// The questions that servers hold calls open for.
@@ -43,9 +43,9 @@ pub struct Effects {
 }
 
 impl Effects {
-    pub fn new(shared: Arc<Shared>, tenant: String) -> Self {
+    pub fn new(shared: Arc<Shared>, key: RunKey) -> Self {
         Self {
-            reporter: Reporter::new(shared.text_turns.clone(), tenant),
+            reporter: Reporter::new(shared.clone(), key),
             shared,
             tasks: JoinSet::new(),
             model_call: JoinSet::new(),
@@ -57,8 +57,9 @@ impl Effects {
 
     /// Stops a model call that someone else has ended.
     pub fn drop_withdrawn(&mut self, run: &Run) {
-        if run.model_call.is_none() && !self.model_call.is_empty() {
-            self.model_call = JoinSet::new();
+        if run.model_call.is_none() {
+            self.model_call.abort_all();
+            self.model_call.detach_all();
             self.reporter.drop_call();
         }
     }
@@ -88,18 +89,17 @@ impl Effects {
 
     /// What has come of the effects since it was last asked. Commit that before asking again. Safe to cancel.
     pub async fn next(&mut self) -> Vec<Input> {
-        self.reporter.end_turn();
         let ended = tokio::select! {
             biased;
-            Some(ended) = self.model_call.join_next() => Some(ended.map(|input| vec![input])),
-            Some(ended) = self.tasks.join_next() => Some(ended),
+            Some(ended) = self.model_call.join_next() => ended.map(|input| vec![input]),
+            Some(ended) = self.tasks.join_next() => ended,
             Some((call_id, Inquiry { question, reply })) = self.inquiries.1.recv() => {
                 self.replies.insert(question.key.clone(), reply);
                 return vec![Input::ToolAsked { call_id, question }];
             }
-            () = self.reporter.due(|| self.shared.streaming_calls()) => None,
+            progress = self.reporter.due() => return vec![progress],
         };
-        let all_ended = std::iter::successors(ended, |_| self.tasks.try_join_next());
+        let all_ended = std::iter::successors(Some(ended), |_| self.tasks.try_join_next());
         // After a panic the worker must go, so that its successor treats the call as lost.
         let ended: Vec<_> = all_ended.flat_map(|joined| joined.expect("a call does not panic")).collect();
         self.reporter.report().into_iter().chain(ended).collect()
@@ -261,9 +261,5 @@ impl Shared {
         if let Err(error) = delivering.when(|_| !self.context.shutdown.is_cancelled()).await {
             tracing::warn!(%error, run_id = %key.run, "a write's result could not be stored");
         }
-    }
-
-    fn streaming_calls(&self) -> usize {
-        self.providers.values().map(|(_, gate)| gate.taken()).sum()
     }
 }

@@ -35,11 +35,15 @@ impl Projection for Archive {
 }
 
 /// Runs until shutdown.
-pub async fn run(Shared { context, log, overdue_through, .. }: &Shared) {
+pub async fn run(Shared { context, log, overdue_through, speakers, .. }: &Shared) {
     let content_lifetime = context.config.storage.content_retention_seconds.map(|seconds| seconds.0);
     let trimmer = Mutex::new(Trimmer::new(log, content_lifetime));
-    let trim =
-        || async { trimmer.lock().await.trim().await.map(|overdue| overdue_through.store(overdue, Ordering::Relaxed)) };
+    let trim = || async {
+        let mut trimmer = trimmer.lock().await;
+        let trimmed = trimmer.trim().await;
+        speakers.may_reserve.store(trimmer.old_replicas_are_gone(), Ordering::Relaxed);
+        trimmed.map(|overdue| overdue_through.store(overdue, Ordering::Relaxed))
+    };
     tokio::join!(
         projection::keep(context, &context.journal_database, log, Archive(Archiver::new(log))),
         context.every(Duration::from_secs(1), "trimming the run log", trim),

@@ -1,151 +1,226 @@
-//! When a model call's output is committed. Appends are what runs compete for, so only the first text goes at once.
+//! When a model call's output is shown, and when it is committed. Text is shown at once, and committed now and then.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    ops::Range,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::StreamExt;
 use parking_lot::Mutex;
-use praxa_run::{Input, Progress};
+use praxa_journal::{Error, Hurry, Log, now_ms};
+use praxa_run::{Chain, Input, MAX_DELTA_BYTES, Progress, RunKey, events::ModelStreamed};
 use tokio::{
     sync::Notify,
     time::{Instant, sleep_until},
 };
 
-use crate::fair::{FairGate, Place};
+use crate::Shared;
 
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(40);
-const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
-/// Commits of later text that a replica has in flight. No more than these stand in front of any other commit.
-const TURNS: usize = 128;
-const TURNS_PER_TENANT: usize = 32;
+/// The pace is the least time between two pieces of a reply. It slows as a replica's model calls grow in number.
+const FASTEST_PACE: Duration = Duration::from_millis(25);
+const SLOWEST_PACE: Duration = Duration::from_millis(250);
+const PACE_PER_CALL: Duration = Duration::from_micros(60);
+/// In paces: how long output stays uncommitted, and how long text waits if it must be committed to be shown.
+const CHECKPOINT_PACES: u32 = 80;
+const COMMITTED_TEXT_PACES: u32 = 6;
+const LATEST_CHECKPOINT: Duration = Duration::from_secs(5);
+/// How long another writer is given the log.
+const QUIET: Duration = Duration::from_secs(1);
 
-pub fn turns() -> FairGate {
-    FairGate::new(TURNS, TURNS_PER_TENANT)
+/// A replica's workers, as other services can reach them.
+#[derive(Default)]
+pub struct Speakers {
+    by_run: Mutex<HashMap<RunKey, Arc<Hurried>>>,
+    /// No replica is running that would append without regard to reserved sequences.
+    pub may_reserve: AtomicBool,
+}
+
+#[derive(Default)]
+struct Hurried {
+    asked: Notify,
+    quiet_until: Mutex<Option<Instant>>,
 }
 
 /// A model call's output on its way to the worker.
 #[derive(Default)]
 pub struct Output {
-    unreported: Mutex<Option<Progress>>,
+    unreported: Mutex<Unreported>,
     grew: Notify,
 }
 
+#[derive(Default)]
+struct Unreported {
+    /// With the text that has not been shown.
+    progress: Progress,
+    since: Option<Instant>,
+}
+
 pub struct Reporter {
+    shared: Arc<Shared>,
+    key: RunKey,
+    request_id: String,
     output: Arc<Output>,
-    turns: FairGate,
-    tenant: String,
-    reported_at: Instant,
-    /// How many times the current call's text has been committed.
-    text_commits: u32,
-    awaited_turn: Option<BoxFuture<'static, Place>>,
-    turn: Option<Place>,
+    hurried: Arc<Hurried>,
+    /// Since the last commit.
+    shown: Vec<ModelStreamed>,
+    shown_at: Option<Instant>,
+    shows_text: bool,
+    /// By the last commit.
+    reserved: Range<u64>,
+}
+
+impl Speakers {
+    pub async fn take_hurries(&self, log: &Log) -> Result<(), Error> {
+        let mut hurries = pin!(log.hurries().await?);
+        while let Some((key, why)) = hurries.next().await {
+            let Some(hurried) = self.by_run.lock().get(&key).cloned() else { continue };
+            if why == Hurry::ToWrite {
+                *hurried.quiet_until.lock() = Some(Instant::now() + QUIET);
+            }
+            hurried.asked.notify_one();
+        }
+        Ok(())
+    }
 }
 
 impl Output {
     pub fn add(&self, newer: Progress) {
-        let mut unreported = self.unreported.lock();
-        let Progress { mut text, began_reasoning, .. } = unreported.take().unwrap_or_default();
-        text.push_str(&newer.text);
-        *unreported = Some(Progress { text, began_reasoning: began_reasoning || newer.began_reasoning, ..newer });
+        let Unreported { progress, since } = &mut *self.unreported.lock();
+        let text = std::mem::take(&mut progress.text) + &newer.text;
+        *progress = Progress { text, began_reasoning: progress.began_reasoning || newer.began_reasoning, ..newer };
+        since.get_or_insert_with(Instant::now);
         self.grew.notify_one();
     }
 }
 
 impl Reporter {
-    pub fn new(turns: FairGate, tenant: String) -> Self {
-        let (output, reported_at) = (Arc::default(), Instant::now());
-        Self { output, turns, tenant, reported_at, text_commits: 0, awaited_turn: None, turn: None }
+    pub fn new(shared: Arc<Shared>, key: RunKey) -> Self {
+        let hurried = Arc::<Hurried>::default();
+        shared.speakers.by_run.lock().insert(key.clone(), hurried.clone());
+        Self {
+            shared,
+            key,
+            request_id: String::new(),
+            output: Arc::default(),
+            hurried,
+            shown: Vec::new(),
+            shown_at: None,
+            shows_text: false,
+            reserved: 0..0,
+        }
     }
 
     pub fn begin_call(&mut self) -> Arc<Output> {
-        (self.reported_at, self.text_commits) = (Instant::now(), 0);
+        self.drop_call();
         self.output.clone()
     }
 
-    /// Nothing more of the current call is reported.
+    /// Nothing more of the current call is shown or reported.
     pub fn drop_call(&mut self) {
-        (self.output, self.awaited_turn) = (Arc::default(), None);
+        (self.output, self.shown, self.shown_at, self.reserved) = (Arc::default(), Vec::new(), None, 0..0);
     }
 
-    /// Waits until there is output to commit. What arrives during the wait for a turn goes with it. Safe to cancel.
-    pub async fn due(&mut self, streaming_calls: impl Fn() -> usize) {
+    pub fn shown(&self) -> &[ModelStreamed] {
+        &self.shown
+    }
+
+    pub fn may_reserve(&self) -> bool {
+        self.shared.speakers.may_reserve.load(Ordering::Relaxed) && self.quiet_until().is_none()
+    }
+
+    /// The chain ends with the worker's own commit, which has all that was shown.
+    pub fn committed(&mut self, chain: &Chain) {
+        let Some(run) = &chain.run else { return };
+        let next = chain.last_sequence + 1;
+        (self.reserved, self.shows_text) = (next..next + u64::from(run.reserved), run.shows_text());
+        self.request_id.clone_from(&run.request_id);
+        self.shown.clear();
+    }
+
+    /// Shows text as it comes, and returns when there is something to commit. Safe to cancel.
+    pub async fn due(&mut self) -> Input {
         loop {
-            match self.pause(streaming_calls()) {
-                None => self.output.grew.notified().await,
-                Some(Duration::ZERO) => return,
-                Some(pause) if self.awaited_turn.is_none() && Instant::now() < self.reported_at + pause => {
-                    tokio::select! {
-                        () = sleep_until(self.reported_at + pause) => {}
-                        () = self.output.grew.notified() => {}
-                    }
+            if let Some(until) = self.quiet_until() {
+                if !self.reserved.is_empty() {
+                    return self.progress();
                 }
-                Some(_) => tokio::select! {
-                    turn = self.awaited_turn.get_or_insert_with(|| self.turns.enter(&self.tenant).boxed()) => {
-                        (self.turn, self.awaited_turn) = (Some(turn), None);
-                        return;
-                    }
-                    () = self.output.grew.notified() => {}
+                sleep_until(until).await;
+                continue;
+            }
+            let (now, pace) = (Instant::now(), self.pace());
+            let (text_bytes, began_reasoning, since) = {
+                let Unreported { progress, since } = &*self.output.unreported.lock();
+                (progress.text.len(), progress.began_reasoning, *since)
+            };
+            let sequence = self.reserved.start + self.shown.len() as u64;
+            let can_show = self.reserved.contains(&sequence) && text_bytes <= MAX_DELTA_BYTES && self.may_reserve();
+            let pause = if can_show { pace } else { pace * COMMITTED_TEXT_PACES };
+            let show_at = (text_bytes > 0 && self.shows_text).then(|| self.shown_at.map_or(now, |at| at + pause));
+            let commit_at = since.map(|since| since + LATEST_CHECKPOINT.min(pace * CHECKPOINT_PACES));
+            match show_at.into_iter().chain(commit_at).min() {
+                _ if began_reasoning => return self.progress(),
+                _ if can_show && show_at.is_some_and(|at| at <= now) => self.show(sequence).await,
+                Some(at) if at <= now => return self.progress(),
+                next => tokio::select! {
+                    () = sleep_until(next.unwrap_or(now)), if next.is_some() => {}
+                    () = self.output.grew.notified(), if show_at.is_none() => {}
+                    () = self.hurried.asked.notified() => if !self.shown.is_empty() {
+                        return self.progress();
+                    },
                 },
             }
         }
     }
 
+    /// What the call has produced since the last report, if anything.
     pub fn report(&mut self) -> Option<Input> {
-        self.awaited_turn = None;
-        let progress = self.output.unreported.lock().take()?;
-        self.reported_at = Instant::now();
-        self.text_commits += u32::from(!progress.text.is_empty());
-        Some(Input::ModelStreamed(progress))
+        let has_grown = self.output.unreported.lock().since.is_some();
+        has_grown.then(|| self.progress())
     }
 
-    /// The last report is committed.
-    pub fn end_turn(&mut self) {
-        self.turn = None;
+    fn progress(&mut self) -> Input {
+        let Unreported { progress, since } = &mut *self.output.unreported.lock();
+        let left = Progress { text: String::new(), began_reasoning: false, ..*progress };
+        if !progress.text.is_empty() {
+            self.shown_at = Some(Instant::now());
+        }
+        *since = None;
+        Input::ModelStreamed(std::mem::replace(progress, left))
     }
 
-    /// Later text waits longer as the reply grows and as the replica gets busier.
-    fn pause(&self, streaming_calls: usize) -> Option<Duration> {
-        let unreported = self.output.unreported.lock();
-        let progress = unreported.as_ref()?;
-        Some(if progress.began_reasoning || !progress.text.is_empty() && self.text_commits == 0 {
-            Duration::ZERO
-        } else if progress.text.is_empty() {
-            LONGEST_INTERVAL
-        } else {
-            let extra_ms = u64::from(self.text_commits.min(160)) + streaming_calls as u64 / 2;
-            LONGEST_INTERVAL.min(SHORTEST_INTERVAL + Duration::from_millis(extra_ms))
-        })
+    async fn show(&mut self, sequence: u64) {
+        let piece = {
+            let progress = &mut self.output.unreported.lock().progress;
+            let text = std::mem::take(&mut progress.text);
+            ModelStreamed { shown_at_ms: now_ms(), ..progress.piece(text) }
+        };
+        self.shown.push(piece.clone());
+        self.shown_at = Some(Instant::now());
+        self.shared.log.show(&self.key, &self.request_id, sequence, piece).await;
+    }
+
+    fn quiet_until(&self) -> Option<Instant> {
+        self.hurried.quiet_until.lock().filter(|until| Instant::now() < *until)
+    }
+
+    fn pace(&self) -> Duration {
+        let calls: usize = self.shared.providers.values().map(|(_, gate)| gate.taken()).sum();
+        (PACE_PER_CALL * calls as u32).clamp(FASTEST_PACE, SLOWEST_PACE)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Adds text to a reply whose pause is over, and returns what may be committed now.
-    fn say(reporter: &mut Reporter, text: &str) -> Option<String> {
-        reporter.output.add(Progress { text: text.to_owned(), ..Progress::default() });
-        reporter.reported_at -= LONGEST_INTERVAL;
-        reporter.due(|| 0).now_or_never()?;
-        let Some(Input::ModelStreamed(progress)) = reporter.report() else { panic!("nothing was due") };
-        Some(progress.text)
-    }
-
-    #[tokio::test]
-    async fn later_text_gathers_while_it_waits_for_a_turn_and_holds_up_no_first_text_or_other_tenant() {
-        let turns = FairGate::new(2, 1);
-        let [mut busy, mut ending, mut waiting, mut other] = ["a", "a", "a", "b"].map(|tenant| {
-            let mut reporter = Reporter::new(turns.clone(), tenant.to_owned());
-            assert_eq!(say(&mut reporter, "first").unwrap(), "first");
-            reporter
-        });
-        assert!(say(&mut busy, "later").is_some());
-        assert_eq!((say(&mut ending, "last"), say(&mut waiting, "one ")), (None, None));
-        assert!(say(&mut other, "later").is_some());
-        assert!(say(&mut Reporter::new(turns.clone(), "a".to_owned()), "first").is_some());
-
-        // A call that ends reports without a turn, and leaves the queue.
-        assert!(ending.report().is_some());
-        busy.end_turn();
-        assert_eq!(say(&mut waiting, "two").unwrap(), "one two");
+impl Drop for Reporter {
+    fn drop(&mut self) {
+        let mut by_run = self.shared.speakers.by_run.lock();
+        // The run's next worker may be on this replica too.
+        if by_run.get(&self.key).is_some_and(|hurried| Arc::ptr_eq(hurried, &self.hurried)) {
+            by_run.remove(&self.key);
+        }
     }
 }

@@ -121,7 +121,7 @@ impl<'a> Worker<'a> {
             token: rand::random::<u64>() | 1,
             earlier_claim: history.run().map_or(0, |run| run.claim),
             inbox: Vec::new(),
-            effects: Effects::new(shared.clone(), history.key().tenant.clone()),
+            effects: Effects::new(shared.clone(), history.key().clone()),
             supplies: Supplies::default(),
             fetching: None,
             told: FamilyView::default(),
@@ -215,10 +215,13 @@ impl<'a> Worker<'a> {
     /// Everything that can be decided now, and what stands in the way of more. A refused input is one that the run has
     /// moved past.
     fn draft(&self, at_ms: i64) -> (Draft, Option<Need>) {
-        let mut draft = Draft::new(self.run(), at_ms);
-        if !self.has_claimed() {
+        let mut draft = if self.has_claimed() {
+            Draft::of_worker(self.run(), at_ms, self.effects.reporter.shown())
+        } else {
+            let mut draft = Draft::new(self.run(), at_ms);
             _ = draft.decide(Input::Claim { token: self.token });
-        }
+            draft
+        };
         for input in &self.inbox {
             _ = draft.decide(input.clone());
         }
@@ -227,6 +230,9 @@ impl<'a> Worker<'a> {
         }
         _ = draft.decide(Input::Tick);
         let need = if self.is_draining() { None } else { self.supplies.advance(&mut draft) };
+        if self.effects.reporter.may_reserve() && !self.is_draining() {
+            draft.reserve_for_text();
+        }
         (draft, need)
     }
 
@@ -245,11 +251,13 @@ impl<'a> Worker<'a> {
         Ok(true)
     }
 
+    /// Follows each of the worker's own commits.
     fn start(&mut self, effects: Vec<Effect>) {
         let run = self.history.run().expect("checked before the worker was made");
         for effect in effects {
             self.effects.start(effect, run, &mut self.supplies);
         }
+        self.effects.reporter.committed(&self.history.chain);
     }
 
     async fn tell_family(&mut self) -> Result<(), Error> {
@@ -286,7 +294,9 @@ impl<'a> Worker<'a> {
                 self.history.absorb(&self.follower.read(notice, position).await.unwrap_or_default());
             }
             () = sleep(timer.unwrap_or_default()), if timer.is_some() => {}
-            () = self.shared.context.shutdown.cancelled(), if !is_draining => {}
+            () = self.shared.context.shutdown.cancelled(), if !is_draining => {
+                self.inbox.extend(self.effects.reporter.report());
+            }
         }
     }
 

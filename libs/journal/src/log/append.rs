@@ -19,7 +19,7 @@ use crate::{
 pub const MAX_INLINE_CONTENT_BYTES: usize = 64 * 1024;
 /// How long a caller who is waiting for an answer is kept while NATS is in doubt.
 pub const PATIENCE: Duration = Duration::from_secs(3);
-/// A run that streams appends some twenty times a second, so losing this many races in a row is not chance.
+/// Losing this many races in a row is not chance.
 const MAX_RACES: u32 = 100;
 const NO_ROOM: [ErrorCode; 4] = [
     ErrorCode::STREAM_STORE_FAILED,
@@ -59,8 +59,14 @@ impl Log {
         history: &mut History,
         mut decide: impl FnMut(&Chain) -> Result<Option<Decision>, E>,
     ) -> Result<(), E> {
+        let mut worker_answers = true;
         for _ in 0..MAX_RACES {
             let Some(decision) = decide(&history.chain)? else { return Ok(()) };
+            // Appending now would withdraw text that clients have been shown.
+            if worker_answers && history.run().is_some_and(|run| run.reserved > 0) {
+                worker_answers = self.await_worker(history).await?;
+                continue;
+            }
             match self.append(history, decision).await {
                 Err(Error::Conflict) => self.catch_up(history).await?,
                 outcome => return Ok(outcome.map(drop)?),

@@ -47,6 +47,11 @@ impl Log {
         Ok(tail)
     }
 
+    pub(super) async fn archived_through(&self) -> Result<u64, Error> {
+        let cursor = sqlx::query_scalar("select position from cursors where projection = 'archive'");
+        Ok(cursor.fetch_one(&self.database).await.map(i64::unsigned_abs)?)
+    }
+
     pub(super) async fn is_archived(&self, key: &RunKey) -> Result<bool, Error> {
         let find = sqlx::query_scalar(
             "select exists (select from archive where run_id = $1 and tenant_id = $2 and part = 0)

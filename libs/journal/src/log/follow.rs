@@ -85,6 +85,11 @@ impl Follower {
         }
     }
 
+    /// There is other evidence that the run is where it was, so the log need not be asked yet.
+    pub fn reassure(&mut self) {
+        self.heard_at = Instant::now();
+    }
+
     /// What follows `position`: the notice's own message if that comes next, and otherwise whatever the log has.
     pub async fn read(&self, Notice(message): Notice, position: u64) -> Result<Tail, Error> {
         match message.filter(|message| position > 0 && message.previous() == Some(position)) {

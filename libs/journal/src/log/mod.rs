@@ -12,6 +12,7 @@ mod history;
 mod openings;
 mod read;
 mod replay;
+mod text;
 mod turns;
 mod usage;
 
@@ -25,6 +26,7 @@ pub use entry::{Entry, Tail};
 pub use follow::{Follower, Notice};
 pub use history::History;
 pub use replay::Replayed;
+pub use text::{Hurry, Listener};
 pub use usage::Usage;
 
 use crate::{
@@ -58,7 +60,7 @@ impl Log {
             client: client.clone(),
             database,
             keep: config.storage.keep_in_log_seconds.0,
-            turns: Arc::new(turns::Turns::new(config.limits.appends_per_tenant.get())),
+            turns: Arc::new(turns::Turns::new(turns::shared_limit(config))),
         })
     }
 }

@@ -13,12 +13,17 @@ use crate::{
     nats::{ERASED_HEADER, Message, check_connection, content_name, found, subject},
 };
 
+/// A walk that has come this far asks how much the archive has, since one query reads all of that.
+const LONG_WALK: usize = 6;
+/// The stream alone can answer, so it does not wait long for PostgreSQL.
+const ARCHIVE_PATIENCE: Duration = Duration::from_millis(200);
+
 /// What the stream has of a run after some position.
 #[derive(Default)]
 struct Walk {
     /// Oldest first.
     messages: Vec<Message>,
-    /// Earlier ones may have been trimmed.
+    /// Earlier ones are to be looked for in the archive.
     is_cut: bool,
 }
 
@@ -128,6 +133,7 @@ impl Log {
     /// is not.
     async fn walk_back(&self, key: &RunKey, after: u64) -> Result<Walk, Error> {
         let (mut walk, mut next) = (Walk::default(), self.last_message(key).await?);
+        let mut archived = 0;
         walk.is_cut = loop {
             let Some(message) = next.filter(|message| message.header(ERASED_HEADER).is_none()) else { break true };
             if message.position <= after {
@@ -140,6 +146,13 @@ impl Log {
             walk.messages.push(message);
             if previous <= after {
                 break follows_a_trim;
+            }
+            if walk.messages.len() == LONG_WALK {
+                let asking = tokio::time::timeout(ARCHIVE_PATIENCE, self.archived_through());
+                archived = asking.await.ok().and_then(Result::ok).unwrap_or(0);
+            }
+            if previous <= archived {
+                break true;
             }
             next = found(self.stream.get_raw_message(previous).await)?;
         };

@@ -62,11 +62,6 @@ impl Log {
         }
     }
 
-    async fn archived_through(&self) -> Result<u64, Error> {
-        let cursor = sqlx::query_scalar("select position from cursors where projection = 'archive'");
-        Ok(cursor.fetch_one(&self.database).await.map(i64::unsigned_abs)?)
-    }
-
     async fn page(&self, table: Table, (position, part): (i64, i32), to: u64) -> Result<Vec<Part>, Error> {
         let parts = match table {
             Table::Open => "select tenant_id, run_id, last_position as position, 0 as part, commits from open_parts",

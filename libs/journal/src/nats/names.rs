@@ -32,7 +32,15 @@ pub fn offer_subject(key: &RunKey) -> String {
     format!("offers.{}.{}", key.tenant, key.run)
 }
 
-/// From any of the three subjects above.
+pub fn text_subject(key: &RunKey) -> String {
+    format!("text.{}.{}", key.tenant, key.run)
+}
+
+pub fn hurry_subject(key: &RunKey) -> String {
+    format!("hurry.{}.{}", key.tenant, key.run)
+}
+
+/// From any of the subjects above.
 pub fn key_of(subject: &str) -> Option<RunKey> {
     let (tenant, run) = subject.split_once('.')?.1.split_once('.')?;
     Some(RunKey::new(tenant, run.parse().ok()?))

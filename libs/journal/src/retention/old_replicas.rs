@@ -19,7 +19,8 @@ pub struct OldReplicas {
     /// Since when none can have been running. One may be restarting, or waiting for PostgreSQL like this replica.
     absent_since: Instant,
     grace: Duration,
-    has_warned: bool,
+    /// One has been connected, within the grace. `None` before the first look.
+    is_about: Option<bool>,
 }
 
 #[derive(sqlx::FromRow)]
@@ -30,7 +31,7 @@ struct Needs {
 
 impl OldReplicas {
     pub fn new(grace: Duration) -> Self {
-        Self { absent_since: Instant::now(), grace, has_warned: false }
+        Self { absent_since: Instant::now(), grace, is_about: None }
     }
 
     pub async fn look(&mut self, database: &PgPool) -> Result<(), Error> {
@@ -41,10 +42,17 @@ impl OldReplicas {
         if !matches!(is_connected, Ok(false)) {
             self.absent_since = Instant::now();
         }
-        if is_connected? && !std::mem::replace(&mut self.has_warned, true) {
+        let was_about = self.is_about == Some(true);
+        let is_about = is_connected? || was_about && self.absent_since.elapsed() <= self.grace;
+        self.is_about = Some(is_about);
+        if is_about && !was_about {
             tracing::warn!("a replica of an older release is running, so open runs stay in the stream until it stops");
         }
         Ok(())
+    }
+
+    pub fn are_gone(&self) -> bool {
+        self.is_about == Some(false)
     }
 
     /// The last position that may be trimmed, if one may be running.

@@ -70,6 +70,11 @@ impl Trimmer {
         Ok(due)
     }
 
+    /// Whether the passes so far have shown that no replica of format 1 shares the log.
+    pub fn old_replicas_are_gone(&self) -> bool {
+        self.old_replicas.are_gone()
+    }
+
     /// Also reports how far behind each projection is.
     async fn archived_through(&self, stream: &State) -> Result<u64, Error> {
         let cursors = sqlx::query_as("select projection, position from cursors where stream = $1").bind(STREAM);

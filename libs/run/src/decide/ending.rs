@@ -2,7 +2,7 @@
 
 use praxa_json::text::dollars;
 
-use super::Draft;
+use super::{Draft, Reservation};
 use crate::{
     Call, CallState, Phase, Run,
     events::{FailureCode, FinishReason, Finished, Outcome, Proposer, StopRequested, event::Kind},
@@ -46,6 +46,9 @@ impl Draft {
     /// Drops all that can be dropped, and ends the run unless a write or a child is still unaccounted for.
     pub(super) fn stop(&mut self, mut ending: Finished) {
         self.abandon_model_call();
+        if self.reservation == Reservation::Overridden {
+            self.withdraw_lost_text();
+        }
         self.close_live_questions(|_| true);
         // A caller must never be told that its one call was cancelled when it was made.
         if let Some(done) = of_calls(&self.run).filter(|done| done.outcome() == Outcome::Completed) {

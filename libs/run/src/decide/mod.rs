@@ -12,10 +12,13 @@ mod people;
 mod questions;
 mod replay;
 mod tasks;
+mod text;
 
 pub use answer::MAX_JUDGEMENTS;
 pub use input::{CallOutcome, Input, ModelFault, ModelReply, Progress, Proposal, Reading, Refusal, ReportedTokens};
 pub use memory::{EmbeddingUse, MemoryUse};
+pub use text::MAX_DELTA_BYTES;
+use text::Reservation;
 
 use crate::{
     CallState, Next, Phase, Run,
@@ -52,6 +55,9 @@ pub struct Draft {
     effects: Vec<Effect>,
     /// Set if the run was parked.
     view_before: Option<FamilyView>,
+    reservation: Reservation,
+    /// How many of the first events are text that has been shown already.
+    shown_pieces: usize,
 }
 
 impl Draft {
@@ -63,6 +69,8 @@ impl Draft {
             view_before,
             events: Vec::new(),
             effects: Vec::new(),
+            reservation: if run.reserved > 0 { Reservation::Anothers } else { Reservation::Clear },
+            shown_pieces: 0,
         }
     }
 
@@ -135,13 +143,14 @@ impl Draft {
 
     /// `None` when there is nothing to commit.
     pub fn finish(self) -> Option<Decision> {
-        let Self { run, now_ms, events, mut effects, view_before } = self;
+        let has_news = self.has_news();
+        let Self { run, now_ms, events, mut effects, view_before, .. } = self;
         // A later input may have ended what an earlier one started.
         effects.retain(|effect| match effect {
             Effect::CallModel => run.model_call.is_some(),
             Effect::CallTool { call_id } => run.call(call_id).is_some_and(|call| call.state == CallState::InFlight),
         });
-        (!events.is_empty()).then_some(Decision {
+        has_news.then_some(Decision {
             status: run.status(),
             concerns_family: view_before.is_some_and(|before| before != run.family_view()),
             request_id: run.request_id,
@@ -151,7 +160,12 @@ impl Draft {
         })
     }
 
+    fn has_news(&self) -> bool {
+        self.events.len() > self.shown_pieces
+    }
+
     fn record(&mut self, event: Kind) {
+        self.override_reservation();
         self.run.apply(&event, self.now_ms).expect("a decision makes only legal events");
         self.events.push(event);
     }
@@ -183,6 +197,9 @@ impl Draft {
 
     /// Ends, parks or wakes the run, as its state now calls for.
     fn follow_through(&mut self) {
+        if self.reservation == Reservation::Overridden {
+            self.recover_model_call();
+        }
         let ending = self.run.stopping.clone().or_else(|| ending::of_calls(&self.run));
         if let Some(ending) = ending.filter(|_| self.run.finished.is_none()) {
             self.stop(ending);

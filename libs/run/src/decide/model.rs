@@ -1,18 +1,16 @@
 //! Model calls: fitting them to the budget, charging them, and retrying along the lane.
 
-use super::{Draft, Effect, ModelFault, ModelReply, Progress, Reading, Refusal, ReportedTokens, ending};
+use super::{Draft, Effect, ModelFault, ModelReply, Reading, Refusal, ReportedTokens, Reservation, ending};
 use crate::{
     Next,
     context::likely,
     events::{
-        FailureCode, FinishReason, Finished, Model, ModelEnded, ModelResult, ModelStarted, ModelStreamed, Outcome,
-        OutputMode, Price, ReasoningBegan, RetryScheduled, TokenCount, Tokens, event::Kind,
+        FailureCode, FinishReason, Finished, Model, ModelEnded, ModelResult, ModelStarted, Outcome, Price,
+        RetryScheduled, TokenCount, Tokens, event::Kind,
     },
     money::{self, MIN_USEFUL_OUTPUT_TOKENS},
 };
 
-/// The contract allows a `text.delta` 64,000 characters.
-const MAX_DELTA_BYTES: usize = 64_000;
 const FIRST_BACKOFF_MS: u64 = 500;
 const MAX_BACKOFF_MS: u64 = 8_000;
 /// Rate limits are mostly by the minute.
@@ -65,29 +63,6 @@ impl Draft {
             postpones: lane.models_given_up == 0 && lane.model_failures == 0,
         }));
         Ok(())
-    }
-
-    pub(super) fn stream(&mut self, progress: &Progress) -> Result<(), Refusal> {
-        let judges = self.run.model_call.as_ref().ok_or(Refusal::Stale)?.judges;
-        // Verdicts and components are shown once they are read, and not as the JSON that they are written in.
-        let mut text =
-            if judges || self.run.terms.output_mode() == OutputMode::Ui { "" } else { progress.text.as_str() };
-        if progress.began_reasoning && !judges {
-            self.record(Kind::ReasoningBegan(ReasoningBegan {}));
-        }
-        loop {
-            let (piece, rest) = text.split_at(text.floor_char_boundary(MAX_DELTA_BYTES));
-            let streamed = ModelStreamed {
-                text: piece.to_owned(),
-                estimated_output_tokens: progress.output_tokens,
-                reported_input: progress.reported_input,
-            };
-            self.record(Kind::ModelStreamed(streamed));
-            if rest.is_empty() {
-                return Ok(());
-            }
-            text = rest;
-        }
     }
 
     pub(super) fn take_reply(&mut self, reply: ModelReply) -> Result<(), Refusal> {
@@ -162,8 +137,12 @@ impl Draft {
     pub(super) fn recover_model_call(&mut self) {
         if self.run.model_call.is_some() {
             self.abandon_model_call();
-            self.retry(self.run.lane.position, 0, "The worker making the model call was lost.".to_owned());
+            self.withdraw_lost_text();
         }
+    }
+
+    pub(super) fn withdraw_lost_text(&mut self) {
+        self.retry(self.run.lane.position, 0, "The worker making the model call was lost.".to_owned());
     }
 
     /// The provider bills a call that nobody waited for, so it is charged by estimate.
@@ -186,6 +165,7 @@ impl Draft {
             judges,
             postpones: false,
         }));
+        self.reservation = Reservation::Clear;
     }
 
     fn end_model_call(

@@ -3,4 +3,5 @@
 mod ceilings;
 mod chain;
 mod orders;
+mod text;
 mod world;

@@ -20,6 +20,7 @@ pub struct Message {
     pub is_stateless: bool,
 }
 
+#[derive(Clone)]
 pub struct Fault {
     pub status: StatusCode,
     error: Value,

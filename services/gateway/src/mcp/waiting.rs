@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::StreamExt;
+use praxa_journal::History;
 use praxa_run::Run;
 use praxa_service::{Result, access};
 use serde_json::{Value, json};
@@ -43,6 +44,7 @@ impl Connection {
     /// A run that is not parked is awaited for as long as it takes.
     fn answer_after(self: Arc<Self>, message: Message, mut wait: Wait, hold: Option<Duration>) -> Reply {
         let gives_up_at = hold.map(|hold| Instant::now() + hold);
+        wait.watch.history = Some(Box::new(History::new(wait.watch.key.clone())));
         let messages = async_stream::stream! {
             let (mut count, mut progress_at) = (0, Instant::now() + PROGRESS_INTERVAL);
             loop {
@@ -57,7 +59,7 @@ impl Connection {
                     yield message.progress(count, outcome::doing(status));
                 }
             }
-            match self.conclude(&message, &wait).await {
+            match self.conclude(&message, &mut wait).await {
                 Err(failure) => yield Some(Fault::from(failure).answer(&message.id)),
                 Ok((result, is_outcome)) => {
                     yield Some(message.answer(result));
@@ -70,8 +72,11 @@ impl Connection {
     }
 
     /// The result, and whether it is the run's outcome.
-    async fn conclude(&self, message: &Message, wait: &Wait) -> Result<(Value, bool)> {
-        let run = self.load(wait).await?;
+    async fn conclude(&self, message: &Message, wait: &mut Wait) -> Result<(Value, bool)> {
+        let run = match wait.watch.history.take().and_then(|history| history.chain.run) {
+            Some(run) if run.finished.is_some() => run,
+            _ => self.load(wait).await?,
+        };
         let has_ended = run.finished.is_some();
         if let Some(waiter) = wait.waiter.as_ref().filter(|_| has_ended) {
             // Without the hold the outcome stays uncollected, which is the safe side.

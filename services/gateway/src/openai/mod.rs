@@ -67,12 +67,12 @@ impl Exchange {
             key = waiter.insert(entered).key.clone();
             submission.idempotency_key = Some(key.run.to_string());
         }
-        let admitted = gateway.admit_and_watch(&self.principal, &key, submission).await;
-        let (watch, _) = waiters::leave_if_refused(waiter.as_ref(), admitted).await?;
+        let admitted = gateway.admit_and_tell(&self.principal, &key, submission, self.streams).await;
+        let (events, _) = waiters::leave_if_refused(waiter.as_ref(), admitted).await?;
         self.room.release();
-        wire.begin(key.run, watch.created_at_ms());
+        wire.begin(key.run, events.watch.created_at_ms());
 
-        let mut narration = Narration::new(self.gateway, self.principal, self.headers, watch, waiter, manner);
+        let mut narration = Narration::new(self.gateway, self.principal, self.headers, events, waiter, manner);
         let (response, may_retry) = if self.streams {
             (stream(narration, wire), false)
         } else {

@@ -6,7 +6,7 @@ use axum::http::HeaderMap;
 use backon::{ConstantBuilder, Retryable};
 use praxa_contract::{
     ErrorCode, Problem,
-    event::{EventBody, FinishReason, public_events},
+    event::{EventBody, FinishReason},
     openai::{ChatRun, ChatUsage},
     run::Status,
 };
@@ -19,7 +19,7 @@ use praxa_service::{Result, random_id};
 use tokio::time::Instant;
 
 use super::chain::call_id;
-use crate::{Gateway, extract::origin, principal::Principal, waiters::Waiter, watch::Watch};
+use crate::{Gateway, extract::origin, principal::Principal, waiters::Waiter, watch::Events};
 
 /// Those protocols cannot take text back.
 const RESTART_NOTICE: &str = "\n\n[The model was interrupted, and starts again.]";
@@ -61,7 +61,7 @@ pub struct Narration {
     gateway: Arc<Gateway>,
     principal: Arc<Principal>,
     headers: HeaderMap,
-    watch: Watch,
+    events: Events,
     waiter: Option<Waiter>,
     pub manner: Manner,
     claim_hash: String,
@@ -84,7 +84,7 @@ impl Narration {
         gateway: Arc<Gateway>,
         principal: Arc<Principal>,
         headers: HeaderMap,
-        watch: Watch,
+        events: Events,
         waiter: Option<Waiter>,
         manner: Manner,
     ) -> Self {
@@ -92,7 +92,7 @@ impl Narration {
             gateway,
             principal,
             headers,
-            watch,
+            events,
             waiter,
             manner,
             claim_hash: random_id::<32>(""),
@@ -147,12 +147,11 @@ impl Narration {
     }
 
     async fn read_on(&mut self) -> Result<()> {
-        let commits = self.watch.next(self.told_at + self.gateway.context.config.streaming.heartbeat_seconds.0).await?;
-        if commits.is_empty() {
-            self.pieces.push_back(Piece::Idle);
+        match self.events.next(self.told_at + self.gateway.context.config.streaming.heartbeat_seconds.0).await? {
+            Some(events) => events.into_iter().for_each(|event| self.note(event.body)),
+            None => self.pieces.push_back(Piece::Idle),
         }
-        commits.iter().flat_map(public_events).for_each(|event| self.note(event.body));
-        let (status, Manner { streams, has_own_loop, .. }) = (self.watch.status, self.manner);
+        let (status, Manner { streams, has_own_loop, .. }) = (self.events.watch.status, self.manner);
         if has_own_loop && status == Status::WaitingCaller && self.calls.is_empty() {
             self.claim().await?;
         } else if !has_own_loop
@@ -169,7 +168,7 @@ impl Narration {
         self.gateway.auth.check_again(&self.headers).await?;
         let request = ClaimCallsRequest {
             caller: Some(self.principal.caller.clone()),
-            run_id: self.watch.key.run.to_string(),
+            run_id: self.events.watch.key.run.to_string(),
             claim_hash: self.claim_hash.clone(),
             is_client: true,
             ..ClaimCallsRequest::default()
@@ -250,7 +249,7 @@ impl Narration {
     }
 
     fn run(&self, status: Status) -> ChatRun {
-        let run_id = self.watch.key.run;
+        let run_id = self.events.watch.key.run;
         ChatRun { run_id, status, url: format!("{}/console#/runs/{run_id}", origin(&self.headers)) }
     }
 
@@ -267,7 +266,7 @@ impl Narration {
             calls: std::mem::take(&mut self.calls),
             finish_reason,
             usage: self.usage,
-            run: self.run(self.watch.status),
+            run: self.run(self.events.watch.status),
         })
     }
 }

@@ -25,7 +25,7 @@ use crate::{
     extract::{idempotency_key, read_json},
     principal::Principal,
     sse::{self, View},
-    watch::Watch,
+    watch::Events,
 };
 
 /// Start a run
@@ -73,8 +73,8 @@ async fn submit(
     let key = admission::run_key(principal, submission.idempotency_key.as_deref());
 
     let response = if streams {
-        let (watch, replayed) = gateway.admit_and_watch(principal, &key, submission).await?;
-        sse::respond(gateway, watch, View { replayed, ..View::default() })
+        let (events, replayed) = gateway.admit_and_tell(principal, &key, submission, true).await?;
+        sse::respond(gateway, events, View { replayed, ..View::default() })
     } else {
         let admission = gateway.admissions.admit(principal, &key, submission).await?;
         let (run, replayed) = (admission.history.run().ok_or_else(access::no_such_run)?, admission.opening.is_none());
@@ -100,7 +100,7 @@ async fn resume(gateway: &Arc<Gateway>, principal: &Principal, turn: Submission)
     let key = access::run_key(&principal.caller, &redeemed.run_id)?;
     let view =
         View { after: redeemed.sequence, replayed: redeemed.replayed, resumed_as: turn.request_id, is_snapshot: false };
-    Ok(located(&key, sse::respond(gateway, Watch::open(gateway, &principal.caller, &key).await?, view)))
+    Ok(located(&key, sse::respond(gateway, Events::open(gateway, &principal.caller, &key, true).await?, view)))
 }
 
 pub(super) fn located(key: &RunKey, response: Response) -> Response {

@@ -26,7 +26,7 @@ use crate::{
     extract::{OptionalBody, preferred_wait},
     run_index::RunFilter,
     sse::{self, View},
-    watch::Watch,
+    watch::{Events, Watch},
 };
 
 fn resource(history: &History) -> Result<Json<RunResource>> {
@@ -116,7 +116,7 @@ pub async fn stream_run_events(
         is_snapshot: query.follow == Some(false),
         ..View::default()
     };
-    Ok(sse::respond(&gateway, Watch::open(&gateway, &principal.caller, &key).await?, view))
+    Ok(sse::respond(&gateway, Events::open(&gateway, &principal.caller, &key, !view.is_snapshot).await?, view))
 }
 
 /// Cancel a run

@@ -1,10 +1,10 @@
 //! Finding runs by the words of their tasks.
 
-use std::time::Duration;
-
+use praxa_config::Seconds;
 use praxa_contract::{Problem, Timestamp};
 use praxa_json::text::clip;
 use praxa_run::RunKey;
+use praxa_service::sweep;
 use serde::Serialize;
 use sqlx::PgConnection;
 use uuid::Uuid;
@@ -73,12 +73,11 @@ impl RunIndex {
     }
 
     /// Those of the runs that ended over `lifetime` ago.
-    pub async fn expire_texts(&self, lifetime: Option<Duration>) -> sqlx::Result<()> {
-        let Some(lifetime) = lifetime else { return Ok(()) };
-        let expire = sqlx::query(
-            "delete from run_texts using runs where id = run_id and outcome is not null
-             and admitted_at < now() - make_interval(secs => $1) and updated_at < now() - make_interval(secs => $1)",
-        );
-        expire.bind(lifetime.as_secs_f64()).execute(&self.database).await.map(drop)
+    pub async fn expire_texts(&self, lifetime: Option<Seconds>) -> sqlx::Result<()> {
+        let delete = "delete from run_texts where run_id = any (array(
+                          select run_id from run_texts join runs on id = run_id
+                          where outcome is not null and admitted_at < $1 and updated_at < $1 limit 1000
+                      ))";
+        sweep::expire(&self.database, delete, lifetime).await
     }
 }

@@ -17,8 +17,9 @@ use super::{
 };
 use crate::launch::{account_limits, bytes, check_streams, file_bytes, find_stream};
 
-const PUBLISHES: [&str; 8] = ["runs", "telemetry", "offers", "hurry", "$O.RUN_CONTENT", "$O.FILES", "$JS", "_INBOX"];
-const SUBSCRIBES: [&str; 4] = ["live", "offers", "hurry", "_INBOX"];
+const PUBLISHES: [&str; 9] =
+    ["runs", "telemetry", "offers", "hurry", "text", "$O.RUN_CONTENT", "$O.FILES", "$JS", "_INBOX"];
+const SUBSCRIBES: [&str; 5] = ["live", "offers", "hurry", "text", "_INBOX"];
 /// NATS answers only a refusal, so this much silence is taken for consent.
 const QUIET: Duration = Duration::from_secs(1);
 
@@ -144,7 +145,8 @@ async fn streams_fault(nats: &NatsClient, is_clustered: bool) -> anyhow::Result<
             return Ok(Some((Failed, format!("There is no stream {name}. Run `praxa migrate`."))));
         };
         let percent = u64::try_from(stream.config.max_bytes).map_or(0, |limit| 100 * stream.state.bytes / limit.max(1));
-        if percent >= 70 {
+        // Admission stops early, so that open runs can still end. The others work until they are full.
+        if percent >= if praxa_journal::STREAMS[..2].contains(&name) { 70 } else { 95 } {
             return Ok(Some((
                 Failed,
                 format!("{name} is {percent}% full. See that every service runs, or raise its size."),
