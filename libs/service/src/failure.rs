@@ -46,20 +46,15 @@ impl From<sqlx::Error> for Failure {
     fn from(error: sqlx::Error) -> Self {
         // Lost connections, rolled-back transactions, exhausted resources, shutdowns, and tables not yet migrated.
         const PASSING: [&str; 7] = ["08", "25P03", READ_ONLY, "40", "53", "57", "42P01"];
-        if let Some(refusal) = error.as_database_error() {
-            match refusal.code().as_deref() {
-                Some(DISK_FULL) => troubles::report("PostgreSQL's disk is full."),
-                Some(READ_ONLY) => troubles::report(READ_ONLY_TROUBLE),
-                _ => {}
-            }
-        }
-        if error.as_database_error().and_then(|error| error.code()).is_some_and(|code| code == "22021") {
-            return Problem::invalid("A name or id in the request contains a NUL character.").into();
+        let code = error.as_database_error().and_then(|refusal| refusal.code()).unwrap_or_default().into_owned();
+        match code.as_str() {
+            DISK_FULL => troubles::report("PostgreSQL's disk is full."),
+            READ_ONLY => troubles::report(READ_ONLY_TROUBLE),
+            "22021" => return Problem::invalid("A name or id in the request contains a NUL character.").into(),
+            _ => {}
         }
         let is_passing = match &error {
-            sqlx::Error::Database(error) => {
-                error.code().is_some_and(|code| PASSING.iter().any(|class| code.starts_with(class)))
-            }
+            sqlx::Error::Database(_) => PASSING.iter().any(|class| code.starts_with(class)),
             sqlx::Error::Io(_) | sqlx::Error::Tls(_) | sqlx::Error::PoolTimedOut | sqlx::Error::PoolClosed => true,
             _ => false,
         };
