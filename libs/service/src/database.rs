@@ -111,6 +111,12 @@ impl Schema {
     }
 }
 
+/// Waits for the advisory lock on this pair of names, and holds it until the transaction ends.
+pub async fn advisory_lock(transaction: &mut sqlx::PgConnection, scope: &str, name: &str) -> sqlx::Result<()> {
+    let lock = sqlx::query("select pg_advisory_xact_lock(hashtext($1), hashtext($2))");
+    lock.bind(scope).bind(name).execute(transaction).await.map(drop)
+}
+
 /// One field of every row, as an array for `unnest`.
 pub fn column<'a, R, T>(rows: &'a [R], field: impl Fn(&'a R) -> T) -> Vec<T> {
     rows.iter().map(field).collect()

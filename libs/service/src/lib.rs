@@ -25,7 +25,7 @@ mod tls;
 pub use budget::{Allotment, ByteBudget};
 pub use cache::Cache;
 pub use context::{Context, Environment, connect_nats};
-pub use database::{JOURNAL, Schema, column};
+pub use database::{JOURNAL, Schema, advisory_lock, column};
 pub use failure::{Failure, Result};
 pub use keyring::{Keyring, decode_keys};
 

@@ -36,10 +36,7 @@ impl Approval {
         let pack = Pack { version: None, warnings: None, ..pack };
         let json = serde_json::to_string(&pack)?;
         let mut transaction = self.database.begin().await?;
-        sqlx::query("select pg_advisory_xact_lock(hashtext('packs'), hashtext($1))")
-            .bind(&caller.tenant_id)
-            .execute(&mut *transaction)
-            .await?;
+        praxa_service::advisory_lock(&mut transaction, "packs", &caller.tenant_id).await?;
         let version: i32 = sqlx::query_scalar(
             "insert into packs select $1, coalesce(max(version), 0) + 1, $2, $3 from packs where tenant_id = $1 returning version",
         )

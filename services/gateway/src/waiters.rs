@@ -58,8 +58,7 @@ impl Waiters {
         let deadline = Instant::now() + patience;
         loop {
             let mut transaction = self.database.begin().await?;
-            let lock = sqlx::query("select pg_advisory_xact_lock(hashtext($1), hashtext($2))");
-            lock.bind(&caller.tenant_id).bind(request_hash).execute(&mut *transaction).await?;
+            praxa_service::advisory_lock(&mut transaction, &caller.tenant_id, request_hash).await?;
             let found = joinable(&mut *transaction, caller, request_hash).await?;
             if found.as_ref().is_some_and(|found| found.is_held) && Instant::now() < deadline {
                 transaction.rollback().await?;

@@ -80,8 +80,7 @@ impl Vault {
     /// `detail` goes in the audit trail. Returns when it was set.
     pub async fn set(&self, secret: Secret, by: &Caller, name: &str, value: &str, detail: Value) -> Result<Timestamp> {
         let (tenant, mut transaction) = (&by.tenant_id, self.database.begin().await?);
-        let lock = sqlx::query("select pg_advisory_xact_lock(hashtext('secrets'), hashtext($1))").bind(tenant);
-        lock.execute(&mut *transaction).await?;
+        praxa_service::advisory_lock(&mut transaction, "secrets", tenant).await?;
         let set = sqlx::query_scalar(
             "insert into secrets select $1, $2, $3, $4
              where $2 <> 'tool-server' or (select count(*) from secrets where tenant_id = $1 and kind = $2 and name <> $3) < $5

@@ -322,10 +322,7 @@ pub fn any_item() -> BatchItem {
 
 /// No other batch of the tenant opens until the transaction ends.
 pub(super) async fn count_open(transaction: &mut PgConnection, tenant: &str) -> sqlx::Result<i64> {
-    sqlx::query("select pg_advisory_xact_lock(hashtext('batches'), hashtext($1))")
-        .bind(tenant)
-        .execute(&mut *transaction)
-        .await?;
+    praxa_service::advisory_lock(transaction, "batches", tenant).await?;
     let count = sqlx::query_scalar(
         "select count(*) from batches where tenant_id = $1 and not is_announced and ended_at is null",
     );

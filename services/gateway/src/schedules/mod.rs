@@ -83,11 +83,7 @@ async fn lock(
     Principal { caller, scopes, .. }: &Principal,
     id: &str,
 ) -> Result<Option<Row>> {
-    sqlx::query("select pg_advisory_xact_lock(hashtext($1), hashtext($2))")
-        .bind(&caller.tenant_id)
-        .bind(id)
-        .execute(&mut *transaction)
-        .await?;
+    praxa_service::advisory_lock(transaction, &caller.tenant_id, id).await?;
     let find =
         format!("{WITH_KEY} where schedules.tenant_id = $1 and schedules.id = $2 for no key update of schedules");
     match sqlx::query_as::<_, Row>(AssertSqlSafe(find))

@@ -263,8 +263,7 @@ impl Connections {
     /// Begins a transaction without the owner's earlier connection to that URL, the pending one or the finished one.
     async fn make_room(&self, row: &Row, is_pending: bool) -> Result<(sqlx::PgTransaction<'static>, Option<Row>)> {
         let mut transaction = self.database.begin().await?;
-        let lock = sqlx::query("select pg_advisory_xact_lock(hashtext('connections'), hashtext($1))");
-        lock.bind(&row.tenant_id).execute(&mut *transaction).await?;
+        praxa_service::advisory_lock(&mut transaction, "connections", &row.tenant_id).await?;
         let delete = sqlx::query_as(
             "delete from connections where tenant_id = $1 and url = $2 and (status = 'pending') = $3
                  and ($4 and is_shared or not $4 and not is_shared and issuer = $5 and subject = $6) returning *",
