@@ -103,13 +103,10 @@ impl Default for ToolServerConfig {
 }
 
 impl ToolServerConfig {
-    /// The names of the built-in tools' own servers.
-    pub const RESERVED_NAMES: [&str; 1] = ["praxa"];
-
     pub fn check_name(name: &str) -> Result<(), String> {
         if !(1..=64).contains(&name.len()) || !name.chars().all(Self::is_name_character) {
             Err("a server's name is 1 to 64 letters, digits, _ and -".to_owned())
-        } else if Self::RESERVED_NAMES.contains(&name) {
+        } else if name == "praxa" {
             Err("this name is kept for the built-in tools".to_owned())
         } else {
             Ok(())

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 pub const MAX_DEPTH: usize = 64;
 /// Above the largest turn that the contract allows. A parsed value takes some fifty times the bytes of `0,`.
-pub const MAX_VALUES: usize = 250_000;
+const MAX_VALUES: usize = 250_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ParseError {

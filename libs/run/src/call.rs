@@ -13,7 +13,7 @@ use crate::{
 /// Finds tools that the model has no room for.
 pub const SEARCH_TOOLS: &str = "praxa.search_tools";
 /// Asks a person to connect a server that needs OAuth.
-pub const CONNECT_SERVER: &str = "praxa.connect_server";
+const CONNECT_SERVER: &str = "praxa.connect_server";
 const FRICTION_TOOL: &str = "praxa.report_friction";
 
 /// Nine letters and digits, which even the strictest providers accept as a call's id.

@@ -26,7 +26,7 @@ mod questions;
 mod state;
 
 pub use action::{MAX_SUMMARY_CHARS, doubt_notice, summary};
-pub use call::{CONNECT_SERVER, Call, CallState, Claim, Executor, Reconciliation, SEARCH_TOOLS, Share};
+pub use call::{Call, CallState, Claim, Executor, Reconciliation, SEARCH_TOOLS, Share};
 pub use chain::Chain;
 pub use commit::{Commit, SealedCommit};
 pub use decide::{

@@ -16,7 +16,7 @@ pub async fn tell(log: &Log, chain: &Chain) -> Result<(), Error> {
 /// Opens the run's children. If it is stopping or was steered, this tells them and theirs, without waiting for any worker.
 ///
 /// Returns the descendants that it told, lowest first.
-pub async fn tell_descendants(log: &Log, chain: &Chain) -> Result<Vec<Chain>, Error> {
+async fn tell_descendants(log: &Log, chain: &Chain) -> Result<Vec<Chain>, Error> {
     let (mut parents, mut told) = (vec![chain.clone()], Vec::new());
     while let Some(Chain { run, .. }) = parents.pop() {
         let Some(run) = run else { continue };

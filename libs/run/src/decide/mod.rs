@@ -79,10 +79,6 @@ impl Draft {
         &self.run
     }
 
-    pub fn now_ms(&self) -> i64 {
-        self.now_ms
-    }
-
     pub fn next(&self) -> Next<'_> {
         self.run.next(self.now_ms)
     }
