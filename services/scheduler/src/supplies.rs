@@ -26,7 +26,7 @@ pub enum Need {
 }
 
 pub enum Supply {
-    Recall(Recall),
+    Recall(Vec<Input>),
     Toolset(Toolset),
     Model(Box<ModelSupply>),
     /// The model with this id keeps failing.
@@ -36,14 +36,12 @@ pub enum Supply {
     Unobtainable(String),
 }
 
-type Recall = Vec<Input>;
-
 #[derive(Default)]
 pub struct Supplies {
     model: Option<ModelSupply>,
     /// The models that are skipped until the next model call has started. A draft is made anew for each supply.
     skipped: Vec<String>,
-    recall: Option<Recall>,
+    recall: Option<Vec<Input>>,
     toolset: Option<Toolset>,
     clearance: Option<Clearance>,
     unobtainable: Option<String>,

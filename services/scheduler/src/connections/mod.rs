@@ -28,11 +28,9 @@ pub struct Connections {
     /// A stopping replica waits for these, since a token that is asked for and not stored is lost.
     tasks: TaskTracker,
     /// By a connection's id, and the address of the server that each was made from.
-    servers: Arc<Cache<(String, usize), Authorized>>,
+    /// Its tokens' source keeps that server, so the address stays taken.
+    servers: Arc<Cache<(String, usize), Arc<Server>>>,
 }
-
-/// Its tokens' source keeps the server that it was made from, so that address stays taken.
-type Authorized = Arc<Server>;
 
 #[derive(Clone, sqlx::FromRow)]
 struct Row {
