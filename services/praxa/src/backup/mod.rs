@@ -93,7 +93,7 @@ pub async fn restore(
     let mut connection = JOURNAL.connect_for_long(&environment).await?;
     tables::prepare(&environment, &mut connection, &manifest.database).await?;
 
-    let file_bytes = crate::launch::file_bytes(&nats, &config).await?;
+    let file_bytes = crate::launch::file_bytes(&crate::launch::account_limits(&nats).await?, &config);
     for (name, mut saved) in manifest.streams {
         if let Some(bytes) = file_bytes.filter(|_| saved["config"]["max_bytes"] == -1) {
             saved["config"]["max_bytes"] = bytes.into();

@@ -117,9 +117,9 @@ async fn check_room(
     config: &Config,
     servers: &[(&str, Value)],
 ) -> anyhow::Result<()> {
-    let (log, files) = (bytes(config.storage.log_mebibytes), file_bytes(nats, config).await?.unwrap_or(0));
-    let needed = 2 * log + files + bytes(config.telemetry.buffer_mebibytes);
     let limits = account_limits(nats).await?;
+    let (log, files) = (bytes(config.storage.log_mebibytes), file_bytes(&limits, config).unwrap_or(0));
+    let needed = 2 * log + files + bytes(config.telemetry.buffer_mebibytes);
     let storage = |limits: &Value| limits["max_storage"].as_i64().filter(|bytes| *bytes > 0);
     let of_account = limits.iter().filter_map(storage).max();
     let allowed = servers.iter().filter_map(|(_, settings)| storage(settings)).chain(of_account).min();

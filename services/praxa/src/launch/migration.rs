@@ -76,9 +76,9 @@ pub async fn account_limits(nats: &NatsClient) -> anyhow::Result<Vec<Value>> {
 }
 
 /// The size of the store of files. A hosted account refuses a stream without one.
-pub async fn file_bytes(nats: &NatsClient, Config { storage, .. }: &Config) -> anyhow::Result<Option<i64>> {
-    let is_required = account_limits(nats).await?.iter().any(|limits| limits["max_bytes_required"] == true);
-    Ok(storage.file_mebibytes.or(is_required.then_some(storage.log_mebibytes)).map(bytes))
+pub fn file_bytes(account: &[Value], Config { storage, .. }: &Config) -> Option<i64> {
+    let is_required = account.iter().any(|limits| limits["max_bytes_required"] == true);
+    storage.file_mebibytes.or(is_required.then_some(storage.log_mebibytes)).map(bytes)
 }
 
 pub fn bytes(mebibytes: NonZeroU32) -> i64 {
@@ -131,9 +131,9 @@ pub async fn migrate(config: &Config, environment: &Environment, stream_replicas
     }
     praxa_scheduler::prepare_vectors(config, environment).await?;
 
-    praxa_journal::provision(&nats, replicas, bytes(config.storage.log_mebibytes), file_bytes(&nats, config).await?)
-        .await
-        .context(format!("creating the run log; {ROOM_ADVICE}"))?;
+    let files = file_bytes(&account_limits(&nats).await?, config);
+    let made = praxa_journal::provision(&nats, replicas, bytes(config.storage.log_mebibytes), files).await;
+    made.context(format!("creating the run log; {ROOM_ADVICE}"))?;
     let made = buffer::provision(&nats.jetstream, replicas, bytes(config.telemetry.buffer_mebibytes)).await;
     made.map_err(anyhow::Error::from_boxed).context(format!("creating the telemetry stream; {ROOM_ADVICE}"))
 }
