@@ -23,6 +23,8 @@ use praxa_service::{Context, Environment, JOURNAL, connect_nats, family};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::launch::{account_limits, check_streams, file_bytes, migrate, schemas, stream_names};
+
 const FORMAT: u32 = 1;
 /// Written last, so a directory without it is not a backup.
 const MANIFEST: &str = "manifest.json";
@@ -86,14 +88,14 @@ pub async fn restore(
         manifest.streams.values().find_map(|saved| saved["config"]["num_replicas"].as_u64()).unwrap_or(1) as usize;
     config.storage.replicas = stream_replicas.unwrap_or(as_saved.max(config.storage.replicas));
     let nats = connect_nats(&environment, async_nats::ConnectOptions::new()).await?;
-    crate::launch::check_streams(&nats).await?;
+    check_streams(&nats).await?;
     for name in stream_names() {
         ensure!(streams::is_unused(&nats, name).await?, "NATS already has data in the stream {name}");
     }
     let mut connection = JOURNAL.connect_for_long(&environment).await?;
     tables::prepare(&environment, &mut connection, &manifest.database).await?;
 
-    let file_bytes = crate::launch::file_bytes(&crate::launch::account_limits(&nats).await?, &config);
+    let file_bytes = file_bytes(&account_limits(&nats).await?, &config);
     for (name, mut saved) in manifest.streams {
         if let Some(bytes) = file_bytes.filter(|_| saved["config"]["max_bytes"] == -1) {
             saved["config"]["max_bytes"] = bytes.into();
@@ -105,7 +107,7 @@ pub async fn restore(
     }
     let loaded = tables::load(&mut connection, &manifest.database, directory).await;
     loaded.context("restoring the tables; empty NATS before trying again")?;
-    for schema in crate::launch::schemas() {
+    for schema in schemas() {
         schema.migrate(&environment).await?;
     }
     // Before the work queue is made again, so that no scheduler can take a run first.
@@ -119,11 +121,7 @@ pub async fn restore(
             }
         }
     }
-    crate::launch::migrate(&config, &environment, Some(config.storage.replicas)).await.map(|()| cancelled)
-}
-
-fn stream_names() -> impl Iterator<Item = &'static str> {
-    praxa_journal::STREAMS.into_iter().chain([praxa_baton::buffer::STREAM])
+    migrate(&config, &environment, Some(config.storage.replicas)).await.map(|()| cancelled)
 }
 
 fn read_manifest(directory: &Path) -> anyhow::Result<Manifest> {

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use async_nats::{ConnectOptions, Event, HeaderMap, ServerError, header::NATS_EXPECTED_STREAM};
-use praxa_baton::buffer;
 use praxa_config::Config;
 use praxa_contract::Timestamp;
 use praxa_journal::NatsClient;
@@ -15,7 +14,7 @@ use super::{
     Findings,
     Verdict::{self, Failed, Warning},
 };
-use crate::launch::{account_limits, bytes, check_streams, file_bytes, find_stream};
+use crate::launch::{account_limits, bytes, check_streams, file_bytes, find_stream, stream_names};
 
 const PUBLISHES: [&str; 9] =
     ["runs", "telemetry", "offers", "hurry", "text", "$O.RUN_CONTENT", "$O.FILES", "$JS", "_INBOX"];
@@ -140,7 +139,7 @@ async fn streams_fault(nats: &NatsClient, is_clustered: bool) -> anyhow::Result<
         Ok(copies) => copies,
         Err(error) => return Ok(Some((Failed, format!("{error:#}.")))),
     };
-    for name in praxa_journal::STREAMS.into_iter().chain([buffer::STREAM]) {
+    for name in stream_names() {
         let Some(stream) = find_stream(nats, name).await? else {
             return Ok(Some((Failed, format!("There is no stream {name}. Run `praxa migrate`."))));
         };

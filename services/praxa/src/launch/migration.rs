@@ -36,6 +36,10 @@ pub fn schemas() -> impl Iterator<Item = Schema> {
     [JOURNAL].into_iter().chain(Service::value_variants().iter().rev().map(|service| service.schema()))
 }
 
+pub fn stream_names() -> impl Iterator<Item = &'static str> {
+    praxa_journal::STREAMS.into_iter().chain([buffer::STREAM])
+}
+
 /// A wrong password or certificate is not waited for.
 fn is_starting(error: &anyhow::Error) -> bool {
     let is_about_tls = |cause: &io::Error| cause.kind() == io::ErrorKind::InvalidData;
@@ -98,7 +102,7 @@ pub async fn find_stream(nats: &NatsClient, name: &str) -> anyhow::Result<Option
 /// Refuses another application's streams. Returns the most copies that one of ours has.
 pub async fn check_streams(nats: &NatsClient) -> anyhow::Result<usize> {
     let (mut copies, mut has_log) = (0, false);
-    for name in praxa_journal::STREAMS.into_iter().chain([buffer::STREAM]) {
+    for name in stream_names() {
         let Some(Info { config, state, .. }) = find_stream(nats, name).await? else { continue };
         let is_ours = match name.starts_with("OBJ_") {
             // Every bucket of that name looks the same, and ours hold nothing before the log is made.

@@ -10,7 +10,9 @@ use std::path::PathBuf;
 use anyhow::Context as _;
 use clap::{Args, ValueEnum};
 use futures::FutureExt;
-pub use migration::{account_limits, bytes, check_streams, file_bytes, find_stream, migrate, schemas, wait_for_stores};
+pub use migration::{
+    account_limits, bytes, check_streams, file_bytes, find_stream, migrate, schemas, stream_names, wait_for_stores,
+};
 use praxa_config::{Config, process_variables};
 use praxa_service::{Context, Schema};
 use tokio::{
