@@ -13,7 +13,7 @@ use praxa_contract::{
 use praxa_json::text::clip;
 use serde_json::{Value, json};
 
-use super::{forks::names_a_file, read_document, read_json};
+use super::{is_document, read_document, read_json};
 use crate::{
     connection::Connection,
     output::{self, time},
@@ -101,15 +101,9 @@ pub async fn definitions(
             connection.show(&stored, |stored| output::print_json(&stored[member]))
         }
         Definitions::Put { id, file } => {
-            let stored: Value = client
-                .json(client.request(Method::PUT, &["v1", collection, &id]).json(&(if names_a_file(&file)
-                    && file.extension().is_some_and(|kind| kind != "json")
-                {
-                    read_document
-                } else {
-                    read_json
-                })(&file)?))
-                .await?;
+            let is_yaml = is_document(&file) && file.extension().is_some_and(|kind| kind != "json");
+            let body = if is_yaml { read_document(&file) } else { read_json(&file) }?;
+            let stored: Value = client.json(client.request(Method::PUT, &["v1", collection, &id]).json(&body)).await?;
             connection.show(&stored, |stored| output::print(format_args!("{id} is at version {}.", stored["version"])))
         }
         Definitions::Delete { id } => connection.delete(&["v1", collection, &id]).await,

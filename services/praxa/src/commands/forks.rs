@@ -1,16 +1,13 @@
 //! Starting a run from a step of another.
 
-use std::{
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Context;
 use clap::Args;
 use praxa_contract::catalog::AgentDefinition;
 use serde_json::{Value, json};
 
-use super::{parse_dollars, read_document, set_members};
+use super::{is_document, parse_dollars, read_document, set_members};
 use crate::{connection::Connection, output};
 
 #[derive(Args)]
@@ -51,17 +48,12 @@ pub struct Changes {
     instructions: Option<String>,
 }
 
-/// As against an id.
-pub fn names_a_file(given: &Path) -> bool {
-    given.extension().is_some_and(|kind| ["yaml", "yml", "json"].iter().any(|known| kind.eq_ignore_ascii_case(known)))
-}
-
 impl Changes {
     pub fn body(&self) -> anyhow::Result<Value> {
         let mut changes = json!({});
         set_members(&mut changes, [("model", json!(self.model)), ("instructions", json!(self.instructions))]);
         match &self.agent {
-            Some(path) if names_a_file(path) => {
+            Some(path) if is_document(path) => {
                 changes["agent"] = read_document(path)?;
                 let read = praxa_contract::BodyReader::default().read::<AgentDefinition>(&changes["agent"]);
                 read.map_err(|problem| anyhow::anyhow!(problem.detail)).with_context(|| path.display().to_string())?;

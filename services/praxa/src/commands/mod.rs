@@ -52,6 +52,10 @@ fn parse_json(text: &str, path: &Path) -> anyhow::Result<Value> {
     serde_json::from_str(text).with_context(|| format!("{} is not JSON", path.display()))
 }
 
+fn is_document(path: &Path) -> bool {
+    path.extension().is_some_and(|kind| ["yaml", "yml", "json"].iter().any(|ours| kind.eq_ignore_ascii_case(ours)))
+}
+
 /// JSON if its name says so, and otherwise YAML. A member that is given twice is refused.
 fn read_document(path: &Path) -> anyhow::Result<Value> {
     let mut text = read_text(path)?;

@@ -20,7 +20,7 @@ use praxa_contract::{
 use praxa_json::text::dollars;
 use serde_json::{Value, json};
 
-use super::{batches, forks, parse_dollars, read_document};
+use super::{batches, forks, is_document, parse_dollars, read_document};
 use crate::{
     connection::Connection,
     exit,
@@ -175,8 +175,7 @@ pub async fn run(connection: &Connection, mut arguments: Arguments) -> anyhow::R
 async fn start(connection: &Connection, mut arguments: Arguments) -> anyhow::Result<ExitCode> {
     let mut checks = Vec::from_iter(arguments.check.iter().map(|source| json!({"cel": source})));
     if let Some(schema) = &arguments.schema {
-        checks
-            .push(json!({"schema": if forks::names_a_file(schema) { read_document(schema)? } else { json!(schema) }}));
+        checks.push(json!({"schema": if is_document(schema) { read_document(schema)? } else { json!(schema) }}));
     }
     checks.extend(arguments.accept.iter().map(|criterion| json!({"acceptance": criterion})));
     let mut body = json!({
@@ -198,8 +197,7 @@ async fn start(connection: &Connection, mut arguments: Arguments) -> anyhow::Res
     } else {
         let runs = &mut arguments.runs;
         if let (None, Some(agent)) = (&runs.of, &arguments.changes.agent) {
-            let name =
-                if forks::names_a_file(agent) { agent.file_stem().unwrap_or_default() } else { agent.as_os_str() };
+            let name = if is_document(agent) { agent.file_stem().unwrap_or_default() } else { agent.as_os_str() };
             runs.of = Some(AgentName::split(&name.to_string_lossy()).0.to_owned());
             let has_none = runs.list(connection, 1).await?.data.is_empty();
             runs.of.take_if(|_| has_none);

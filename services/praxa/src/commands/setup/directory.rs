@@ -12,11 +12,7 @@ use praxa_contract::{Identifier, draft::DraftKind as Kind};
 use serde_json::Value;
 
 use super::{FOLDERS, Name};
-use crate::commands::read_document;
-
-fn is_document(path: &Path) -> bool {
-    path.extension().is_some_and(|kind| ["yaml", "yml", "json"].iter().any(|ours| kind.eq_ignore_ascii_case(ours)))
-}
+use crate::commands::{is_document, read_document};
 
 /// In order, without hidden files and editors' backups.
 fn entries(folder: &Path) -> anyhow::Result<Vec<(String, PathBuf)>> {
