@@ -174,8 +174,7 @@ async fn start_batch(connection: &Connection, start: Start) -> anyhow::Result<Ex
         let is_input =
             fs::canonicalize(path).is_ok_and(|path| fs::canonicalize(&start.file).is_ok_and(|input| input == path));
         ensure!(!is_input, "the results would replace the items; name another file");
-        let part = part_of(path);
-        File::create(&part).and_then(|_| fs::remove_file(&part)).with_context(|| path.display().to_string())?;
+        check_writable(path)?;
     }
     if !start.detach {
         super::run::check_can_follow(connection).await?;
@@ -314,7 +313,12 @@ fn show(connection: &Connection, batch: &Batch) -> anyhow::Result<()> {
     })
 }
 
-pub(super) fn part_of(path: &Path) -> PathBuf {
+pub(super) fn check_writable(path: &Path) -> anyhow::Result<()> {
+    let part = part_of(path);
+    File::create(&part).and_then(|_| fs::remove_file(&part)).with_context(|| path.display().to_string())
+}
+
+fn part_of(path: &Path) -> PathBuf {
     path.with_added_extension("part")
 }
 

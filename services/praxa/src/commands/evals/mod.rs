@@ -2,11 +2,7 @@
 
 mod report;
 
-use std::{
-    fs::{self, File},
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+use std::{fs, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, ensure};
 use clap::{Args, Subcommand};
@@ -188,7 +184,7 @@ async fn start(connection: &Connection, mut arguments: Arguments) -> anyhow::Res
         "concurrency": arguments.concurrency,
         "idempotencyKey": arguments.idempotency_key,
     });
-    arguments.report.junit.as_deref().map(check_writable).transpose()?;
+    arguments.report.junit.as_deref().map(batches::check_writable).transpose()?;
     if !arguments.detach {
         super::run::check_can_follow(connection).await?;
     }
@@ -213,11 +209,6 @@ async fn start(connection: &Connection, mut arguments: Arguments) -> anyhow::Res
         return connection.show(&eval, |eval| output::print(eval.batch.id)).map(|()| ExitCode::SUCCESS);
     }
     follow(connection, &eval.batch.id.to_string(), &arguments.report).await
-}
-
-fn check_writable(path: &Path) -> anyhow::Result<()> {
-    let part = batches::part_of(path);
-    File::create(&part).and_then(|_| fs::remove_file(&part)).with_context(|| path.display().to_string())
 }
 
 async fn follow(connection: &Connection, id: &str, reporting: &Reporting) -> anyhow::Result<ExitCode> {
