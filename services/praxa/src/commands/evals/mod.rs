@@ -21,6 +21,7 @@ use crate::{
     connection::Connection,
     exit,
     output::{self, time},
+    words::counted,
 };
 
 const DEFAULT_RUNS: usize = 100;
@@ -254,7 +255,7 @@ async fn export(
     fs::write(&path, lines.join("\n") + "\n").with_context(|| path.display().to_string())?;
     output::note(format_args!(
         "Wrote {} to {}. They hold what people and tools said, so read them before you share them.",
-        report::cases(lines.len()),
+        counted(lines.len(), "case"),
         path.display()
     ));
     Ok(())

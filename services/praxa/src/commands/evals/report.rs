@@ -8,6 +8,7 @@ use praxa_json::text::{clip, dollars, visible};
 use quick_xml::escape::escape;
 
 use crate::output::{self, Table};
+use crate::words::counted;
 
 pub fn fails(finding: Finding, is_strict: bool) -> bool {
     matches!(finding, Finding::Regressed | Finding::Inconclusive | Finding::Pending)
@@ -27,12 +28,8 @@ fn counts(
     ]
 }
 
-pub fn cases(count: usize) -> String {
-    format!("{count} case{}", if count == 1 { "" } else { "s" })
-}
-
 pub fn count(eval: &Eval) -> String {
-    cases(counts(eval.cases).iter().map(|(count, _)| *count as usize).sum())
+    counted(counts(eval.cases).iter().map(|(count, _)| *count as usize).sum(), "case")
 }
 
 pub fn summary(eval: &Eval) -> String {
