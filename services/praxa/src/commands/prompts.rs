@@ -165,7 +165,7 @@ impl<'a> Prompts<'a> {
 }
 
 /// On a thread of its own, since a read of the terminal cannot be cancelled.
-fn read_lines() -> mpsc::Receiver<String> {
+pub fn read_lines() -> mpsc::Receiver<String> {
     let (lines, typed) = mpsc::channel(16);
     std::thread::spawn(move || {
         io::stdin().lines().map_while(Result::ok).try_for_each(|line| lines.blocking_send(line))

@@ -14,9 +14,8 @@ use praxa_contract::{
 use praxa_json::text::clip;
 use reqwest::Url;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
 
-use super::catalog::Verb;
+use super::{catalog::Verb, prompts::read_lines};
 use crate::{
     connection::Connection,
     output::{self, Table, time},
@@ -168,11 +167,7 @@ async fn connect(client: &Client, name: &str) -> anyhow::Result<connection::Conn
         begun.authorization_url.unwrap_or_default()
     ));
     output::note("If the console then asks you to sign in, you can paste its address here instead. Waiting…");
-    let (sender, mut pasted) = mpsc::channel(1);
-    // A thread of its own, since a read of standard input would keep the runtime from ending.
-    std::thread::spawn(move || {
-        std::io::stdin().lines().map_while(Result::ok).try_for_each(|line| sender.blocking_send(line))
-    });
+    let mut pasted = read_lines();
     loop {
         tokio::select! {
             Some(line) = pasted.recv() => match returned(&line)? {
