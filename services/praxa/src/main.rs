@@ -112,7 +112,7 @@ enum Command {
     #[command(
         after_help = "Examples:\n  praxa policy test pack.json\n  praxa policy put pack.json\n  praxa policy limit 'daily refunds' --key ann\n  praxa policy grant shop.refund --when 'args.amount <= 200'"
     )]
-    Policy(policy::Arguments),
+    Policy(Verb<policy::Command>),
     /// Manage agents: named instructions, tools and ceilings
     #[command(after_help = "Examples:\n  praxa agents put clerk clerk.json\n  praxa agents show clerk")]
     Agents(Verb<catalog::Definitions>),
@@ -157,12 +157,12 @@ enum Command {
     #[command(
         after_help = "Examples:\n  praxa keys create backend --scopes execute:write,runs:read\n  praxa keys delete KEY_ID"
     )]
-    Keys(keys::Arguments),
+    Keys(Verb<keys::Command>),
     /// Manage webhook endpoints and deliveries, and listen to live events
     #[command(
         after_help = "Examples:\n  praxa webhooks create https://example.com/hook --events response.final\n  praxa webhooks listen --forward 8000"
     )]
-    Webhooks(webhooks::Arguments),
+    Webhooks(Verb<webhooks::Command>),
     /// See how agents use tools, and import Baton events
     Telemetry(telemetry::Arguments),
     /// Print a link that signs in to the console, once
@@ -236,7 +236,7 @@ async fn dispatch(Arguments { json, command }: Arguments) -> anyhow::Result<Exit
             output::print(String::from_utf8(script)?)
         }
         Command::Approvals(arguments) => approvals::run(&connect()?, arguments).await,
-        Command::Policy(arguments) => policy::run(arguments, json).await,
+        Command::Policy(verb) => policy::run(verb, json).await,
         Command::Agents(verb) => catalog::definitions(&connect()?, verb, "agents", "definition").await,
         Command::Schemas(verb) => catalog::definitions(&connect()?, verb, "schemas", "schema").await,
         Command::Files(verb) => catalog::files(&connect()?, verb).await,
@@ -245,8 +245,8 @@ async fn dispatch(Arguments { json, command }: Arguments) -> anyhow::Result<Exit
         Command::Budgets(verb) => commands::budgets::run(&connect()?, verb).await,
         Command::Usage(arguments) => usage::run(&connect()?, arguments).await,
         Command::Receipt(arguments) => receipt::run(arguments, json).await,
-        Command::Keys(arguments) => keys::run(&connect()?, arguments).await,
-        Command::Webhooks(arguments) => webhooks::run(&connect()?, arguments).await,
+        Command::Keys(verb) => keys::run(&connect()?, verb).await,
+        Command::Webhooks(verb) => webhooks::run(&connect()?, verb).await,
         Command::Telemetry(arguments) => telemetry::run(&connect()?, arguments).await,
         Command::Admin(arguments) => admin::run(arguments, json).await,
     }

@@ -1,23 +1,17 @@
 use std::path::Path;
 
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 use praxa_contract::access::{ApiKey, Identity, ProviderKey, ProviderKeyRequest};
 use serde_json::json;
 
-use super::{parse_dollars, read_text};
+use super::{catalog::Verb, parse_dollars, read_text};
 use crate::{
     connection::Connection,
     output::{self, time},
 };
 
-#[derive(Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    command: Option<Command>,
-}
-
 #[derive(Subcommand)]
-enum Command {
+pub enum Command {
     /// List API keys (the default)
     List,
     /// Make an API key, and print it this once
@@ -59,9 +53,9 @@ enum Command {
     DeleteProvider { provider: String },
 }
 
-pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Result<()> {
+pub async fn run(connection: &Connection, verb: Verb<Command>) -> anyhow::Result<()> {
     let client = &connection.client;
-    match arguments.command.unwrap_or(Command::List) {
+    match verb.command.unwrap_or(Command::List) {
         Command::List => {
             let page = client.list(&["v1", "keys"], &(), usize::MAX).await?;
             connection.show_page(&page, ["ID", "NAME", "SUBJECT", "EXPIRES", "SCOPES", "GROUPS"], |key: &ApiKey| {

@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 use praxa_client::Method;
 use praxa_contract::{
     BodyReader, Problem,
@@ -9,21 +9,15 @@ use praxa_contract::{
 };
 use praxa_policy::Policy;
 
-use super::{parse_json, read_text};
+use super::{catalog::Verb, parse_json, read_text};
 use crate::{
     connection::Connection,
     output::{self, Table, time},
     words::{counted, term},
 };
 
-#[derive(Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    command: Option<Command>,
-}
-
 #[derive(Subcommand)]
-enum Command {
+pub enum Command {
     /// Print the pack, in the form that `put` takes (the default)
     #[command(alias = "get")]
     Show {
@@ -76,8 +70,8 @@ enum Command {
     Revoke { grant: String },
 }
 
-pub async fn run(arguments: Arguments, json: bool) -> anyhow::Result<()> {
-    match arguments.command.unwrap_or(Command::Show { version: None }) {
+pub async fn run(verb: Verb<Command>, json: bool) -> anyhow::Result<()> {
+    match verb.command.unwrap_or(Command::Show { version: None }) {
         Command::Test { file } => test(&file, json),
         command => ask(&Connection::for_tenant(json)?, command).await,
     }

@@ -11,6 +11,7 @@ use praxa_contract::webhook::{
 use praxa_contract::{Subject, wire_name};
 use praxa_webhook_dispatcher::{new_secret, signed};
 
+use super::catalog::Verb;
 use crate::words::term;
 use crate::{
     connection::Connection,
@@ -18,13 +19,7 @@ use crate::{
 };
 
 #[derive(Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    command: Option<Command>,
-}
-
-#[derive(Args)]
-struct Narrowing {
+pub struct Narrowing {
     /// For messages: only those about calls that one of these rules held
     #[arg(long, value_delimiter = ',', num_args = 0..=1, alias = "rule", value_name = "NAMES", value_parser = name)]
     rules: Option<Vec<Subject>>,
@@ -38,7 +33,7 @@ fn name(text: &str) -> anyhow::Result<Subject> {
 }
 
 #[derive(Subcommand)]
-enum Command {
+pub enum Command {
     /// List endpoints (the default)
     List,
     /// Register an endpoint, and print its secret this once
@@ -112,12 +107,12 @@ enum Command {
     },
 }
 
-pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Result<()> {
+pub async fn run(connection: &Connection, verb: Verb<Command>) -> anyhow::Result<()> {
     let client = &connection.client;
     let change = async |id: &str, change: WebhookChange| {
         client.json(client.request(Method::PATCH, &["v1", "webhooks", id]).json(&change)).await
     };
-    let endpoint: WebhookEndpoint = match arguments.command.unwrap_or(Command::List) {
+    let endpoint: WebhookEndpoint = match verb.command.unwrap_or(Command::List) {
         Command::Create { url, format, narrowing: Narrowing { rules, approvers }, events, description } => {
             let format = serde_json::from_value(format.into())?;
             let request = WebhookRegistration { event_types: None, url, events, description, format, rules, approvers };
