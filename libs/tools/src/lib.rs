@@ -22,7 +22,6 @@ pub use call::{Called, Extend, ToolCall};
 pub use extras::Operation;
 pub use http::{Refusal, Tokens};
 pub use input::{CALL_KEY, Inquiry};
-pub use praxa_contract::call::{excerpt, result_text};
 pub use server::{ListRequest, Server};
 pub use task::{Task, TaskWatch};
 pub use tool::{Listing, Tool};

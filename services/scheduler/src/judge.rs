@@ -1,9 +1,9 @@
 //! The model call that holds an answer to the acceptance criteria.
 
+use praxa_contract::call::{excerpt, result_text};
 use praxa_contract::stored_json;
 use praxa_providers::{Message, Request, UserPart};
 use praxa_run::{Run, events::Judged};
-use praxa_tools::{excerpt, result_text};
 use serde_json::{Value, json};
 
 const INSTRUCTIONS: &str = "You judge whether an agent's work meets acceptance criteria. You are given JSON with the task, \

@@ -2,14 +2,15 @@
 
 use std::collections::{HashMap, HashSet};
 
-use praxa_contract::{call::answer_text, stored_json};
+use praxa_contract::call::{answer_text, excerpt};
+use praxa_contract::stored_json;
 use praxa_providers::{AssistantPart, Image, Message, PastCall, Reply, Request, ToolResult, UserPart};
 use praxa_run::{
     Call, ModelReply, Run, Step,
     events::{Delivery, Native, PromptFile, PromptMessage, block, prompt_part},
     functions, images,
 };
-use praxa_tools::{Toolset, excerpt};
+use praxa_tools::Toolset;
 
 use crate::{proposals, setting::Setting};
 

@@ -7,8 +7,9 @@ mod stdio;
 use std::{sync::Arc, time::Duration};
 
 use praxa_config::{Config, process_variables};
+use praxa_contract::call::result_text;
 use praxa_run::CallOutcome;
-use praxa_tools::{Server, ToolCall, result_text};
+use praxa_tools::{Server, ToolCall};
 use serde_json::Value;
 
 fn servers(config: &str) -> Vec<Arc<Server>> {
