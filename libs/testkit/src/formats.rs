@@ -4,8 +4,6 @@ use serde_json::{Value, json};
 
 use crate::model::{Answer, Piece, anthropic, call, delta, frame};
 
-pub const KINDS: [&str; 3] = ["openai", "openai-responses", "anthropic"];
-
 #[derive(Clone, Copy)]
 pub enum Said<'a> {
     /// Reasoning, of which this is the part that the provider wants back.
