@@ -394,13 +394,7 @@ class AsyncPraxa:
 
     async def approvals(self) -> list[InboxItem]:
         """All that waits for a person, newest first."""
-        items: list[InboxItem] = []
-        cursor: str | None = ""
-        while cursor is not None:
-            page = await self.request("GET", f"/v1/approvals?limit=200&cursor={cursor}")
-            items += page["data"]
-            cursor = page.get("nextCursor")
-        return items
+        return await self._all(route("approvals"), {})
 
     async def approve(self, run_id: str, approval_id: str) -> Decided:
         return await self._decide(run_id, "approve", {"action_digest": approval_id, "decision": "approved"})

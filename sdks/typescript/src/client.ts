@@ -335,14 +335,8 @@ export class Praxa {
   }
 
   /** All that waits for a person, newest first. */
-  async approvals(): Promise<Api["InboxItem"][]> {
-    const items = [];
-    for (let cursor: string | null | undefined = ""; cursor != null;) {
-      const page: Api["Page_InboxItem"] = await this.request("GET", `/v1/approvals?limit=200&cursor=${cursor}`);
-      items.push(...page.data);
-      cursor = page.nextCursor;
-    }
-    return items;
+  approvals(): Promise<Api["InboxItem"][]> {
+    return this.#all(route("approvals"));
   }
 
   approve(runId: string, approvalId: string): Promise<Api["Decided"]> {
