@@ -123,7 +123,7 @@ fn describe(config: &Config) -> String {
     format!("Models: {}\nTools:  {}", listed(models.collect()), listed(config.tools.keys().cloned().collect()))
 }
 
-/// Cancelled by the first SIGINT, SIGTERM or SIGHUP. Another ends the process without draining.
+/// Cancelled by the first SIGINT, SIGTERM or SIGHUP. A SIGINT after that ends the process without draining.
 fn on_signal() -> anyhow::Result<CancellationToken> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let (mut hangup, signalled) = (signal(SignalKind::hangup())?, CancellationToken::new());
