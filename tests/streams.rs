@@ -33,7 +33,8 @@ async fn start() -> Fabric {
 #[tokio::test]
 async fn text_comes_ahead_of_its_commit_and_every_reader_gets_the_same_events() {
     let mut fabric = start().await;
-    let (api, other) = (fabric.api.clone(), fabric.api.at(&fabric.second_front().await));
+    let api = fabric.api.clone();
+    let other = api.at(&fabric.second_front().await);
     fabric.model.queue([ending(words(40), "stop", 40)]);
     let request = api.request("POST", "/v1/execute").header("accept", "text/event-stream");
     let mut live = api.stream(request.json(&json!({"mode": "task", "task": {"input": "x"}}))).await;
@@ -97,4 +98,31 @@ async fn a_cancel_that_cannot_reach_the_worker_withdraws_its_text_and_reuses_no_
     assert!(replay.iter().all(|event| live.contains(event) && sequence(event) != sequence(&shown)));
     assert!(api.get(&run).await.ok()["usage"]["billableAmountMicros"].as_u64() > Some(0));
     settled(&api).await;
+}
+
+#[tokio::test]
+async fn a_cancel_bills_the_output_of_a_call_that_shows_no_text() {
+    let fabric = start().await;
+    let (api, asked) = (&fabric.api, fabric.model.requests().len());
+    fabric.model.queue([words(600)]);
+    let task = json!({"mode": "task", "task": {"input": "x", "output": {"mode": "ui"}}});
+    let run = api.post("/v1/execute", task).await.ok()["links"]["self"].as_str().unwrap().to_owned();
+    eventually("the call", async || (fabric.model.requests().len() > asked).then_some(())).await;
+    tokio::time::sleep(std::time::Duration::from_millis(800)).await;
+    api.post(&format!("{run}/cancel"), json!({})).await.ok();
+    api.events(&run).await;
+    assert!(api.get(&run).await.ok()["usage"]["outputTokens"].as_u64() > Some(0));
+}
+
+#[tokio::test]
+async fn requests_that_race_under_one_key_leave_the_worker_in_reach() {
+    let fabric = start().await;
+    let task = json!({"mode": "task", "task": {"input": "x"}, "idempotencyKey": "once"});
+    fabric.model.queue([words(600)]);
+    let answers = futures::future::join_all((0..8).map(|_| fabric.api.post("/v1/execute", task.clone()))).await;
+    let run = answers[0].headers["location"].to_str().unwrap();
+    let mut live = fabric.api.follow(run, 0).await;
+    live.until("text.delta").await;
+    fabric.api.post(&format!("{run}/cancel"), json!({})).await.ok();
+    assert_eq!(of_type(&live.finish().await, "retry").len(), 0);
 }

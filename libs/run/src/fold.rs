@@ -70,8 +70,9 @@ impl Run {
 
     pub(crate) fn apply(&mut self, event: &Kind, at_ms: i64) -> Folded {
         require(self.finished.is_none(), "an event follows the end of the run")?;
-        // The time before a claim was spent without a worker.
-        if self.phase == Phase::Running && !matches!(event, Kind::Claimed(_)) {
+        let had_no_worker =
+            matches!(event, Kind::Claimed(_)) || matches!(event, Kind::ModelStreamed(it) if it.is_filler);
+        if self.phase == Phase::Running && !had_no_worker {
             self.active_ms += at_ms.saturating_sub(self.updated_at_ms).max(0).unsigned_abs();
         }
         (self.updated_at_ms, self.reserved) = (self.updated_at_ms.max(at_ms), 0);

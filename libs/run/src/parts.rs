@@ -89,7 +89,7 @@ events! {
         Finished { facts: outcome cancelled_by finish_reason code retryable; content: message; }
 
         ModelStarted { facts: position model max_output_tokens cut_by_budget estimated_input_tokens input_size judges setting_hash; }
-        ModelStreamed { facts: estimated_output_tokens reported_input shown_at_ms reserved; content: text; }
+        ModelStreamed { facts: estimated_output_tokens reported_input shown_at_ms reserved is_filler; content: text; }
         ReasoningBegan {}
         ModelEnded {
             facts: model result finish_reason tokens estimated billed_micros judges forgot_reasoning;
@@ -152,6 +152,7 @@ fn has_field_of_format_2(event: &Kind) -> bool {
         Kind::Admitted(terms) => needs_format_2(terms),
         Kind::CallRuled(ruled) => ruled.verdict.as_ref().is_some_and(|verdict| verdict.approvals > 1),
         Kind::CallProposed(call) => crate::Executor::of(call) == crate::Executor::Library,
+        Kind::ModelStreamed(streamed) => streamed.reserved > 0,
         Kind::ChildAsked(asked) => asked.is_question,
         Kind::ChildEnded(ended) => !ended.steerers.is_empty(),
         _ => false,

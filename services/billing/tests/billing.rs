@@ -33,11 +33,15 @@ fn request(key: &RunKey, amount_micros: u64) -> ReserveRequest {
     }
 }
 
-/// False if the hold has been fenced.
 async fn admit(log: &Log, key: &RunKey, hold: &ReserveResponse) -> bool {
+    admit_on(log, key, hold, runs::terms("", &["main"])).await
+}
+
+/// False if the hold has been fenced.
+async fn admit_on(log: &Log, key: &RunKey, hold: &ReserveResponse, terms: Admitted) -> bool {
     let budget =
         Budget { cap_micros: 10_000, hold_micros: hold.granted_micros, admit_by_ms: hold.admit_by_ms, cap_source: 0 };
-    let terms = Admitted { hold_id: hold.hold_id.clone(), budget: Some(budget), ..runs::terms("", &["main"]) };
+    let terms = Admitted { hold_id: hold.hold_id.clone(), budget: Some(budget), ..terms };
     let mut history = log.load(key).await.unwrap();
     log.update(&mut history, |chain| Ok::<_, praxa_journal::Error>(chain.admit("r", terms.clone(), &[], now_ms())))
         .await
@@ -229,4 +233,29 @@ async fn parked_runs_do_not_count_toward_the_limit_on_waiting_runs() {
         [runs::reply(1, vec![Default::default()]), praxa_run::Input::Rule { call_id: "call00001".into(), verdict }];
     runs::decide(log, &key, &[runs::start_model(), parking].concat()).await;
     eventually("a free place", async || rig.reserve(request(&runs::new_key(), 1)).await.ok()).await;
+}
+
+#[tokio::test]
+async fn many_tenants_are_settled_from_one_batch_however_long_their_budgets_names() {
+    let backing = Backing::start().await;
+    let rig = Rig::start(&backing, "").await;
+    let keys = Vec::from_iter((0..9).map(|tenant| RunKey::new(&format!("ten{tenant}"), uuid::Uuid::new_v4())));
+    for key in &keys {
+        rig.credit(&key.tenant, 10_000).await.unwrap();
+        let hold = rig.reserve(request(key, 10_000)).await.unwrap();
+        let budget_ids = Vec::from_iter((0..64).map(|_| random_id::<48>("")));
+        assert!(admit_on(&rig.log, key, &hold, Admitted { budget_ids, ..runs::terms("", &["main"]) }).await);
+    }
+    let mut billed = Vec::new();
+    for key in &keys {
+        billed.push(finish(&rig.log, key, 30).await);
+    }
+    for (key, billed) in keys.iter().zip(billed) {
+        let usage = eventually("its receipt", async || {
+            Some(rig.usage(&key.tenant).await).filter(|usage| usage["totals"]["runs"] == 1)
+        })
+        .await;
+        assert_eq!((&usage["balance"]["spentMicros"], &usage["balance"]["heldMicros"]), (&json!(billed), &json!(0)));
+        rig.assert_balanced(&key.tenant, 10_000).await;
+    }
 }

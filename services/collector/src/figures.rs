@@ -37,7 +37,8 @@ const STATEMENT: &str = ",
         select vendor_id, kind, name, client, organization_id, labels, failure is not null, date_trunc($7, day), durations, counts
         from ending_days where tenant_id = $1 and day >= $8 and day < $9 and ($2::text is null or vendor_id = $2)
     )
-    select vendor_id, split_part(kind, '_', 1) as kind, coalesce(name, '') as name, member, failed, start, durations, counts
+    select vendor_id, split_part(kind, '_', 1) as kind, coalesce(name, '') as name,
+        member is null as has_no_member, member, failed, start, durations, counts
     from tallies left join lateral (
         select distinct unnest(case $6 when 'client' then array[client] when 'label' then labels
             when 'organization' then array[organization_id] end) as member
@@ -60,6 +61,8 @@ struct Subject {
     vendor_id: String,
     kind: String,
     name: String,
+    /// So that it sorts last.
+    has_no_member: bool,
     member: Option<String>,
 }
 
@@ -79,6 +82,9 @@ impl Collector {
         query: FiguresQuery,
     ) -> Result<Page<ToolFigures>> {
         let (period, (first_day, end)) = (query.period.unwrap_or_default(), summed_days(filter)?);
+        if !matches!(period, Period::Hour | Period::Day | Period::Month) {
+            return Err(Problem::invalid_field("period", "must be hour, day or month").into());
+        }
         let select = select(tenant, filter, STATEMENT)?.bind(query.group_by.map(wire_name)).bind(wire_name(period));
         let select = select.bind(first_day).bind(if matches!(period, Period::Hour) { first_day } else { end });
         let tallies: Vec<Tally> = self.fetch_rows(select.bind(MAX_TALLIES as i64)).await?;

@@ -227,6 +227,10 @@ async fn sums_and_reviews_change_no_answer_for_any_range_or_page() {
         columns(&page["data"], &["name", "calls", "errors", "p50Ms", "p95Ms"])
     };
     assert_eq!(figures(&json!({}), "month").await, json!([["find", 80, 0, 100, 190], ["pay", 12, 12, null, null]]));
+    let document = Some(document(json!([{}, {"period": "budget"}])));
+    let refused =
+        rig.client.clone().get_figures(PutRequest { caller: caller(TENANT), id: String::new(), document }).await;
+    assert_eq!(praxa_service::Failure::from(refused.unwrap_err()).0.status, 400);
     let suspects = "select count(*) from sessions where signal_at is not null or reviewed_events <> events";
     eventually("the reviews", async || {
         (sqlx::query_scalar(suspects).fetch_one(&database).await.ok() == Some(4_i64)).then_some(())

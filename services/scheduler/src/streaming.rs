@@ -30,6 +30,8 @@ const PACE_PER_CALL: Duration = Duration::from_micros(60);
 const CHECKPOINT_PACES: u32 = 80;
 const COMMITTED_TEXT_PACES: u32 = 6;
 const LATEST_CHECKPOINT: Duration = Duration::from_secs(5);
+/// With nothing reserved, a cancel does not wait for the worker, and bills only what is committed.
+const UNRESERVED_CHECKPOINT: Duration = Duration::from_secs(1);
 /// How long another writer is given the log.
 const QUIET: Duration = Duration::from_secs(1);
 
@@ -101,14 +103,12 @@ impl Output {
 
 impl Reporter {
     pub fn new(shared: Arc<Shared>, key: RunKey) -> Self {
-        let hurried = Arc::<Hurried>::default();
-        shared.speakers.by_run.lock().insert(key.clone(), hurried.clone());
         Self {
             shared,
             key,
             request_id: String::new(),
             output: Arc::default(),
-            hurried,
+            hurried: Arc::default(),
             shown: Vec::new(),
             shown_at: None,
             shows_text: false,
@@ -139,8 +139,17 @@ impl Reporter {
         let Some(run) = &chain.run else { return };
         let next = chain.last_sequence + 1;
         (self.reserved, self.shows_text) = (next..next + u64::from(run.reserved), run.shows_text());
-        self.request_id.clone_from(&run.request_id);
         self.shown.clear();
+        // Only now, since a worker that loses the race for the run must not take the winner's place.
+        if self.request_id.is_empty() {
+            self.request_id.clone_from(&run.request_id);
+            self.shared.speakers.by_run.lock().insert(self.key.clone(), self.hurried.clone());
+        }
+    }
+
+    /// Whoever asked for the log has appended to it.
+    pub fn end_quiet(&self) {
+        *self.hurried.quiet_until.lock() = None;
     }
 
     /// Shows text as it comes, and returns when there is something to commit. Safe to cancel.
@@ -162,7 +171,12 @@ impl Reporter {
             let can_show = self.reserved.contains(&sequence) && text_bytes <= MAX_DELTA_BYTES && self.may_reserve();
             let pause = if can_show { pace } else { pace * COMMITTED_TEXT_PACES };
             let show_at = (text_bytes > 0 && self.shows_text).then(|| self.shown_at.map_or(now, |at| at + pause));
-            let commit_at = since.map(|since| since + LATEST_CHECKPOINT.min(pace * CHECKPOINT_PACES));
+            let checkpoint = if self.reserved.is_empty() {
+                UNRESERVED_CHECKPOINT
+            } else {
+                LATEST_CHECKPOINT.min(pace * CHECKPOINT_PACES)
+            };
+            let commit_at = since.map(|since| since + checkpoint);
             match show_at.into_iter().chain(commit_at).min() {
                 _ if began_reasoning => return self.progress(),
                 _ if can_show && show_at.is_some_and(|at| at <= now) => self.show(sequence).await,

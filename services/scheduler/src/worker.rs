@@ -53,6 +53,8 @@ struct Worker<'a> {
     fetching: Option<BoxFuture<'static, Supply>>,
     /// What this worker has told the run's parent and children.
     told: FamilyView,
+    /// The replica is shutting down, and the model's output until then is in the inbox or the log.
+    is_draining: bool,
 }
 
 pub async fn drive(shared: &Arc<Shared>, wake: &Wake) -> Exit {
@@ -125,6 +127,7 @@ impl<'a> Worker<'a> {
             supplies: Supplies::default(),
             fetching: None,
             told: FamilyView::default(),
+            is_draining: shared.context.shutdown.is_cancelled(),
             history,
         }
     }
@@ -156,6 +159,9 @@ impl<'a> Worker<'a> {
 
     async fn work(mut self) -> Result<Exit, Error> {
         loop {
+            if self.shared.context.shutdown.is_cancelled() && !std::mem::replace(&mut self.is_draining, true) {
+                self.inbox.extend(self.effects.reporter.report());
+            }
             match self.exit() {
                 // The wake is acknowledged next, so a failure must leave it for another try.
                 Some(Exit::Done) => return self.tell_family().await.map(|()| Exit::Done),
@@ -193,10 +199,6 @@ impl<'a> Worker<'a> {
         self.run().claim == self.token
     }
 
-    fn is_draining(&self) -> bool {
-        self.shared.context.shutdown.is_cancelled()
-    }
-
     fn exit(&self) -> Option<Exit> {
         let run = self.run();
         let awaits_write = self.has_claimed() && run.open_calls().any(Call::is_write_in_flight);
@@ -205,7 +207,7 @@ impl<'a> Worker<'a> {
             Some(Exit::Done)
         } else if !self.has_claimed() && run.claim != self.earlier_claim {
             Some(Exit::Lost)
-        } else if self.is_draining() && self.inbox.is_empty() && !awaits_write {
+        } else if self.is_draining && self.inbox.is_empty() && !awaits_write {
             Some(Exit::HandOver)
         } else {
             None
@@ -229,8 +231,8 @@ impl<'a> Worker<'a> {
             _ = draft.decide(Input::Abort { reason: format!("The run's log is damaged: {damage}.") });
         }
         _ = draft.decide(Input::Tick);
-        let need = if self.is_draining() { None } else { self.supplies.advance(&mut draft) };
-        if self.effects.reporter.may_reserve() && !self.is_draining() {
+        let need = if self.is_draining { None } else { self.supplies.advance(&mut draft) };
+        if self.effects.reporter.may_reserve() && !self.is_draining {
             draft.reserve_for_text();
         }
         (draft, need)
@@ -273,9 +275,8 @@ impl<'a> Worker<'a> {
     async fn wait(&mut self) {
         // If this fails, it is tried again before the next wait.
         _ = self.tell_family().await;
-        let is_draining = self.is_draining();
         if let Some(run) = self.history.run().filter(|_| self.inbox.is_empty()) {
-            self.effects.pass_on_answers(run, is_draining);
+            self.effects.pass_on_answers(run, self.is_draining);
         }
         let now = now_ms();
         let timer = self.run().next_timer_ms(now).map(|due| Duration::from_millis((due - now).max(1).unsigned_abs()));
@@ -292,11 +293,12 @@ impl<'a> Worker<'a> {
             notice = self.follower.notice(position) => {
                 // If this fails, a later notice or the next append shows what was missed.
                 self.history.absorb(&self.follower.read(notice, position).await.unwrap_or_default());
+                if self.history.position > position {
+                    self.effects.reporter.end_quiet();
+                }
             }
             () = sleep(timer.unwrap_or_default()), if timer.is_some() => {}
-            () = self.shared.context.shutdown.cancelled(), if !is_draining => {
-                self.inbox.extend(self.effects.reporter.report());
-            }
+            () = self.shared.context.shutdown.cancelled(), if !self.is_draining => {}
         }
     }
 

@@ -35,9 +35,10 @@ impl Draft {
         Self { shown_pieces: draft.events.len(), ..draft }
     }
 
-    /// Call it last. It adds nothing to a draft that has nothing to commit.
+    /// Call it last. It adds nothing to a draft that has nothing to commit. A call that shows no text reserves too, so that
+    /// a cancel waits for its count of tokens.
     pub fn reserve_for_text(&mut self) {
-        if self.has_news() && self.run.shows_text() {
+        if self.has_news() && self.run.model_call.is_some() {
             self.record_silence(RESERVED_SEQUENCES);
         }
     }
@@ -71,6 +72,7 @@ impl Draft {
             estimated_output_tokens: self.run.streamed_tokens,
             reported_input: self.run.streamed_input,
             reserved,
+            is_filler: reserved == 0,
             ..ModelStreamed::default()
         }));
     }

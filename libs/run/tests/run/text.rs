@@ -32,6 +32,21 @@ fn the_workers_next_commit_begins_with_what_it_has_shown() {
 }
 
 #[test]
+fn the_time_until_a_takeover_does_not_count_toward_the_ceiling() {
+    let (mut world, _) = speaking();
+    world.commit(world.chain.decide(&[Input::Claim { token: 2 }, Input::Tick], 500_000).unwrap().unwrap());
+    assert_eq!((&world.run().finished, &world.run().stopping), (&None, &None));
+}
+
+#[test]
+fn a_release_that_knows_no_reservations_cannot_append_under_one() {
+    let formats =
+        |world: &World| Vec::from_iter(world.commits.iter().map(|it| commit::open(it).unwrap().record.format));
+    let formats = formats(&speaking().0);
+    assert!(formats.ends_with(&[1, 2]), "{formats:?}");
+}
+
+#[test]
 fn any_other_writer_passes_over_the_reserved_sequences_and_withdraws_the_text_once() {
     let steer = Input::Steer(MessageReceived { text: "stop".into(), ..MessageReceived::default() });
     let warn = Input::Warn { code: "c".into(), message: "m".into() };

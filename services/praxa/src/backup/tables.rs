@@ -80,7 +80,7 @@ pub async fn load(connection: &mut PgConnection, layout: &Layout, directory: &Pa
     Ok(transaction.commit().await?)
 }
 
-/// Quoted, and in the order of their making, so that each comes after those it refers to. Unlogged ones hold nothing that lasts.
+/// Quoted, and in the order of their making, so that each comes after those it refers to or sums. Unlogged ones hold nothing that lasts.
 async fn tables(connection: &mut PgConnection) -> sqlx::Result<Vec<String>> {
     let find = sqlx::query_scalar(
         "select format('%I.%I', nspname, relname) from pg_class join pg_namespace on pg_namespace.oid = relnamespace

@@ -101,8 +101,7 @@ pub async fn definitions(
             connection.show(&stored, |stored| output::print_json(&stored[member]))
         }
         Definitions::Put { id, file } => {
-            let is_yaml = is_document(&file) && file.extension().is_some_and(|kind| kind != "json");
-            let body = if is_yaml { read_document(&file) } else { read_json(&file) }?;
+            let body = if is_document(&file) { read_document(&file) } else { read_json(&file) }?;
             let stored: Value = client.json(client.request(Method::PUT, &["v1", collection, &id]).json(&body)).await?;
             connection.show(&stored, |stored| output::print(format_args!("{id} is at version {}.", stored["version"])))
         }

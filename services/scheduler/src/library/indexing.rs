@@ -36,8 +36,11 @@ impl Shared {
                      where collection = serial and passages is null order by random() limit $1
                  ) as due where serial in (select collection from collection_files where passages is null) order by random() limit 100",
             );
-            let due: Vec<Due> = find.bind(TURN).fetch_all(&self.library.database).await.unwrap_or_default();
-            let mut outcome = Ok(());
+            let (due, mut outcome): (Vec<Due>, Result<()>) =
+                match find.bind(TURN).fetch_all(&self.library.database).await {
+                    Ok(due) => (due, Ok(())),
+                    Err(error) => (Vec::new(), Err(error.into())),
+                };
             for file in &due {
                 outcome = self.index_file(file).await.and(outcome);
             }
