@@ -1,6 +1,6 @@
 use axum::Json;
 use praxa_contract::{
-    ErrorCode, Problem,
+    Problem,
     access::Scope,
     budget::BudgetRequest,
     catalog::ToolServerRequest,
@@ -43,12 +43,10 @@ pub async fn check_draft(gateway: App, principal: Who, GuardBody(draft): GuardBo
                 .check_endpoint(principal.put("", bodies.read::<WebhookRegistration>(body)?))
                 .await?;
         }
-        DraftKind::Schedule if !principal.scopes.contains(&Scope::ExecuteWrite) => {
-            return Err(
-                Problem::new(ErrorCode::AuthorizationFailed, "A schedule needs the scope execute:write.").into()
-            );
+        DraftKind::Schedule => {
+            principal.require(Scope::ExecuteWrite, "A schedule")?;
+            gateway.check_schedule(&principal, id, &bodies.read(body)?).await?;
         }
-        DraftKind::Schedule => _ = gateway.check_schedule(&principal, id, &bodies.read(body)?).await?,
     }
     Ok(Json(DraftCheck::default()))
 }

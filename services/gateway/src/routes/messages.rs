@@ -39,10 +39,8 @@ pub async fn send_message(
     let (caller, log) = (&principal.caller, &gateway.log);
     let mut history = access::load_visible(log, caller, &gateway.runs.resolve(caller, &id).await?).await?;
     let run = history.run().ok_or_else(access::no_such_run)?;
-    if run.terms.subject != caller.subject && !principal.scopes.contains(&Scope::RunsWrite) {
-        return Err(
-            Problem::new(ErrorCode::AuthorizationFailed, "Another subject's run needs the scope runs:write.").into()
-        );
+    if run.terms.subject != caller.subject {
+        principal.require(Scope::RunsWrite, "Another subject's run")?;
     }
     if request.text.trim().is_empty() && request.decline != Some(true) {
         return Err(Problem::invalid_field("text", "is empty").into());
