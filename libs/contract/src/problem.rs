@@ -116,6 +116,10 @@ impl Problem {
         }
     }
 
+    pub fn conflict(detail: impl AsRef<str>) -> Self {
+        Self::new(ErrorCode::Conflict, detail)
+    }
+
     pub fn invalid(detail: impl AsRef<str>) -> Self {
         Self::new(ErrorCode::InvalidRequest, detail)
     }
@@ -170,8 +174,8 @@ impl From<Refusal> for Problem {
             Refusal::OwnRun | Refusal::OwnChange | Refusal::NotAnApprover => {
                 Self::new(ErrorCode::AuthorizationFailed, detail)
             }
-            Refusal::MayStillHappen { wait_ms } => Self::new(ErrorCode::Conflict, detail).retry_after(wait_ms),
-            _ => Self::new(ErrorCode::Conflict, detail),
+            Refusal::MayStillHappen { wait_ms } => Self::conflict(detail).retry_after(wait_ms),
+            _ => Self::conflict(detail),
         }
     }
 }

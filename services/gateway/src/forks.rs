@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use praxa_contract::{
-    ErrorCode, Problem,
+    Problem,
     fork::{Changes, ForkTools},
 };
 use praxa_journal::History;
@@ -37,10 +37,6 @@ pub struct Original {
     family: Vec<(String, History)>,
 }
 
-fn conflict<T>(detail: &str) -> Result<T> {
-    Err(Problem::new(ErrorCode::Conflict, detail).into())
-}
-
 fn runs_of(family: &[(String, History)]) -> impl Iterator<Item = &Run> {
     family.iter().filter_map(|(_, history)| history.run())
 }
@@ -63,11 +59,9 @@ impl Gateway {
         let run =
             history.run().filter(|run| access::sees(caller, &run.terms)).cloned().ok_or_else(access::no_such_run)?;
         if history.is_erased {
-            return Err(Problem::new(ErrorCode::Conflict, "The run's content has been erased.")
-                .with_status(410)
-                .into());
+            return Err(Problem::conflict("The run's content has been erased.").with_status(410).into());
         } else if history.chain.damage.is_some() {
-            return conflict("The run's log is damaged.");
+            return Err(Problem::conflict("The run's log is damaged.").into());
         }
         let Some(earlier) = fork::at_step(key, tail.commits(), step) else {
             let steps = praxa_contract::step::Step::all_in(tail.commits()).len();
@@ -136,24 +130,31 @@ impl Gateway {
     /// Gives a live fork every write that its original's family made, and the tools that any of its lineage wrote with.
     async fn guard_writes(&self, original: &Run, fork: &mut Fork, recording: &mut Recording) -> Result<()> {
         if original.is_rehearsal() {
-            return conflict(
+            return Err(Problem::conflict(
                 "A rehearsal cannot be forked live. Fork the run that it rehearsed, with the same changes.",
-            );
+            )
+            .into());
         } else if original.terms.proposer() == Proposer::ModelForClient {
-            return conflict("This run's calls were made by its OpenAI client, so it cannot be forked live.");
+            return Err(Problem::conflict(
+                "This run's calls were made by its OpenAI client, so it cannot be forked live.",
+            )
+            .into());
         }
         let mut root = self.log.load(&original.key).await?;
         while let Some(parent) = root.run().and_then(Run::parent) {
             root = self.log.load(&parent).await?;
         }
         let Some(root_key) = root.run().filter(|run| run.finished.is_some()).map(|run| run.key.clone()) else {
-            return conflict(
+            return Err(Problem::conflict(
                 "Only a run that has ended can be forked live. Cancel it first, or its root if it is a child.",
-            );
+            )
+            .into());
         };
         let family = family::load_all(&self.log, root).await?;
         if family.iter().any(|(_, history)| history.is_erased || history.chain.damage.is_some()) {
-            return conflict("A part of the run is erased or damaged, so what it wrote is not known.");
+            return Err(
+                Problem::conflict("A part of the run is erased or damaged, so what it wrote is not known.").into()
+            );
         }
         recording.calls = runs_of(&family).flat_map(Run::recorded_writes).collect();
 
@@ -161,7 +162,10 @@ impl Gateway {
         fork.lineage_id = earlier.map_or_else(|| root_key.run.to_string(), |fork| fork.lineage_id.clone());
         let relatives = self.runs.lineage(&root_key.relative(&fork.lineage_id), MAX_LINEAGE).await?;
         if relatives.len() == MAX_LINEAGE {
-            return conflict(&format!("The run's live forks and their children are {MAX_LINEAGE}, which is the most."));
+            return Err(Problem::conflict(format!(
+                "The run's live forks and their children are {MAX_LINEAGE}, which is the most."
+            ))
+            .into());
         }
         let written_by = |run: &Run| {
             let writes = run

@@ -168,7 +168,7 @@ impl Admissions {
                     "This idempotency key was used for the run {}, which has ended. Only its receipt is still kept.",
                     key.run
                 );
-                return Err(Problem::new(ErrorCode::Conflict, detail).with_status(410).into());
+                return Err(Problem::conflict(detail).with_status(410).into());
             }
         }
         Err(Problem::unavailable("Admission").into())
@@ -259,6 +259,6 @@ fn replay(history: History, submission: &Submission) -> Result<Admission> {
     if history.run().is_some_and(|run| run.terms.request_hash == submission.terms.request_hash) {
         Ok(Admission { history, opening: None })
     } else {
-        Err(Problem::new(ErrorCode::Conflict, "This idempotency key was used with a different body.").into())
+        Err(Problem::conflict("This idempotency key was used with a different body.").into())
     }
 }

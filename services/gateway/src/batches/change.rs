@@ -36,17 +36,13 @@ async fn lock(transaction: &mut PgConnection, caller: &Caller, id: Uuid) -> Resu
     Ok(find.fetch_optional(transaction).await?.ok_or_else(|| Problem::not_found("batch"))?)
 }
 
-fn conflict<T>(detail: &str) -> Result<T> {
-    Err(Problem::new(ErrorCode::Conflict, detail).into())
-}
-
 impl Gateway {
     /// The driver then cancels its runs.
     pub async fn cancel_batch(&self, caller: &Caller, id: Uuid) -> Result<()> {
         let mut transaction = self.database.begin().await?;
         match lock(&mut transaction, caller, id).await? {
             Locked { is_cancelled: true, .. } => return Ok(()),
-            Locked { has_ended: true, .. } => return conflict("The batch has ended."),
+            Locked { has_ended: true, .. } => return Err(Problem::conflict("The batch has ended.").into()),
             _ => {}
         }
         sqlx::query("update batches set is_cancelled = true where id = $1").bind(id).execute(&mut *transaction).await?;
@@ -71,9 +67,9 @@ impl Gateway {
         if batch.retries.contains(&key) {
             return Ok(());
         } else if batch.is_cancelled && !batch.has_ended {
-            return conflict("The batch is being cancelled. Retry it once its runs have ended.");
+            return Err(Problem::conflict("The batch is being cancelled. Retry it once its runs have ended.").into());
         } else if batch.retries.len() >= MAX_RETRIES {
-            return conflict(&format!("A batch may be retried {MAX_RETRIES} times."));
+            return Err(Problem::conflict(format!("A batch may be retried {MAX_RETRIES} times.")).into());
         }
         // An item with no run keeps its key, in case a replica that stalled has admitted it after all.
         let mut again = async |state: &str| {
@@ -109,7 +105,7 @@ impl Gateway {
         let mut transaction = self.database.begin().await?;
         let batch = lock(&mut transaction, &principal.caller, id).await?;
         if !batch.has_ended {
-            return conflict("The batch has not ended. Cancel it first.");
+            return Err(Problem::conflict("The batch has not ended. Cancel it first.").into());
         }
         delegates::retire(&mut transaction, &batch.key_id).await?;
         let delete = "with items as (delete from batch_items where batch_id = $1) delete from batches where id = $1";

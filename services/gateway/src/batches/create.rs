@@ -264,7 +264,7 @@ impl Gateway {
         let mut transaction = self.database.begin().await?;
         let open = count_open(&mut transaction, &caller.tenant_id).await?;
         if let Some((id, is_same)) = earlier(&mut transaction, &hashes).await? {
-            let conflict = || Problem::new(ErrorCode::Conflict, "This idempotency key was used with a different body.");
+            let conflict = || Problem::conflict("This idempotency key was used with a different body.");
             return Ok(is_same.then_some(id).ok_or_else(conflict)?);
         }
         check_room(open)?;

@@ -1,7 +1,7 @@
 //! Schemas and agents: named documents, of which each change is a new version.
 
 use praxa_contract::{
-    AgentName, ErrorCode, ForeignSchema, Identifier, Page, PageQuery, Problem, Timestamp,
+    AgentName, ForeignSchema, Identifier, Page, PageQuery, Problem, Timestamp,
     call::Function,
     catalog::{Agent, AgentDefinition, RegisteredSchema},
 };
@@ -107,9 +107,7 @@ impl Definitions {
         .bind(MAX_PER_TENANT)
         .fetch_optional(&mut *transaction)
         .await?;
-        let row = row.ok_or_else(|| {
-            Problem::new(ErrorCode::Conflict, format!("A tenant may have {MAX_PER_TENANT} {}s.", D::KIND))
-        })?;
+        let row = row.ok_or_else(|| Problem::conflict(format!("A tenant may have {MAX_PER_TENANT} {}s.", D::KIND)))?;
         audit::record(&mut transaction, by, &format!("{}.stored", D::KIND), json!({"id": id, "version": row.version}))
             .await?;
         transaction.commit().await?;

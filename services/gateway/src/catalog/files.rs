@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use praxa_contract::{ErrorCode, Page, PageQuery, Problem, Timestamp, catalog::File, collection::FileToIndex};
+use praxa_contract::{Page, PageQuery, Problem, Timestamp, catalog::File, collection::FileToIndex};
 use praxa_journal::Files;
 use praxa_proto::api::Caller;
 use praxa_run::events::{PromptFile, TokenCount};
@@ -116,7 +116,7 @@ impl FileStore {
         let insert = insert.bind(&id).bind(&caller.tenant_id).bind(&caller.subject).bind(name).bind(bytes.len() as i64);
         if insert.bind(i64::from(quota) << 20).execute(&mut *transaction).await?.rows_affected() == 0 {
             let detail = format!("A tenant may store {quota} MiB of files. Delete some first.");
-            return Err(Problem::new(ErrorCode::Conflict, detail).into());
+            return Err(Problem::conflict(detail).into());
         }
         transaction.commit().await?;
         self.bytes.put(&caller.tenant_id, &id, bytes).await?;
@@ -169,7 +169,7 @@ impl FileStore {
             .read(&caller.tenant_id, self.row(caller, id).await?.ok_or_else(|| Problem::not_found("file"))?)
             .await?;
         if let Some(why) = why_without_text(&row) {
-            return Err(Problem::new(ErrorCode::Conflict, format!("The file has no text: {why}.")).into());
+            return Err(Problem::conflict(format!("The file has no text: {why}.")).into());
         }
         let text = self
             .bytes

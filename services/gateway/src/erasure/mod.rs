@@ -9,7 +9,7 @@ use std::{
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
-use praxa_contract::{ErrorCode, Problem};
+use praxa_contract::Problem;
 use praxa_journal::{now_ms, retention::Eraser};
 use praxa_run::RunKey;
 use praxa_service::{Result, access, family};
@@ -43,7 +43,7 @@ impl Erasure {
         let detail = format!(
             "The run {run} holds a copy, and is erased once it ends. Cancel it to have that now. All that has ended is erased."
         );
-        Err(Problem::new(ErrorCode::Conflict, detail))
+        Err(Problem::conflict(detail))
     }
 }
 

@@ -1,7 +1,7 @@
 //! A run as a case that can be kept in a file, and a case as a task with a recording.
 
 use praxa_contract::{
-    ErrorCode, Problem,
+    Problem,
     approval::Tier,
     batch::BatchItem,
     eval::{Case, CaseCall, EarlierMessage, RecalledNote},
@@ -93,7 +93,7 @@ impl Gateway {
         let last = run.prompt().messages.split_last().filter(|(last, _)| is_plain && !last.from_assistant);
         let Some((last, earlier)) = last.filter(|_| run.finished.is_some()) else {
             let detail = "Only a task or a turn that has ended can be a case, and no fork or OpenAI client's loop.";
-            return Err(Problem::new(ErrorCode::Conflict, detail).into());
+            return Err(Problem::conflict(detail).into());
         };
         let requested = Requested::of(&self.context.config, run);
         let files = last.parts.iter().filter_map(|part| match &part.kind {

@@ -255,10 +255,7 @@ impl Narration {
 
     fn answer(&mut self, finish_reason: FinishReason) -> Result<Answer, Problem> {
         if self.is_handed_over && self.calls.is_empty() {
-            return Err(Problem::new(
-                ErrorCode::Conflict,
-                "The run's calls went to another connection, and go to only one.",
-            ));
+            return Err(Problem::conflict("The run's calls went to another connection, and go to only one."));
         }
         let [earlier, latest] = std::mem::take(&mut self.texts);
         Ok(Answer {

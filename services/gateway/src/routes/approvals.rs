@@ -3,7 +3,7 @@ use axum::{
     response::Response,
 };
 use praxa_contract::{
-    ErrorCode, Page, PageQuery, Problem,
+    Page, PageQuery, Problem,
     approval::{ApprovalReceipt, ApproveRequest, Decided, DecisionRequest, InboxItem, Pending, ReconcileRequest},
     call_record::{AskingRun, CallRecord},
 };
@@ -89,9 +89,7 @@ pub async fn decide_approval(
             Err(failure) if failure.0.status != 404 => return Err(failure),
             Ok(_) | Err(_) => {
                 let call: CallRecord = read(gateway.peers.approval().get_decision(principal.item(&id)).await)?;
-                return Err(
-                    Problem::new(ErrorCode::Conflict, format!("This call does not wait for approval. {call}")).into()
-                );
+                return Err(Problem::conflict(format!("This call does not wait for approval. {call}")).into());
             }
         }
     }

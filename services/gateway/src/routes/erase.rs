@@ -1,5 +1,5 @@
 use axum::{Json, extract::Path, http::StatusCode};
-use praxa_contract::{ErrorCode, Problem, Subject, memory::ErasedUser};
+use praxa_contract::{Problem, Subject, memory::ErasedUser};
 use praxa_service::{Result, access, audit};
 use serde_json::json;
 
@@ -17,10 +17,10 @@ pub async fn erase_run_content(gateway: App, principal: Who, Path(id): Path<Stri
     let run = root.run().ok_or_else(access::no_such_run)?;
     if let Some(parent) = run.parent() {
         let detail = format!("The run is a child of {}, which holds a copy of its work. Erase that one.", parent.run);
-        return Err(Problem::new(ErrorCode::Conflict, detail).into());
+        return Err(Problem::conflict(detail).into());
     }
     if run.finished.is_none() {
-        return Err(Problem::new(ErrorCode::Conflict, "The run has not ended. Cancel it first.").into());
+        return Err(Problem::conflict("The run has not ended. Cancel it first.").into());
     }
     let run_id = run.key.run;
     let erased = gateway.erase_runs(&caller.tenant_id, vec![run_id]).await?;

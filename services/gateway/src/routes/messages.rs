@@ -1,6 +1,6 @@
 use axum::{Json, extract::Path, http::HeaderMap};
 use praxa_contract::{
-    ErrorCode, Identifier, Problem,
+    Identifier, Problem,
     access::Scope,
     message::{MessageRequest, MessageTaken, PendingQuestion},
 };
@@ -70,9 +70,7 @@ async fn earlier_sending(gateway: &Gateway, root: &History, said: &MessageReceiv
     for (prefix, history) in family::load_all(&gateway.log, root.clone()).await? {
         match history.run().and_then(|run| run.said_with_key(&said.key_hash)) {
             Some((text, _)) if text != said.text && !history.is_erased => {
-                return Err(
-                    Problem::new(ErrorCode::Conflict, "This idempotency key was used with a different text.").into()
-                );
+                return Err(Problem::conflict("This idempotency key was used with a different text.").into());
             }
             Some((_, question)) => return Ok(Some(question.map(|id| format!("{prefix}{id}")))),
             None => {}
@@ -87,7 +85,7 @@ fn question_meant(run: &Run, request: &MessageRequest) -> Result<Option<ChildAsk
     match pending.len() {
         0 if request.tool_call_id.is_some() || request.decline == Some(true) => Err(Refusal::NoSuchQuestion.into()),
         0 | 1 => Ok(pending.pop()),
-        count => Err(Problem::new(ErrorCode::Conflict, format!("{count} questions wait. Name one with toolCallId."))),
+        count => Err(Problem::conflict(format!("{count} questions wait. Name one with toolCallId."))),
     }
 }
 

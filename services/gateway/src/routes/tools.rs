@@ -1,7 +1,7 @@
 use axum::{extract::Path, http::StatusCode, response::Response};
 use praxa_config::ToolServerConfig;
 use praxa_contract::{
-    ErrorCode, Page, Problem,
+    Page, Problem,
     catalog::{ToolList, ToolServer, ToolServerRequest},
 };
 use praxa_service::Result;
@@ -11,7 +11,7 @@ use crate::{App, auth::Who, extract::Body, peers::relay};
 pub fn check_server_name(gateway: &App, tenant: &str, name: &str) -> Result<(), Problem> {
     ToolServerConfig::check_name(name).map_err(|complaint| Problem::invalid_field("id", complaint))?;
     if gateway.context.config.tools.get(name).is_some_and(|server| server.serves(tenant)) {
-        return Err(Problem::new(ErrorCode::Conflict, format!("The operator has a tool server named {name}.")));
+        return Err(Problem::conflict(format!("The operator has a tool server named {name}.")));
     }
     Ok(())
 }

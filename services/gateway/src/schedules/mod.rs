@@ -110,9 +110,7 @@ async fn lock_existing(transaction: &mut PgConnection, principal: &Principal, id
 }
 
 fn check_key(row: &Row) -> Result<(), Problem> {
-    let ended = |why: &String| {
-        Problem::new(ErrorCode::Conflict, format!("{why} Put the schedule again, to give it a new key."))
-    };
+    let ended = |why: &String| Problem::conflict(format!("{why} Put the schedule again, to give it a new key."));
     row.ended_because.as_ref().map(ended).map_or(Ok(()), Err)
 }
 
@@ -215,9 +213,7 @@ impl Gateway {
         let put = put.bind(&caller.tenant_id).bind(id).bind(&caller.subject).bind(&key_id).bind(stored_timing);
         let put = put.bind(json!(request.in_full()).to_string()).bind(paused).bind(next_at.filter(|_| !paused));
         if put.bind(MAX_SCHEDULES).bind(warnings).execute(&mut *transaction).await?.rows_affected() == 0 {
-            return Err(
-                Problem::new(ErrorCode::Conflict, format!("A tenant may have {MAX_SCHEDULES} schedules.")).into()
-            );
+            return Err(Problem::conflict(format!("A tenant may have {MAX_SCHEDULES} schedules.")).into());
         }
         audit::record(&mut transaction, caller, "schedule.set", json!({"id": id, "keyId": key_id, "paused": paused}))
             .await?;
