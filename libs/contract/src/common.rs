@@ -56,6 +56,13 @@ impl Identifier {
             && text.starts_with(|first: char| first.is_ascii_alphanumeric())
             && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._:-".contains(&byte))
     }
+
+    /// `path` is where the request has it.
+    pub fn check(path: &str, text: &str) -> Result<(), Problem> {
+        Self::is_valid(text)
+            .then_some(())
+            .ok_or_else(|| Problem::invalid_field(path, format!("must be {}", Self::RULE)))
+    }
 }
 
 /// An agent's id for its current version, or as `support@3` for that one.

@@ -148,11 +148,9 @@ pub async fn finish_body(request: Request, next: Next) -> Response {
 
 /// The header's, which comes before one in the body.
 pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
-    match headers.get("idempotency-key").map(HeaderValue::to_str) {
-        None => Ok(None),
-        Some(Ok(key)) if Identifier::is_valid(key) => Ok(Some(key.to_owned())),
-        _ => Err(Problem::invalid_field("Idempotency-Key", format!("must be {}", Identifier::RULE)).into()),
-    }
+    let Some(key) = headers.get("idempotency-key").map(|key| key.to_str().unwrap_or_default()) else { return Ok(None) };
+    Identifier::check("Idempotency-Key", key)?;
+    Ok(Some(key.to_owned()))
 }
 
 /// With an idempotency key, the same caller's same content gets the same id again.

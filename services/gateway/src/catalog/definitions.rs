@@ -76,9 +76,7 @@ impl Definitions {
 
     /// Putting what is already current makes no new version.
     pub async fn put<D: Definition>(&self, by: &Caller, id: &str, body: impl Serialize) -> Result<D> {
-        Identifier::is_valid(id)
-            .then_some(())
-            .ok_or_else(|| Problem::invalid_field("id", format!("must be {}", Identifier::RULE)))?;
+        Identifier::check("id", id)?;
         let (body, mut transaction) = (serde_json::to_string(&body)?, self.database.begin().await?);
         sqlx::query("select from tenants where id = $1 for no key update")
             .bind(&by.tenant_id)

@@ -5,7 +5,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use praxa_contract::{
-    Identifier, Page, PageQuery, Problem,
+    Identifier, Page, PageQuery,
     collection::{Collection, CollectionRequest, CollectionStatus, SearchRequest, SearchResults},
 };
 use praxa_proto::api::Document;
@@ -32,9 +32,7 @@ pub async fn put_collection(
     Path(id): Path<String>,
     Body(request): Body<CollectionRequest>,
 ) -> Result<Json<Collection>> {
-    if !Identifier::is_valid(&id) {
-        return Err(Problem::invalid_field("id", format!("must be {}", Identifier::RULE)).into());
-    }
+    Identifier::check("id", &id)?;
     let ids = Vec::from_iter(request.file_ids.iter().map(|id| id.0.as_str()));
     let files = gateway.catalog.files.to_index(principal.tenant(), &ids).await?;
     let stored = gateway.peers.scheduler().put_collection(principal.put(id, (request, files))).await?;

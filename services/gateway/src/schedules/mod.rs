@@ -137,9 +137,7 @@ impl Gateway {
         id: &str,
         request: &ScheduleRequest,
     ) -> Result<Vec<String>> {
-        Identifier::is_valid(id)
-            .then_some(())
-            .ok_or_else(|| Problem::invalid_field("id", format!("must be {}", Identifier::RULE)))?;
+        Identifier::check("id", id)?;
         if json!(request).to_string().len() > MAX_DEFINITION_BYTES {
             return Err(Problem::invalid_field("$", "is larger than 256 KiB. Put a batch's items in a file")
                 .with_status(413)
