@@ -138,7 +138,7 @@ pub struct CaseCall {
     /// `SERVER.TOOL`.
     pub tool: String,
     pub arguments: Value,
-    #[serde(default, deserialize_with = "even_null", skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "crate::call::present", skip_serializing_if = "Option::is_none")]
     pub result: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -259,10 +259,6 @@ pub struct CheckResult {
     pub baseline: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-}
-
-fn even_null<'de, D: serde::Deserializer<'de>>(given: D) -> Result<Option<Value>, D::Error> {
-    Value::deserialize(given).map(Some)
 }
 
 impl From<BatchItem> for Case {
