@@ -241,7 +241,7 @@ impl Links {
 }
 
 /// Without the ids that are there only so that a condition can compare them.
-pub(crate) fn context_of(run: &Run) -> Option<Value> {
+pub fn context_of(run: &Run) -> Option<Value> {
     let Value::Object(mut context) = stored_json(&run.prompt().context_json) else { return None };
     context.retain(|name, value| !(name.ends_with("Id") && value == ""));
     (!context.is_empty()).then_some(context.into())

@@ -6,6 +6,7 @@ use praxa_contract::{
     batch::BatchItem,
     eval::{Case, CaseCall, EarlierMessage, RecalledNote},
     request::Permission,
+    run::context_of,
     stored_json,
 };
 use praxa_json::canonical;
@@ -101,8 +102,7 @@ impl Gateway {
             _ => None,
         });
         let has_word_on_memory = [requested.memory.read, requested.memory.write] != [Permission::Inherit; 2];
-        let mut context = stored_json(&run.prompt().context_json).as_object().cloned().unwrap_or_default();
-        context.retain(|name, value| !(name.ends_with("Id") && value == ""));
+        let mut context = context_of(run).and_then(|context| context.as_object().cloned()).unwrap_or_default();
         context.extend(trimmed(json!({
             "fileIds": unless_empty(files.collect()),
             "memory": has_word_on_memory.then_some(requested.memory),
