@@ -57,6 +57,10 @@ struct Opening {
     created_at: Timestamp,
 }
 
+fn given(id: &str) -> Option<String> {
+    (!id.is_empty()).then(|| id.to_owned())
+}
+
 impl Projection for Rows {
     const NAME: &str = "runs";
     const CLEAR: Option<&str> = Some("truncate runs, run_texts, conversation_labels");
@@ -88,22 +92,14 @@ impl Projection for Rows {
                             confined: terms.confined,
                             agent_id: terms.agent_id.clone(),
                             parent_id: terms.parent.as_ref().map(|parent| parent.run_id.clone()),
-                            batch_id: Some(terms.batch_id.clone()).filter(|id| !id.is_empty()),
-                            schedule_id: Some(terms.schedule_id.clone()).filter(|id| !id.is_empty()),
+                            batch_id: given(&terms.batch_id),
+                            schedule_id: given(&terms.schedule_id),
                             user_id: terms.user_id.clone(),
                             agent_version: terms.agent_version,
-                            previous_id: Some(terms.previous_run_id.clone()).filter(|id| !id.is_empty()),
-                            origin_id: terms
-                                .fork
-                                .as_ref()
-                                .map(|fork| fork.origin_id.clone())
-                                .filter(|id| !id.is_empty()),
+                            previous_id: given(&terms.previous_run_id),
+                            origin_id: terms.fork.as_ref().and_then(|fork| given(&fork.origin_id)),
                             fork: terms.fork.as_ref().map(|fork| (fork.step, fork.tools)),
-                            lineage_id: terms
-                                .fork
-                                .as_ref()
-                                .map(|fork| fork.lineage_id.clone())
-                                .filter(|id| !id.is_empty()),
+                            lineage_id: terms.fork.as_ref().and_then(|fork| given(&fork.lineage_id)),
                             is_rehearsal: record.is_rehearsal,
                             created_at: change.updated_at,
                         });
