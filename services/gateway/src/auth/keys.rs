@@ -68,7 +68,7 @@ impl Keys {
             let (tenant_id, counted_as) = (row.tenant_id.clone(), row.makers.first().unwrap_or(&row.id).clone());
             let is_from_link = row.is_from_link;
             let ApiKey { id, subject, mut groups, scopes, limits, budget_id, .. } = key_of(row);
-            // A rule's `group:leads` has always matched a key with that very subject.
+            // A rule's `group:leads` also matches a key with that very subject.
             groups.extend(Person::group_named(&subject).map(str::to_owned));
             let caller = Caller { tenant_id, subject, sees_whole_tenant: true, groups, issuer: String::new() };
             Result::<_>::Ok(Arc::new(Principal {
