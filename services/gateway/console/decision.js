@@ -3,7 +3,7 @@
 import { SECOND_TAP_MS, action, button, closeDialog, dialog, form } from "./actions.js";
 import { get, isLost, isStatus, nullIfMissing, path, send } from "./api.js";
 import { asker } from "./asker.js";
-import { badge, code, facts, input } from "./dom.js";
+import { badge, code, facts, input, note } from "./dom.js";
 import { duration, json, time } from "./format.js";
 import { fieldsOf, membersOfValue, valueOf } from "./members.js";
 import { may, session } from "./session.js";
@@ -152,7 +152,7 @@ export class Card {
     const { call } = this;
     if (!this.isOpen)
       return [
-        this.#state === "refused" && h("p", "notice bad", "Your answer came too late, and was not used."),
+        this.#state === "refused" && note("bad", "Your answer came too late, and was not used."),
         this.#record
           ? wholeStory(this.#record)
           : h("p", {}, "This no longer waits. The run's timeline says what became of it."),
@@ -162,15 +162,14 @@ export class Card {
       return h("p", {}, "You have approved this. It has not run: it waits for another person.");
     if (this.#state === "answered") return h("p", {}, "Your answer is recorded.");
     if (this.#state === "lost")
-      return h("p", "notice wait", "The reply was lost, so your answer may or may not have counted. Finding out…");
+      return note("wait", "The reply was lost, so your answer may or may not have counted. Finding out…");
     if (exclusion(call)) return h("p", "muted", exclusion(call));
     const press = (/** @type {string} */ label, /** @type {string} */ style, /** @type {() => object} */ body) =>
       action(label, () => this.#answer(body()), style, SECOND_TAP_MS);
     const oninput = (/** @type {Event} */ event) =>
       (this.#typed = /** @type {HTMLInputElement} */ (event.target).value);
     const optional = { placeholder: "Optional", defaultValue: this.#typed, oninput };
-    const unheard =
-      this.#state === "unheard" && h("p", "notice wait", "Your answer has not arrived, and the call still waits.");
+    const unheard = this.#state === "unheard" && note("wait", "Your answer has not arrived, and the call still waits.");
     if ("approvalId" in call) {
       const decision = (/** @type {string} */ decision) => () => ({
         decision,
@@ -256,7 +255,7 @@ export class Card {
         call.task && [h("p", "prose muted", call.task), this.#asker()],
         h("h3", {}, this.#record?.amendment ? "Arguments before the change" : "Arguments"),
         wholeArguments(call.arguments),
-        call.notice && h("p", "notice wait", call.notice),
+        call.notice && note("wait", call.notice),
       ],
       h("div", { className: "stack decide", role: "status" }, this.#controls()),
     );

@@ -75,7 +75,7 @@ export function table(columns, rows, keyOf) {
 }
 
 /** @param {string} label @param {Shape} control */
-export const field = (label, control) => h("label", "field", h("span", {}, label), control);
+const field = (label, control) => h("label", "field", h("span", {}, label), control);
 
 /**
  * What the person has typed is never overwritten.
@@ -85,6 +85,9 @@ export const field = (label, control) => h("label", "field", h("span", {}, label
  */
 export const input = (label, name, properties = {}) =>
   field(label, h("input", { name, autocomplete: "off", ...properties }));
+
+/** The properties of a field for dollars. */
+export const AMOUNT = { type: "number", min: "0", max: "1000000000", step: "any" };
 
 /** @param {string} label @param {string} name @param {string | null} defaultValue */
 export const dateInput = (label, name, defaultValue) =>

@@ -6,6 +6,7 @@ import { card, code, facts, textarea } from "./dom.js";
 import { time } from "./format.js";
 import { fieldsOf, membersOfSchema, valueOf } from "./members.js";
 import { may, session } from "./session.js";
+import { newKey } from "./start.js";
 import { h } from "./view.js";
 
 export class Messages {
@@ -16,8 +17,7 @@ export class Messages {
   /** @param {string} runId @param {Partial<Api["MessageRequest"]>} message */
   async #send(runId, message) {
     const body = JSON.stringify(message);
-    if (body !== this.#unconfirmed.body)
-      this.#unconfirmed = { body, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
+    if (body !== this.#unconfirmed.body) this.#unconfirmed = { body, key: newKey() };
     const headers = { "idempotency-key": this.#unconfirmed.key };
     /** @type {Api["MessageTaken"]} */
     const { toolCallId } = await persist(() => send("POST", path`/v1/runs/${runId}/messages`, body, headers));

@@ -1,6 +1,6 @@
 import { button, confirmed, dialog, done, download, form } from "../actions.js";
 import { get, path, persist, remove, request, send } from "../api.js";
-import { badge, checkboxes, code, empty, facts, heading, input, link, note, select, textarea } from "../dom.js";
+import { AMOUNT, badge, checkboxes, code, empty, facts, heading, input, link, note, select, textarea } from "../dom.js";
 import { between, dollars, microsOf, number, time } from "../format.js";
 import { filters, pagedTable } from "../lists.js";
 import { live, liveList } from "../live.js";
@@ -9,7 +9,6 @@ import { may } from "../session.js";
 import { newKey, postOnce, runWith } from "../start.js";
 import { h } from "../view.js";
 
-export const AMOUNT = { type: "number", min: "0", max: "1000000000", step: "any" };
 const SHOWN_CHARS = 200;
 
 /** @param {Api["Batch"]} batch */

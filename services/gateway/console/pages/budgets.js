@@ -1,6 +1,6 @@
 import { button, confirmed, dialog, done, form } from "../actions.js";
 import { path, persist, remove, send } from "../api.js";
-import { empty, heading, input, select } from "../dom.js";
+import { AMOUNT, empty, heading, input, select } from "../dom.js";
 import { dollars, microsOf } from "../format.js";
 import { pagedTable } from "../lists.js";
 import { liveList } from "../live.js";
@@ -26,10 +26,13 @@ function edit(budget, known = []) {
     await persist(() => send("PUT", path`/v1/budgets/${id}`, body));
     done("Saved. It holds for the next run.");
   };
-  const amount = { type: "number", min: "0", max: "1000000000", step: "any", required: true };
   const fields = [
     input("Name", "id", { required: true, defaultValue: budget?.id ?? "", readOnly: Boolean(budget) }),
-    input("Cap in dollars", "cap", { ...amount, defaultValue: budget ? String(budget.capMicros / 1e6) : "" }),
+    input("Cap in dollars", "cap", {
+      ...AMOUNT,
+      required: true,
+      defaultValue: budget ? String(budget.capMicros / 1e6) : "",
+    }),
     h(
       "div",
       "row",

@@ -1,6 +1,6 @@
 import { button, confirmed, dialog, form } from "../actions.js";
 import { get, path, persist, send } from "../api.js";
-import { badge, code, empty, facts, heading, input, link, note, select, textarea } from "../dom.js";
+import { AMOUNT, badge, code, empty, facts, heading, input, link, note, select, textarea } from "../dom.js";
 import { changeFields } from "../forks.js";
 import { dollars, duration, listed, microsOf, number, time, words } from "../format.js";
 import { filters, pagedTable } from "../lists.js";
@@ -9,7 +9,7 @@ import { sectionTabs } from "../sections.js";
 import { may } from "../session.js";
 import { postOnce } from "../start.js";
 import { h } from "../view.js";
-import { AMOUNT, spent } from "./batches.js";
+import { spent } from "./batches.js";
 
 /** @param {Api["Eval"]} evaluation */
 const findings = ({ cases }) =>

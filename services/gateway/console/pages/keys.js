@@ -1,6 +1,6 @@
 import { button, confirmed, dialog, form, showSecret } from "../actions.js";
 import { get, once, path, remove, send } from "../api.js";
-import { badge, checkboxes, dateInput, empty, heading, input } from "../dom.js";
+import { AMOUNT, badge, checkboxes, dateInput, empty, heading, input } from "../dom.js";
 import { counted, dollars, listed, microsOf, time } from "../format.js";
 import { pagedTable } from "../lists.js";
 import { liveList } from "../live.js";
@@ -101,7 +101,6 @@ function newKey(known) {
       ).key,
     );
   };
-  const amount = { type: "number", min: "0", max: "1000000000", step: "any" };
   const fields = [
     h(
       "div",
@@ -120,8 +119,8 @@ function newKey(known) {
     h(
       "div",
       "row",
-      input("Dollars a day", "daily", amount),
-      input("Dollars a month", "monthly", amount),
+      input("Dollars a day", "daily", AMOUNT),
+      input("Dollars a month", "monthly", AMOUNT),
       dateInput("Expires (UTC)", "expires", ""),
     ),
   ];

@@ -1,6 +1,6 @@
 import { button, download } from "../actions.js";
 import { get, path, request } from "../api.js";
-import { badge, card, code, facts, heading, link, table } from "../dom.js";
+import { badge, card, code, facts, heading, link, note, table } from "../dom.js";
 import { origin, rehearsalNote } from "../forks.js";
 import { dollars, json, number, words } from "../format.js";
 import { may } from "../session.js";
@@ -32,13 +32,12 @@ async function verdict(jws) {
   const [header, payload, signature] = jws.split(".");
   const { kid } = decodeJson(header);
   const jwk = (await get("/.well-known/jwks.json")).keys.find((/** @type {{kid: string}} */ key) => key.kid === kid);
-  const invalid = h("p", "notice bad", "Not valid: no key of this installation signed this receipt.");
+  const invalid = note("bad", "Not valid: no key of this installation signed this receipt.");
   if (!jwk) return invalid;
   const key = await crypto.subtle?.importKey("raw", decode(jwk.x), "Ed25519", false, ["verify"]).catch(() => null);
   if (!key)
-    return h(
-      "p",
-      "notice wait",
+    return note(
+      "wait",
       "Not checked: that takes HTTPS and a browser with Ed25519. Use ",
       code("praxa receipt verify"),
       ".",
@@ -50,7 +49,7 @@ async function verdict(jws) {
     new TextEncoder().encode(`${header}.${payload}`),
   );
   return holds
-    ? h("p", "notice good", h("strong", {}, "Signature verified"), " in this browser, with the key ", code(kid), ".")
+    ? note("good", h("strong", {}, "Signature verified"), " in this browser, with the key ", code(kid), ".")
     : invalid;
 }
 
