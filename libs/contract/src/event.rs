@@ -230,7 +230,7 @@ fn question(tool: &str, id: &str, question: Option<&stored::Question>) -> EventB
     EventBody::Warning { code: "waiting_input".to_owned(), message: clip(&format!("{tool} ({id}) asks: {text}"), 1024) }
 }
 
-pub fn terminal(ending: &stored::Finished) -> EventBody {
+fn terminal(ending: &stored::Finished) -> EventBody {
     if ending.outcome() == stored::Outcome::Completed {
         EventBody::ResponseFinal { finish_reason: ending.finish_reason().into() }
     } else if ending.cancelled_by.is_empty() {
