@@ -69,7 +69,7 @@ pub struct KeyRequest {
     pub scopes: Vec<Scope>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub expires_at: Option<Timestamp>,
-    /// Counted by each gateway replica.
+    /// Counted over all gateway replicas.
     #[schema(minimum = 1, maximum = 100000000)]
     pub requests_per_minute: Option<i32>,
     /// For runs admitted on one UTC day.

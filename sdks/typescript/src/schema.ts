@@ -1545,7 +1545,7 @@ export interface components {
             expiresAt?: string | null;
             /**
              * Format: int32
-             * @description Counted by each gateway replica.
+             * @description Counted over all gateway replicas.
              */
             requestsPerMinute?: number | null;
             /**

@@ -122,9 +122,11 @@ fn alternatives(security: &Value) -> Option<Vec<Scope>> {
     security.as_array()?.iter().map(only_scope).collect()
 }
 
-/// An event stream can stay open for days, so it ends when its credential is revoked or expires.
+/// An event stream, or JSON that is still to come, can stay open for days. So it ends when its credential is revoked or expires.
 fn end_with_credential(response: Response, gateway: Arc<Gateway>, token: SecretString) -> Response {
-    if response.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != "text/event-stream") {
+    let is_of = |kind| response.headers().get(CONTENT_TYPE).is_some_and(|given| given == kind);
+    let is_whole = axum::body::HttpBody::size_hint(response.body()).exact().is_some();
+    if is_whole || !is_of("text/event-stream") && !is_of("application/json") {
         return response;
     }
     let lapsed = async move {

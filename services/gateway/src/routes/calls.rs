@@ -60,6 +60,7 @@ pub async fn create_call(
             let (watch, replayed) = gateway.admit_and_watch(&principal, &key, submission).await?;
             room.release();
             watch.until_news(patience, !replayed).await;
+            gateway.auth.check_again(&headers).await?;
             (gateway.log.load(&key).await?, replayed)
         }
     };

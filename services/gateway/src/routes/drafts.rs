@@ -36,12 +36,8 @@ pub async fn check_draft(gateway: App, principal: Who, GuardBody(draft): GuardBo
         }
         DraftKind::Agent => check_agent(&gateway, &bodies.read(body)?).await?,
         DraftKind::Webhook => {
-            praxa_contract::members::check_webhook(body)?;
-            gateway
-                .peers
-                .webhooks()
-                .check_endpoint(principal.put("", bodies.read::<WebhookRegistration>(body)?))
-                .await?;
+            let endpoint: WebhookRegistration = super::webhooks::parse_endpoint(&gateway, body.clone())?;
+            gateway.peers.webhooks().check_endpoint(principal.put("", endpoint)).await?;
         }
         DraftKind::Schedule => {
             principal.require(Scope::ExecuteWrite, "A schedule")?;

@@ -59,6 +59,7 @@ pub async fn get_run(
     let key = gateway.runs.resolve(&principal.caller, &id).await?;
     if let Some(patience) = preferred_wait(&headers) {
         Watch::open(&gateway, &principal.caller, &key).await?.until_news(patience, false).await;
+        gateway.auth.check_again(&headers).await?;
     }
     resource(&access::load_readable(&gateway.log, &principal.caller, &key).await?)
 }

@@ -23,7 +23,13 @@ use crate::{
 };
 
 async fn read_endpoint<T: ToSchema + DeserializeOwned>(gateway: &Gateway, request: Request) -> Result<T> {
-    let mut body = read_json(request).await?;
+    parse_endpoint(gateway, read_json(request).await?)
+}
+
+pub(super) fn parse_endpoint<T: ToSchema + DeserializeOwned>(
+    gateway: &Gateway,
+    mut body: serde_json::Value,
+) -> Result<T> {
     members::check_webhook(&body)?;
     members::read_event_types_as_events(&mut body)?;
     Ok(gateway.bodies.read(&body)?)
