@@ -225,11 +225,13 @@ async fn every_route_refuses_no_key_a_wrong_scope_a_revoked_key_and_another_tena
     let made = api.post("/v1/keys", json!({"name": "n", "subject": "s", "scopes": all_scopes})).await.ok();
     let revoked = api.with_token(made["key"].as_str().unwrap()).at(&replica);
     let mut open_stream = revoked.follow(&run, 1).await;
+    let long_wait = tokio::spawn(revoked.request("GET", &run).header("prefer", "wait=6").send());
     api.call("DELETE", &format!("/v1/keys/{}", made["id"].as_str().unwrap()), Value::Null).await.ok();
     assert_eq!(revoked.at(&api.url).get("/v1/keys").await.status, 401);
     tokio::time::sleep(Duration::from_secs(5)).await;
     open_stream.until("approval.required").await;
     open_stream.finish().await;
+    assert_eq!(long_wait.await.unwrap().unwrap().status(), 401);
 
     let (table, document) = (routes(&approval["approvalId"]), api.get("/openapi.json").await.ok());
     let paths = document["paths"].as_object().unwrap();

@@ -217,3 +217,16 @@ async fn an_agent_narrows_the_tools_and_takes_a_task_and_a_person_is_told_where_
         (&json!(format!("{}/mcp", ann.url)), &json!(["idp"]))
     );
 }
+
+#[tokio::test]
+async fn a_revoked_key_gets_no_answer_that_it_was_waiting_for_in_plain_json() {
+    let fabric = Fabric::start("").await;
+    let made = json!({"name": "n", "subject": "s", "scopes": ["execute:write"]});
+    let made = fabric.api.post("/v1/keys", made).await.ok();
+    let call =
+        json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "refund", "arguments": {}}});
+    let request = fabric.api.with_token(made["key"].as_str().unwrap()).request("POST", "/mcp?wait=25");
+    let waiting = request.header("accept", "application/json").json(&call).send().await.unwrap();
+    fabric.api.call("DELETE", &format!("/v1/keys/{}", made["id"].as_str().unwrap()), Value::Null).await.ok();
+    assert_eq!(waiting.text().await.unwrap(), "");
+}

@@ -63,20 +63,31 @@ impl Client {
         self.ask("POST", path, Some(&body)).await
     }
 
-    /// Calls a tool through `/mcp`, again and again as such clients do, until a result names the run.
+    /// Calls a tool through `/mcp`, again and again as such clients do, until a result names the run. Like them it
+    /// cancels a request that it gives up on, since the answer may have been on its way.
     pub async fn call_tool(&self, name: &str, arguments: Value) -> String {
-        let deadline = Instant::now() + GIVE_UP;
+        let (deadline, session) = (Instant::now() + GIVE_UP, praxa_service::random_id::<16>(""));
+        let send = async |message: &Value| {
+            let request = self.0.request("POST", "/mcp?wait=1").header("accept", "application/json, text/event-stream");
+            let request = request.header("mcp-session-id", &session).header("connection", "close").json(message);
+            let answer = async { request.send().await?.error_for_status()?.text().await };
+            timeout(SILENCE, answer).await.ok()?.ok()
+        };
         for id in 0.. {
             let call = json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": {"name": name, "arguments": arguments}});
-            let request = self.0.request("POST", "/mcp?wait=1").header("accept", "application/json, text/event-stream");
-            let attempt = async { request.header("connection", "close").json(&call).send().await?.text().await };
-            let text = timeout(SILENCE, attempt).await.ok().and_then(Result::ok).unwrap_or_default();
+            let text = send(&call).await.unwrap_or_default();
             let answer: Value = serde_json::from_str(text.rsplit("data: ").next().unwrap()).unwrap_or_default();
             if let Some(run) = answer["result"]["_meta"]["praxa/runId"].as_str() {
                 return format!("/v1/runs/{run}");
             }
-            assert!(Instant::now() < deadline, "{name}: {text}");
-            sleep(Duration::from_millis(300)).await;
+            let cancel = json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": id}});
+            loop {
+                assert!(Instant::now() < deadline, "{name}: {text}");
+                sleep(Duration::from_millis(300)).await;
+                if send(&cancel).await.is_some_and(|refusal| refusal.is_empty()) {
+                    break;
+                }
+            }
         }
         unreachable!()
     }

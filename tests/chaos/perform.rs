@@ -89,13 +89,15 @@ impl Record {
             }
             let verdict = if job.kind == Kind::Rejected { "rejected" } else { "approved" };
             let mut decision = json!({"action_digest": event["approvalId"], "decision": verdict});
+            let mut route = format!("{run}/approve");
             if job.kind == Kind::Amended {
-                decision["arguments"] = job.allowed_arguments();
+                route = format!("/v1/approvals/{}/decision", event["approvalId"].as_str().unwrap());
+                decision = json!({"decision": verdict, "arguments": job.allowed_arguments()});
                 self.approved.push(job.allowed_arguments().to_string());
             } else if job.kind != Kind::Rejected {
                 self.approved.push(event["summary"].as_str().unwrap().to_owned());
             }
-            self.expect_success(client.post(&format!("{run}/approve"), decision).await);
+            self.expect_success(client.post(&route, decision).await);
         } else if event["code"] == "outcome_unknown" {
             self.reconciliations += 1;
             reconcile(world, client, run, &job).await;

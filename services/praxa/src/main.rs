@@ -195,9 +195,11 @@ fn main() -> ExitCode {
     run_command()
 }
 
-#[tokio::main]
-async fn run_command() -> ExitCode {
-    dispatch(Arguments::parse()).await.unwrap_or_else(|error| exit::of_error(&error))
+fn run_command() -> ExitCode {
+    // Unoptimised, a request's futures nest deeper than the usual 2 MiB. Only what is used takes memory.
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(8 << 20).build();
+    let ran = runtime.expect("a runtime starts").block_on(dispatch(Arguments::parse()));
+    ran.unwrap_or_else(|error| exit::of_error(&error))
 }
 
 async fn dispatch(Arguments { json, command }: Arguments) -> anyhow::Result<ExitCode> {
