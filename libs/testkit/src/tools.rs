@@ -24,7 +24,7 @@ pub struct State {
     /// The `params` of every call that was run.
     pub calls: Vec<Value>,
     pub handshakes: usize,
-    pub session: Option<String>,
+    pub sessions: Vec<String>,
     /// Forgets each session before its first call.
     pub is_amnesiac: bool,
     /// The status and the JSON-RPC member, `result` or `error`, that answer `server/discover`.
@@ -114,12 +114,14 @@ impl Tools {
                     assert_eq!(session, None);
                     state.handshakes += 1;
                     let session = format!("session-{}", state.handshakes);
-                    state.session = Some(session.clone());
+                    state.sessions.push(session.clone());
                     let version = &request["params"]["protocolVersion"];
                     let result = json!({"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": {"name": "t", "version": "1"}, "instructions": state.instructions});
                     return ([("mcp-session-id", session)], respond(json!({"result": result}))).into_response();
                 }
-                _ if session != state.session || state.is_amnesiac && method == "tools/call" => {
+                _ if session.map_or(!state.sessions.is_empty(), |id| !state.sessions.contains(&id))
+                    || state.is_amnesiac && method == "tools/call" =>
+                {
                     return StatusCode::NOT_FOUND.into_response();
                 }
                 "tools/call" => state.calls.push(request["params"].clone()),

@@ -13,7 +13,7 @@ async fn an_expired_session_costs_one_handshake_and_each_call_is_resent_once() {
     let mock = Tools::start().await;
     let server = &servers(&mock.config("shop", ""))[0];
     server.listing().await.unwrap();
-    mock.state().session = None;
+    mock.state().sessions.clear();
     join_all((0..5).map(|n| text(server, "refund", json!({"n": n})))).await;
     assert_eq!(mock.state().handshakes, 2);
     assert_eq!(mock.runs_of("refund").len(), 5);
