@@ -102,6 +102,10 @@ async fn the_published_sdk_and_proxy_deliver_to_praxa_dev() {
     assert!(surface["tools"].as_array().unwrap().contains(&json!("login")));
     assert_eq!(surface["intentParams"], json!(["expected_result", "overall_task", "user_goal"]));
 
+    let filtered = api.call("DELETE", "/v1/telemetry/events?principal_id=user-1&to=2020-01-01", Value::Null).await;
+    assert_eq!(filtered.status, 400);
+    let refused = crate::fabric::output(fabric.command(&["telemetry", "erase", "user-1", "--vendor", "none"])).await;
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("has no --vendor"));
     let erased =
         api.call("DELETE", "/v1/telemetry/events?principal_id=user-1", Value::Null).await.ok()["erased"].take();
     let left = listed(&api, "events").await;

@@ -221,6 +221,8 @@ pub struct SurfaceChanges {
 
 #[derive(Debug, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
+// A filter that was ignored would erase more than was meant.
+#[serde(deny_unknown_fields)]
 pub struct PrincipalQuery {
     /// As the events have it.
     #[serde(alias = "principalId")]

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 use praxa_client::Method;
 use praxa_contract::{
+    Page,
     memory::Erased,
     telemetry::{Session, Signal, Surface, Timeline, TimelineStep, ToolFigures},
 };
@@ -34,9 +35,9 @@ pub struct Arguments {
     /// What was captured before then
     #[arg(long, global = true)]
     to: Option<String>,
-    /// The most to list
-    #[arg(long, default_value_t = 50, global = true)]
-    limit: usize,
+    /// The most to list [default: 50, or all tools]
+    #[arg(long, global = true)]
+    limit: Option<usize>,
 }
 
 #[derive(Subcommand)]
@@ -72,19 +73,22 @@ enum Command {
         #[arg(required = true)]
         files: Vec<PathBuf>,
     },
-    /// Erase a principal's events
+    /// Erase all of a principal's events, of every vendor and time
     Erase { principal: String },
 }
 
 pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Result<()> {
-    let Arguments { command, vendor, session, from, to, limit } = arguments;
+    let Arguments { command, vendor, session, from, to, limit: given_limit } = arguments;
+    let limit = given_limit.unwrap_or(50);
     let (client, filter) =
         (&connection.client, [("vendor_id", vendor), ("session_id", session), ("from", from), ("to", to)]);
     let with = |name, value| [&filter[..], &[(name, value)]].concat();
     let path = |leaf| ["v1", "telemetry", leaf];
     match command.unwrap_or(Command::Tools { by: None }) {
         Command::Tools { by } => {
-            let page = client.json(client.request(Method::GET, &path("tools")).query(&with("group_by", by))).await?;
+            let request = client.request(Method::GET, &path("tools")).query(&with("group_by", by));
+            let mut page: Page<ToolFigures> = client.json(request).await?;
+            page.data.truncate(given_limit.unwrap_or(usize::MAX));
             connection.show_page(
                 &page,
                 ["VENDOR", "KIND", "NAME", "GROUP", "CALLS", "ERRORS", "P50_MS", "P95_MS"],
@@ -118,6 +122,10 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         }
         Command::Import { files } => super::import::run(connection, &files).await,
         Command::Erase { principal } => {
+            anyhow::ensure!(
+                filter.iter().all(|(_, value)| value.is_none()) && given_limit.is_none(),
+                "erase takes all of a principal's events, so it has no --vendor, --session, --from, --to or --limit"
+            );
             let request = client.request(Method::DELETE, &path("events")).query(&[("principal_id", principal)]);
             connection
                 .show(&client.json(request).await?, |Erased { erased }| output::print(format_args!("Erased {erased}.")))
