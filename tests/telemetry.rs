@@ -104,7 +104,10 @@ async fn the_published_sdk_and_proxy_deliver_to_praxa_dev() {
 
     let filtered = api.call("DELETE", "/v1/telemetry/events?principal_id=user-1&to=2020-01-01", Value::Null).await;
     assert_eq!(filtered.status, 400);
-    let refused = crate::fabric::output(fabric.command(&["telemetry", "erase", "user-1", "--vendor", "none"])).await;
+    let mut erase = praxa();
+    erase.args(["telemetry", "erase", "user-1", "--vendor", "none"]);
+    erase.env("PRAXA_URL", &api.url).env("PRAXA_API_KEY", &api.token);
+    let refused = output(erase).await;
     assert!(String::from_utf8_lossy(&refused.stderr).contains("has no --vendor"));
     let erased =
         api.call("DELETE", "/v1/telemetry/events?principal_id=user-1", Value::Null).await.ok()["erased"].take();

@@ -35,7 +35,7 @@ pub use auth::check_issuers;
 pub use openapi::openapi;
 use praxa_contract::BodyReader;
 use praxa_journal::Log;
-use praxa_service::{ByteBudget, Cache, Context, Running, Schema, audit};
+use praxa_service::{ByteBudget, Context, Running, Schema, audit};
 pub use restore::forgo_unattended_work;
 use sqlx::PgPool;
 use tokio::net::TcpListener;
@@ -87,7 +87,6 @@ struct Gateway {
     tenants: Tenants,
     admissions: Admissions,
     waiters: Waiters,
-    called_tools: Cache<String, mcp::CalledTool>,
     batches: batches::Batches,
     checks: evals::Checks,
     schedules: schedules::Schedules,
@@ -111,7 +110,6 @@ async fn serve(context: Context, listener: TcpListener) -> anyhow::Result<()> {
         egress: praxa_egress::Guard::new(&context.config.egress.allow)?,
         intake: intake::Intake::new(&context),
         waiters: Waiters::new(&database),
-        called_tools: Cache::new(CACHE_LIFETIME),
         batches: Default::default(),
         checks: Default::default(),
         schedules: Default::default(),

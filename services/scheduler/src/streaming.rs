@@ -25,7 +25,7 @@ use crate::Shared;
 /// The pace is the least time between two pieces of a reply. It slows as a replica's model calls grow in number.
 const FASTEST_PACE: Duration = Duration::from_millis(25);
 const SLOWEST_PACE: Duration = Duration::from_millis(250);
-const PACE_PER_CALL: Duration = Duration::from_micros(60);
+const PACE_PER_CALL: Duration = Duration::from_micros(80);
 /// In paces: how long output stays uncommitted, and how long text waits if it must be committed to be shown.
 const CHECKPOINT_PACES: u32 = 80;
 const COMMITTED_TEXT_PACES: u32 = 6;
@@ -177,13 +177,15 @@ impl Reporter {
                 LATEST_CHECKPOINT.min(pace * CHECKPOINT_PACES)
             };
             let commit_at = since.map(|since| since + checkpoint);
-            match show_at.into_iter().chain(commit_at).min() {
+            // Text nearly always comes during a long pause, and would have to wait, so it need not wake the worker.
+            let pause_ends_at = self.shown_at.map(|at| at + pause).filter(|at| *at > now && pace > FASTEST_PACE * 2);
+            match show_at.into_iter().chain(commit_at).chain(pause_ends_at).min() {
                 _ if began_reasoning => return self.progress(),
                 _ if can_show && show_at.is_some_and(|at| at <= now) => self.show(sequence).await,
                 Some(at) if at <= now => return self.progress(),
                 next => tokio::select! {
                     () = sleep_until(next.unwrap_or(now)), if next.is_some() => {}
-                    () = self.output.grew.notified(), if show_at.is_none() => {}
+                    () = self.output.grew.notified(), if show_at.or(pause_ends_at).is_none() => {}
                     () = self.hurried.asked.notified() => if !self.shown.is_empty() {
                         return self.progress();
                     },

@@ -78,8 +78,9 @@ impl Follower {
                 (self.heard_at, self.silence) = (Instant::now(), LONGEST_SILENCE.min(self.silence * 2));
                 return Notice(None);
             };
-            (self.heard_at, self.silence) = (Instant::now(), FIRST_SILENCE);
+            self.heard_at = Instant::now();
             if let Some(message) = Message::copied(message).filter(|message| message.position > position) {
+                self.silence = FIRST_SILENCE;
                 return Notice(Some(message));
             }
         }

@@ -22,7 +22,6 @@ use praxa_service::{Result, random_id};
 use rpc::{Fault, Message, REVISIONS, TASKS_EXTENSION, server_info};
 use serde::Deserialize;
 use serde_json::{Value, json};
-pub use tools::CalledTool;
 use utoipa::IntoParams;
 
 use crate::{

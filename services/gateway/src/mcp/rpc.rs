@@ -20,7 +20,6 @@ pub struct Message {
     pub is_stateless: bool,
 }
 
-#[derive(Clone)]
 pub struct Fault {
     pub status: StatusCode,
     error: Value,

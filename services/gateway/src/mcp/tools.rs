@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use praxa_contract::{call::CallRequest, catalog::OfferedTool};
-use praxa_json::canonical_hash;
-use praxa_proto::api::{Caller, ListOfferedToolsRequest};
+use praxa_proto::api::ListOfferedToolsRequest;
 use praxa_run::events::Admitted;
 use praxa_service::{Failure, Result};
 use serde_json::{Value, json};
@@ -22,9 +21,6 @@ use crate::{
 
 pub const WAIT_TOOL: &str = "praxa_wait";
 const TASK_TOOL: &str = "praxa_task";
-
-/// What a call's name stands for: the tool's full name, and whether it is trusted as read-only.
-pub type CalledTool = (String, bool);
 
 /// Tools keep the names that they have on their own servers, where they can.
 fn name_of(offered: &OfferedTool) -> &str {
@@ -103,19 +99,13 @@ impl Connection {
                 json!({"mode": "task", "task": {"input": input, "agentId": self.agent}, "context": self.context});
             return Ok((Submission::read(config, bodies, &self.principal, &body, true)?, false));
         }
-        let Caller { tenant_id, subject, .. } = &self.principal.caller;
-        let asked = canonical_hash(&json!([tenant_id, subject, self.agent, self.context, name]));
-        let (tool, is_read_only) = self.gateway.called_tools.get_or_load(asked, self.find(name)).await?;
-        let body = json!({"tool": tool, "arguments": arguments, "agentId": self.agent, "context": self.context});
-        Ok((Submission::read_call(config, bodies, &self.principal, &body)?, is_read_only))
-    }
-
-    async fn find(&self, name: &str) -> Result<CalledTool, Fault> {
         let offered = self.offered(self.terms().await?).await?;
-        let found = offered.into_iter().find(|offered| name_of(offered) == name || offered.tool.name == name);
+        let found = offered.iter().find(|offered| name_of(offered) == name || offered.tool.name == name);
         let unknown =
             || Fault::invalid_params(format!("There is no tool {:?} now.", praxa_json::text::clip(name, 128)));
-        found.map(|found| (found.tool.name, found.tool.read_only)).ok_or_else(unknown)
+        let tool = &found.ok_or_else(unknown)?.tool;
+        let body = json!({"tool": tool.name, "arguments": arguments, "agentId": self.agent, "context": self.context});
+        Ok((Submission::read_call(config, bodies, &self.principal, &body)?, tool.read_only))
     }
 
     /// Those of this connection's call runs, but for the call.
