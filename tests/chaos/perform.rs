@@ -140,6 +140,12 @@ pub async fn perform(world: &World, job: Job) -> Record {
         job: job.clone(),
     };
     record.run = record.submit(client).await;
+    if let Some((kind, id)) =
+        record.started_runs.as_ref().filter(|_| record.run.is_none()).and_then(|list| list.split_once("_id="))
+    {
+        let collection = if kind.ends_with("batch") { "batches" } else { "schedules" };
+        record.surprises.push(format!("it waits as {}", client.get(&format!("/v1/{collection}/{id}")).await.text));
+    }
     world.submitted.fetch_add(1, Ordering::Relaxed);
     let event = json!({
         "event_id": job.id(), "event_type": "annotation", "tenant_id": "local", "vendor_id": "chaos",

@@ -59,9 +59,14 @@ impl Log {
         history: &mut History,
         mut decide: impl FnMut(&Chain) -> Result<Option<Decision>, E>,
     ) -> Result<(), E> {
-        let mut worker_answers = true;
+        let (mut worker_answers, mut is_current) = (true, !self.is_clustered);
         for _ in 0..MAX_RACES {
-            let Some(decision) = decide(&history.chain)? else { return Ok(()) };
+            let decided = decide(&history.chain);
+            if decided.is_err() && !is_current {
+                is_current = self.confirm(history).await?;
+                continue;
+            }
+            let Some(decision) = decided? else { return Ok(()) };
             // Appending now would withdraw text that clients have been shown.
             if worker_answers && history.run().is_some_and(|run| run.reserved > 0) {
                 worker_answers = self.await_worker(history).await?;

@@ -8,7 +8,7 @@ use async_nats::jetstream::{context::PublishErrorKind, message::PublishMessage};
 use praxa_run::{RunKey, SealedCommit, events::Record};
 use prost::Message as _;
 
-use super::Log;
+use super::{History, Log};
 use crate::{
     Error,
     nats::{BOOKMARK_HEADER, PREVIOUS_HEADER, subject},
@@ -20,6 +20,26 @@ pub fn unreadable_to_format_1() -> SealedCommit {
 }
 
 impl Log {
+    /// A leader that has just been deposed answers reads with what it had. An append would show that, but a refusal
+    /// makes none, so this puts down a bookmark and reads on. False if the history may still be stale.
+    pub(super) async fn confirm(&self, history: &mut History) -> Result<bool, Error> {
+        // A bookmark would close a run of format 1 to the replicas that may still be driving it.
+        if history.format < 2 || history.run().is_none_or(|run| run.finished.is_some()) {
+            return Ok(true);
+        }
+        let (known, mut is_placed) = (history.position, false);
+        for previous in [known, 0] {
+            match self.bookmark(history.key(), previous, PublishMessage::build()).await {
+                Ok(()) => is_placed = true,
+                Err(Error::Conflict) => continue,
+                Err(error) => return Err(error),
+            }
+            break;
+        }
+        self.catch_up(history).await?;
+        Ok(is_placed || history.position > known)
+    }
+
     /// Appends one, if the subject's last message is still at `previous`.
     pub(crate) async fn bookmark(&self, key: &RunKey, previous: u64, headers: PublishMessage) -> Result<(), Error> {
         let message = headers

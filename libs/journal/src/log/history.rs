@@ -10,11 +10,13 @@ pub struct History {
     pub position: u64,
     pub last_wake_position: u64,
     pub is_erased: bool,
+    /// The highest of its commits'.
+    pub(super) format: u32,
 }
 
 impl History {
     pub fn new(key: RunKey) -> Self {
-        Self { chain: Chain::new(key), position: 0, last_wake_position: 0, is_erased: false }
+        Self { chain: Chain::new(key), position: 0, last_wake_position: 0, is_erased: false, format: 0 }
     }
 
     pub fn of(key: RunKey, tail: &Tail) -> Self {
@@ -41,6 +43,7 @@ impl History {
     pub(crate) fn absorb_entry(&mut self, entry: &Entry) {
         self.position = entry.position;
         self.is_erased |= entry.is_erased();
+        self.format = self.format.max(entry.commit.record.format);
         if entry.lacks_detached_content() {
             self.chain.note_damage("a commit's content is lost");
         }

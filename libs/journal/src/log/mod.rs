@@ -45,6 +45,7 @@ pub struct Log {
     pub(crate) database: sqlx::PgPool,
     /// How long every message stays in the stream, at least.
     pub(crate) keep: Duration,
+    is_clustered: bool,
     turns: Arc<turns::Turns>,
 }
 
@@ -54,13 +55,18 @@ impl Log {
         database: sqlx::PgPool,
         config: &praxa_config::Config,
     ) -> Result<Self, Error> {
+        let objects = Objects::new(client, CONTENT_BUCKET).await?;
+        let is_clustered = config.storage.replicas > 1 || client.server_info().cluster.is_some();
+        // A single copy syncs each append by itself. A cluster shares one sync among all that are in flight.
+        let appends = config.limits.appends_per_tenant.map_or(if is_clustered { 32 } else { 2 }, u32::from);
         Ok(Self {
             stream: Arc::new(client.jetstream.get_stream_no_info(STREAM).await.map_err(Error::nats)?),
-            objects: Objects::new(client, CONTENT_BUCKET).await?,
+            objects,
             client: client.clone(),
             database,
             keep: config.storage.keep_in_log_seconds.0,
-            turns: Arc::new(turns::Turns::new(turns::shared_limit(config))),
+            is_clustered,
+            turns: Arc::new(turns::Turns::new(appends)),
         })
     }
 }

@@ -27,11 +27,6 @@ struct State {
     swept_at: Instant,
 }
 
-/// A single copy syncs each append by itself. A cluster shares one sync among all that are in flight.
-pub fn shared_limit(config: &praxa_config::Config) -> u32 {
-    config.limits.appends_per_tenant.map_or(if config.storage.replicas > 1 { 32 } else { 2 }, u32::from)
-}
-
 impl Turns {
     pub fn new(shared_limit: u32) -> Self {
         Self { shared_limit, state: Mutex::new(State { tenants: HashMap::new(), swept_at: Instant::now() }) }

@@ -93,3 +93,21 @@ async fn a_commit_with_an_unknown_event_or_format_is_refused_and_never_skipped()
         assert!(matches!(log.append(&mut history, decision).await, Err(Error::TooNew)));
     }
 }
+
+#[tokio::test]
+async fn in_a_cluster_nothing_is_refused_on_a_stale_read() {
+    let backing = Backing::start().await;
+    let log = backing.context("storage.replicas = 3").await.open_log().await.unwrap();
+    let terms = praxa_run::events::Admitted { batch_id: "b".into(), ..runs::terms("", &["main"]) };
+    let key = runs::admit(&log, terms).await;
+    let mut stale = log.load(&key).await.unwrap();
+    runs::decide(&log, &key, &[warn("since")]).await;
+    let needs_warnings = |count| {
+        move |chain: &praxa_run::Chain| match chain.run.as_ref().unwrap().warnings.len() >= count {
+            true => Ok(None),
+            false => Err(Error::TooNew),
+        }
+    };
+    log.update(&mut stale, needs_warnings(1)).await.unwrap();
+    assert!(matches!(log.update(&mut stale, needs_warnings(2)).await, Err(Error::TooNew)));
+}

@@ -196,10 +196,11 @@ impl Gateway {
                 if has_same_timing {
                     earlier.next_at.or_else(|| timing.after(Utc::now().trunc_subsecs(3)))
                 } else {
-                    first_time(&timing).ok()
+                    Some(first_time(&timing)?)
                 }
             }
-            None => first_time(&timing).ok(),
+            // Its time may have passed while the stores were slow, and it would then never fire.
+            None => Some(first_time(&timing)?),
         };
         let key_id = delegates::create(&mut transaction, principal, &format!("schedule {id}"), None).await?;
         let put = sqlx::query(
