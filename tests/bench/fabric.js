@@ -81,17 +81,22 @@ class Tenant {
 
 // Starts two nodes, and returns a program that starts the third when `praxa dev` runs it as its NATS server.
 async function startCluster(folder, children) {
-  const listening = await Promise.all([0, 1, 2].map(() => net.createServer().listen(0, "127.0.0.1")).map(async (it) => (await once(it, "listening"), it)));
+  const listening = await Promise.all(
+    [0, 1, 2].map(() => net.createServer().listen(0, "127.0.0.1")).map(async (it) => (await once(it, "listening"), it)),
+  );
   const routes = listening.map((server) => `nats://127.0.0.1:${server.address().port}`);
   listening.forEach((server) => server.close());
-  const joining = (node) => `--name node${node} --cluster_name bench --cluster ${routes[node]} --routes ${routes} --no_advertise`;
+  const joining = (node) =>
+    `--name node${node} --cluster_name bench --cluster ${routes[node]} --routes ${routes} --no_advertise`;
   for (const node of [1, 2]) {
     const jetstream = `store_dir: "${folder}/node${node}", max_file_store: 1TB, sync_interval: always`;
     fs.writeFileSync(`${folder}/node${node}.conf`, `listen: "127.0.0.1:-1"\njetstream { ${jetstream} }`);
     const options = ["--config", `${folder}/node${node}.conf`, ...joining(node).split(" ")];
     children.push(spawn(process.env.PRAXA_NATS_SERVER, options, { stdio: "ignore" }));
   }
-  fs.writeFileSync(`${folder}/node0`, `#!/bin/sh\nexec '${process.env.PRAXA_NATS_SERVER}' "$@" ${joining(0)}`, { mode: 0o700 });
+  fs.writeFileSync(`${folder}/node0`, `#!/bin/sh\nexec '${process.env.PRAXA_NATS_SERVER}' "$@" ${joining(0)}`, {
+    mode: 0o700,
+  });
   return `${folder}/node0`;
 }
 

@@ -15,7 +15,9 @@ export function request(url, { method = "POST", headers, body, onChunk } = {}) {
     const sent = http.request(url, options, (response) => {
       let text = "";
       response.setEncoding("utf8").on("data", onChunk ?? ((chunk) => (text += chunk)));
-      response.on("error", reject).on("end", () => resolve({ status: response.statusCode, headers: response.headers, text }));
+      response
+        .on("error", reject)
+        .on("end", () => resolve({ status: response.statusCode, headers: response.headers, text }));
     });
     sent.on("timeout", () => sent.destroy(new Error("timeout"))).on("error", reject);
     sent.end(typeof body === "string" ? body : JSON.stringify(body));

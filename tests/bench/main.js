@@ -88,7 +88,8 @@ const MEASURES = {
     measureChat(fabric.stubUrl, tenant.door("/v1/chat/completions"), fabric.pids, () => fabric.catchUp()),
 
   async mcp(fabric, tenant) {
-    const measure = (tool) => measureMcp(fabric.stubUrl, tenant.door("/mcp"), tool, fabric.pids, () => fabric.catchUp());
+    const measure = (tool) =>
+      measureMcp(fabric.stubUrl, tenant.door("/mcp"), tool, fabric.pids, () => fabric.catchUp());
     return { read: await measure("read"), write: await measure("write") };
   },
 

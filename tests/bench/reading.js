@@ -8,7 +8,8 @@ import { closedLoop, round } from "./load.js";
 
 const PAGES = ["/v1/usage", "/v1/telemetry/signals", "/v1/telemetry/tools", "/v1/telemetry/sessions"];
 
-const medianMs = async (tenant, path) => (await closedLoop(() => tenant.call("GET", path), { clients: 1, count: 200 })).p50;
+const medianMs = async (tenant, path) =>
+  (await closedLoop(() => tenant.call("GET", path), { clients: 1, count: 200 })).p50;
 
 // 50 calls of five tools, at some time in the last 30 days. One in 25 fails, and one session in ten has a loop.
 function session(number) {

@@ -8,8 +8,9 @@
     ) as signals group by tenant_id, session_id, vendor_id
 ), reviewed as (
     -- A session that is being added to would have to be reviewed again anyway.
-    select sessions.ctid, due.events, latest.at
-    from due join latest using (tenant_id, session_id, vendor_id) join sessions using (tenant_id, session_id, vendor_id)
-    for update of sessions skip locked
+    select own.ctid, due.events, latest.at from due join latest using (tenant_id, session_id, vendor_id), lateral (
+        select ctid from sessions where (tenant_id, session_id, vendor_id) = (due.tenant_id, due.session_id, due.vendor_id)
+        for update skip locked
+    ) as own
 )
 update sessions set reviewed_events = reviewed.events, signal_at = reviewed.at from reviewed where sessions.ctid = reviewed.ctid

@@ -1,7 +1,7 @@
 //! What went wrong for agents. The rules are in `calls.sql` and `signals.sql`.
 //!
 //! Most signals come from one session's events. Each session is reviewed for when it last had one, so that a page is
-//! found from the few sessions that can be on it.
+//! found from the few sessions that can be on it. Each `offset 0` keeps the planner from reading all events instead.
 
 use praxa_contract::{
     Page, Timestamp,
@@ -42,7 +42,9 @@ impl Collector {
             format!("{SUSPECTS} select to_json(latest)::text from suspects order by latest desc offset $6 limit 1");
         let statement = format!(
             "{SUSPECTS}, examined as (
-                select within.* from suspects join within using (session_id, vendor_id) where latest >= $10 and {is_of_sessions}
+                select own.* from suspects, lateral (
+                    select * from within where (session_id, vendor_id) = (suspects.session_id, suspects.vendor_id) offset 0
+                ) as own where latest >= $10 and {is_of_sessions}
             ) {CALLS} {}",
             include_str!("signals.sql")
         );
@@ -68,8 +70,10 @@ impl Collector {
                 select tenant_id, session_id, vendor_id, events from sessions where reviewed_events <> events
                 and (events < 200 or last_event_at < now() - interval '1 minute') order by last_event_at desc limit {REVIEWED_AT_ONCE}
             ), examined as (
-                select tenant_id, session_id, vendor_id, sequence, captured_at, kind, phase, name, call_id, detail
-                from due join events using (tenant_id, session_id, vendor_id)
+                select own.* from due, lateral (
+                    select tenant_id, session_id, vendor_id, sequence, captured_at, kind, phase, name, call_id, detail from events
+                    where (tenant_id, session_id, vendor_id) = (due.tenant_id, due.session_id, due.vendor_id) offset 0
+                ) as own
             ) {CALLS} {}",
             include_str!("review.sql")
         );
