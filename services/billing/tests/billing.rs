@@ -239,7 +239,7 @@ async fn parked_runs_do_not_count_toward_the_limit_on_waiting_runs() {
 async fn many_tenants_are_settled_from_one_batch_however_long_their_budgets_names() {
     let backing = Backing::start().await;
     let rig = Rig::start(&backing, "").await;
-    let keys = Vec::from_iter((0..9).map(|tenant| RunKey::new(&format!("ten{tenant}"), uuid::Uuid::new_v4())));
+    let keys = Vec::from_iter((0..9).map(|tenant| RunKey::new(format!("ten{tenant}"), uuid::Uuid::new_v4())));
     for key in &keys {
         rig.credit(&key.tenant, 10_000).await.unwrap();
         let hold = rig.reserve(request(key, 10_000)).await.unwrap();
