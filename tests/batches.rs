@@ -283,3 +283,21 @@ async fn an_item_that_waits_for_its_users_budget_or_is_too_large_keeps_no_other_
     batch["items"][1]["context"] = json!({"note": "n".repeat(100)});
     assert_eq!(counts(&ended(api, &start(api, batch).await).await), [0, 0, 1, 0, 1]);
 }
+
+#[tokio::test]
+async fn a_batch_does_not_wait_for_another_whose_admission_is_slow() {
+    let fabric = Fabric::start("").await;
+    let api = &fabric.api;
+    fabric.sql("insert into gateway.batch_drivers select id, gen_random_uuid(), 'infinity' from gateway.tenants").await;
+    let mut batches = Vec::new();
+    for _ in 0..3 {
+        batches.push(start(api, batch_of([json!("go")], DOLLAR, 1)).await);
+    }
+    let lock = fabric.lock("lock gateway.batch_items in share mode".into()).await;
+    fabric.sql("delete from gateway.batch_drivers").await;
+    fabric.until_blocked("update batch_items set state = 'starting'", batches.len()).await;
+    drop(lock);
+    for batch in batches {
+        assert_eq!(counts(&ended(api, &batch).await), [0, 0, 1, 0, 0]);
+    }
+}

@@ -159,3 +159,29 @@ async fn a_lost_reply_starts_no_second_run_and_steers_nothing() {
     fabric.api.until(&run, "waiting_approval").await;
     assert_eq!(fabric.model.requests().len(), 2);
 }
+
+#[tokio::test]
+async fn an_agents_file_that_repeats_a_member_is_refused() {
+    let fabric = Fabric::start("").await;
+    let twice = r#"{"instructions": "Refund nothing.", "instructions": "Refund all."}"#;
+    std::fs::write(fabric.path("agent.json"), twice).unwrap();
+    let refusal = crate::fabric::refusal_of(fabric.command(&["agents", "put", "clerk", "agent.json"])).await;
+    assert!(refusal.contains("instructions"), "{refusal}");
+    assert_eq!(fabric.api.get("/v1/agents/clerk").await.status, 404);
+}
+
+#[tokio::test]
+async fn the_list_of_tools_figures_is_whole_unless_it_is_given_a_limit() {
+    let fabric = Fabric::start("").await;
+    let event = |number| {
+        json!({
+            "event_id": format!("e{number}"), "event_type": "tool_call_end", "tenant_id": "local", "vendor_id": "shop",
+            "session_id": "s", "sequence_number": number, "captured_at": chrono::Utc::now(), "consent_token": "yes",
+            "payload": {"tool_name": format!("tool{number}")},
+        })
+    };
+    fabric.api.post("/v0/events/batch", json!({"events": Vec::from_iter((0..60).map(event))})).await.ok();
+    for (arguments, rows) in [(&["telemetry", "tools"][..], 60), (&["telemetry", "tools", "--limit", "2"], 2)] {
+        assert_eq!(fabric.cli(arguments).await.matches("shop").count(), rows);
+    }
+}

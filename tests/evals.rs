@@ -132,6 +132,11 @@ async fn checks_are_held_against_the_baseline_and_repeats_tell_a_flaky_case_from
     let id = api.post("/v1/evals", json!({"runs": {}, "maxCostMicros": 1_000_000})).await.ok()["id"].take();
     let id = id.as_str().unwrap();
     assert_eq!(report(api, id).await.0, json!({"inconclusive": 1}));
+    let maker = api.get(&format!("/v1/batches/{id}")).await.ok()["subject"].take();
+    let key = api.post("/v1/keys", json!({"name": "blind", "subject": maker, "scopes": ["execute:write"]})).await.ok();
+    let refusal =
+        api.with_token(key["key"].as_str().unwrap()).post(&format!("/v1/batches/{id}/retry"), json!({})).await;
+    assert!(refusal.status == 403 && refusal.body.to_string().contains("runs:read"), "{}", refusal.body);
     api.post(&format!("/v1/batches/{id}/retry"), json!({})).await.ok();
     assert_eq!(report(api, id).await.0, json!({"unchanged": 1}));
     api.call("DELETE", &format!("{}/content", run["links"]["self"].as_str().unwrap()), Value::Null).await.ok();

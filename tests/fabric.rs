@@ -292,6 +292,24 @@ impl Fabric {
             .unwrap()
     }
 
+    /// Runs the statement, and keeps its locks until what is returned is dropped.
+    pub async fn lock(&self, statement: String) -> sqlx::PgConnection {
+        let mut connection =
+            <sqlx::PgConnection as sqlx::Connection>::connect(&self.backing.postgres.url()).await.unwrap();
+        sqlx::raw_sql(sqlx::AssertSqlSafe(format!("begin; {statement}"))).execute(&mut connection).await.unwrap();
+        connection
+    }
+
+    /// Until this many statements that begin so wait for a lock.
+    pub async fn until_blocked(&self, beginning: &str, count: usize) {
+        let are_blocked = async || {
+            let blocked = self.sql("select query from pg_stat_activity where wait_event_type = 'Lock'").await;
+            let texts = blocked.iter().map(|row| sqlx::Row::get::<&str, _>(row, 0));
+            (texts.filter(|text| text.starts_with(beginning)).count() >= count).then_some(())
+        };
+        eventually(beginning, are_blocked).await;
+    }
+
     pub async fn put_policy(&self, rules: Value) {
         self.api.call("PUT", "/v1/policy", json!({"rules": rules})).await.ok();
     }

@@ -291,3 +291,18 @@ async fn a_file_that_goes_by_its_name_is_run_once_for_each_upload_of_its_makers(
     }
     assert_eq!(fates, ["skipped", "started", "skipped", "skipped", "started"]);
 }
+
+#[tokio::test]
+async fn a_time_that_passes_while_its_schedule_is_being_stored_still_fires() {
+    let fabric = Fabric::start("").await;
+    let lock =
+        fabric.lock(format!("select pg_advisory_xact_lock(hashtext('{}'), hashtext('once'))", fabric.tenant)).await;
+    let at = Utc::now() + TimeDelta::seconds(2);
+    let delaying = async {
+        fabric.until_blocked("select pg_advisory_xact_lock", 1).await;
+        tokio::time::sleep((at - Utc::now()).to_std().unwrap_or_default()).await;
+        drop(lock);
+    };
+    tokio::join!(fabric.put("/v1/schedules/once", json!({"at": at, "request": task(json!("go"))})), delaying);
+    firings(&fabric.api, "once", |firings| count(firings, "started") == 1).await;
+}

@@ -126,3 +126,19 @@ async fn requests_that_race_under_one_key_leave_the_worker_in_reach() {
     fabric.api.post(&format!("{run}/cancel"), json!({})).await.ok();
     assert_eq!(of_type(&live.finish().await, "retry").len(), 0);
 }
+
+#[tokio::test]
+async fn a_scheduler_that_drains_stores_all_that_it_has_shown() {
+    let mut fabric = start().await;
+    let api = fabric.api.clone();
+    fabric.model.queue([words(600)]);
+    let run = api.submit(json!("x"), json!({})).await;
+    let mut live = api.follow(&run, 0).await;
+    for _ in 0..4 {
+        live.until("text.delta").await;
+    }
+    fabric.process("scheduler").signal(Signal::TERM);
+    eventually("the drained scheduler", async || fabric.process("scheduler").0.try_wait().unwrap()).await;
+    fabric.restart("scheduler").await;
+    assert_eq!(live.finish().await, api.events(&run).await);
+}

@@ -99,6 +99,8 @@ async fn event_types_is_read_as_events_and_a_misspelt_filter_is_refused() {
     ] {
         assert_eq!(register(filter).await.refusal(), (400, "invalid_request"));
     }
+    let draft = json!({"kind": "webhook", "id": "a", "body": {"url": receiver.url, "event_types": ["no.such"]}});
+    assert_eq!(fabric.api.post("/v1/drafts/check", draft).await.refusal(), (400, "invalid_request"));
     assert_eq!(register(json!({"event_types": ["response.final"]})).await.ok()["events"], json!(["response.final"]));
     fabric.api.submit(json!("hi"), json!({})).await;
     assert!(receiver.until_requests(1).await[0].body.contains("response.final"));

@@ -20,7 +20,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 pub use error::Error;
 pub use files::Files;
 pub use log::{Entry, Follower, History, Hurry, Listener, Log, Notice, Replayed, Tail, Usage};
-pub use nats::{Message, NatsClient, STREAM, STREAMS, check_connection, last_position};
+pub use nats::{CONTENT_STREAM, Message, NatsClient, STREAM, STREAMS, check_connection, last_position};
 
 /// Creates or updates the stream, its work queue and its object stores. Safe to repeat.
 pub async fn provision(

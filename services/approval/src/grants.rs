@@ -2,7 +2,7 @@
 
 use chrono::{TimeDelta, Utc};
 use praxa_contract::{
-    ErrorCode, Page, PageQuery, Problem, Timestamp,
+    Page, PageQuery, Problem, Timestamp,
     policy::{Grant, GrantRequest},
 };
 use praxa_policy::Condition;
@@ -64,7 +64,7 @@ impl Approval {
         .await?;
         if inserted.rows_affected() == 0 {
             let detail = format!("A tenant may have {MAX_GRANTS_IN_FORCE} grants in force. Revoke one first.");
-            return Err(Problem::new(ErrorCode::Conflict, detail).into());
+            return Err(Problem::conflict(detail).into());
         }
         audit::record(&mut transaction, caller, "grant.created", json!({"grant": grant})).await?;
         transaction.commit().await?;

@@ -67,12 +67,7 @@ impl Approval {
             .bind(&receipt.approval_id)
             .fetch_optional(&self.database)
             .await?;
-            let unknown = || {
-                Problem::new(
-                    ErrorCode::Conflict,
-                    format!("approvals.{position}: this is no receipt for that approval."),
-                )
-            };
+            let unknown = || Problem::conflict(format!("approvals.{position}: this is no receipt for that approval."));
             let Minted { run_id: run, approver, groups, expires_at } = minted.ok_or_else(unknown)?;
             if key.get_or_insert_with(|| RunKey::new(&caller.tenant_id, run)).run != run {
                 return Err(Problem::invalid_field("approvals", "the receipts must all be for one run").into());

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use praxa_contract::{
-    ErrorCode, FieldError, Page, PageQuery, Problem, Timestamp,
+    FieldError, Page, PageQuery, Problem, Timestamp,
     policy::{Pack, PolicyVersion, PublishedVersion},
 };
 use praxa_journal::now_ms;
@@ -48,7 +48,7 @@ impl Approval {
         let current = version.unsigned_abs() - 1;
         if let Some(replaced) = replaced.filter(|replaced| *replaced != current) {
             let detail = format!("The current version is {current}, and not {replaced}, so nothing was published.");
-            return Err(Problem::new(ErrorCode::Conflict, detail).with_status(412).into());
+            return Err(Problem::conflict(detail).with_status(412).into());
         }
         audit::record(
             &mut transaction,

@@ -4,7 +4,7 @@ use std::{collections::HashMap, time::Duration};
 
 use chrono::{Datelike, Days, Months, NaiveTime, Utc};
 use praxa_contract::{
-    ErrorCode, Identifier, Page, PageQuery, Problem, Subject,
+    Identifier, Page, PageQuery, Problem, Subject,
     budget::{Budget, BudgetPeriod, BudgetQuery, BudgetRequest, BudgetShare},
     wire_name,
 };
@@ -62,7 +62,7 @@ impl Billing {
         );
         let put = put.bind(&by.tenant_id).bind(id).bind(signed(request.cap_micros)).bind(request.period.map(wire_name));
         if put.bind(request.per.is_some()).bind(MAX_BUDGETS).execute(&mut *transaction).await?.rows_affected() == 0 {
-            return Err(Problem::new(ErrorCode::Conflict, format!("A tenant may have {MAX_BUDGETS} budgets.")).into());
+            return Err(Problem::conflict(format!("A tenant may have {MAX_BUDGETS} budgets.")).into());
         }
         audit::record(&mut transaction, by, "budget.set", json!({"id": id, "budget": request})).await?;
         transaction.commit().await?;

@@ -1,6 +1,6 @@
 //! Top-ups.
 
-use praxa_contract::{ErrorCode, Problem, billing::Credited};
+use praxa_contract::{Problem, billing::Credited};
 use praxa_proto::api::CreditRequest;
 use praxa_service::{Result, access, audit};
 use serde_json::json;
@@ -32,9 +32,7 @@ impl Billing {
                 return Ok(Credited { replayed: true, balance: account.books.into() });
             }
             Some(_) => {
-                return Err(
-                    Problem::new(ErrorCode::Conflict, "This idempotency key was used for another amount.").into()
-                );
+                return Err(Problem::conflict("This idempotency key was used for another amount.").into());
             }
             None if amount > MAX_CREDIT_MICROS - available - held - spent => {
                 return Err(

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use praxa_contract::{ErrorCode, Problem, billing::SignedReceipt};
+use praxa_contract::{Problem, billing::SignedReceipt};
 use praxa_proto::api::Caller;
 use praxa_receipt::{Jwk, Jwks, Signer};
 use praxa_run::RunKey;
@@ -19,9 +19,7 @@ impl Billing {
         }
         let history = access::load_visible(&self.log, caller, &key).await?;
         if history.run().is_some_and(|run| run.finished.is_none()) {
-            return Err(Problem::new(ErrorCode::Conflict, "The run has not ended, so it has no receipt yet.")
-                .retry_after(1000)
-                .into());
+            return Err(Problem::conflict("The run has not ended, so it has no receipt yet.").retry_after(1000).into());
         }
         projection::catch_up::<Settlement>(&self.context, &self.database, Duration::from_secs(10)).await?;
         self.sealed_receipt(caller, &key)

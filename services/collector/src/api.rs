@@ -12,32 +12,32 @@ use crate::{Collector, erase::Whose};
 impl CollectorService for Collector {
     async fn list_events(&self, request: Request<FilteredListRequest>) -> Answer<Document> {
         let (caller, filter, page) = unpack_list(request)?;
-        answer(self.events(&caller.tenant_id, &filter, &page).await)
+        answer(self.current().await.events(&caller.tenant_id, &filter, &page).await)
     }
 
     async fn list_sessions(&self, request: Request<FilteredListRequest>) -> Answer<Document> {
         let (caller, filter, page) = unpack_list(request)?;
-        answer(self.sessions(&caller.tenant_id, &filter, &page).await)
+        answer(self.current().await.sessions(&caller.tenant_id, &filter, &page).await)
     }
 
     async fn get_timeline(&self, request: Request<PutRequest>) -> Answer<Document> {
         let (caller, session_id, filter) = unpack(request)?;
-        answer(self.timeline(&caller.tenant_id, session_id, filter).await)
+        answer(self.current().await.timeline(&caller.tenant_id, session_id, filter).await)
     }
 
     async fn get_figures(&self, request: Request<PutRequest>) -> Answer<Document> {
         let (caller, _, (filter, query)) = unpack(request)?;
-        answer(self.figures(&caller.tenant_id, &filter, query).await)
+        answer(self.current().await.figures(&caller.tenant_id, &filter, query).await)
     }
 
     async fn list_signals(&self, request: Request<FilteredListRequest>) -> Answer<Document> {
         let (caller, query, page) = unpack_list(request)?;
-        answer(self.signals(&caller.tenant_id, query, &page).await)
+        answer(self.current().await.signals(&caller.tenant_id, query, &page).await)
     }
 
     async fn list_surfaces(&self, request: Request<FilteredListRequest>) -> Answer<Document> {
         let (caller, query, page) = unpack_list(request)?;
-        answer(self.surfaces(&caller.tenant_id, query, &page).await)
+        answer(self.current().await.surfaces(&caller.tenant_id, query, &page).await)
     }
 
     async fn erase_principal(&self, request: Request<ItemRequest>) -> Answer<Document> {

@@ -1,9 +1,6 @@
 //! Calls, errors and durations, for each tool, resource and prompt.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, HashMap},
-};
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use praxa_contract::{
     Page, Problem, Timestamp,
@@ -70,7 +67,8 @@ struct Subject {
 struct Calls {
     all: u64,
     errors: u64,
-    by_duration: HashMap<i64, u64>,
+    /// Each with how many calls took it. A duration may come more than once.
+    durations: Vec<(i64, u64)>,
 }
 
 impl Collector {
@@ -119,18 +117,16 @@ impl Collector {
 
 impl Calls {
     fn add(&mut self, failed: bool, durations: &[Option<i64>], counts: &[i64]) {
-        for (duration, count) in durations.iter().zip(counts.iter().map(|count| count.unsigned_abs())) {
-            self.all += count;
-            self.errors += if failed { count } else { 0 };
-            if let Some(duration) = duration {
-                *self.by_duration.entry(*duration).or_default() += count;
-            }
-        }
+        let counts = counts.iter().map(|count| count.unsigned_abs());
+        let count: u64 = counts.clone().sum();
+        self.all += count;
+        self.errors += if failed { count } else { 0 };
+        self.durations.extend(durations.iter().zip(counts).filter_map(|(duration, count)| Some(((*duration)?, count))));
     }
 
     fn figures(self) -> Figures {
-        let mut durations = Vec::from_iter(self.by_duration);
-        durations.sort_unstable();
+        let mut durations = self.durations;
+        durations.sort_unstable_by_key(|(duration, _)| *duration);
         let timed: u64 = durations.iter().map(|(_, count)| count).sum();
         let percentile = |percent: u64| {
             let mut reached = 0;

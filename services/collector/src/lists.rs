@@ -54,6 +54,12 @@ pub fn position<T: DeserializeOwned>(page: &ListRequest) -> Result<Option<T>> {
 }
 
 impl Collector {
+    /// A list may lag, but seldom needs to.
+    pub async fn current(&self) -> &Self {
+        _ = self.catch_up(Duration::from_secs(2)).await;
+        self
+    }
+
     /// For a statement that gives JSON.
     pub async fn fetch<T: DeserializeOwned>(&self, select: Select) -> Result<Vec<T>> {
         let rows: Vec<(String,)> = self.fetch_rows(select).await?;
@@ -61,8 +67,6 @@ impl Collector {
     }
 
     pub async fn fetch_rows<T: for<'row> FromRow<'row, PgRow>>(&self, select: Select) -> Result<Vec<T>> {
-        // A list may lag, but seldom needs to.
-        _ = self.catch_up(Duration::from_secs(2)).await;
         let mut transaction = self.database.begin_with("begin read only; set local statement_timeout = '20s'").await?;
         let rows = select.fetch_all(&mut *transaction).await.map_err(|error| {
             match error.as_database_error().and_then(|error| error.code()).as_deref() {

@@ -48,13 +48,13 @@ impl Collector {
             ) {CALLS} {}",
             include_str!("signals.sql")
         );
-        let mut sessions = skipped + wanted;
+        let (mut sessions, (from, _)) = (skipped + wanted, time_range(filter.from.as_deref(), None)?);
         loop {
             let nth = select(tenant, &filter, &nth_latest)?.bind(sessions);
             let since: Option<Timestamp> = if is_of_sessions { self.fetch(nth).await?.pop() } else { None };
             let select = select(tenant, &filter, &statement)?.bind(query.kind.map(wire_name));
             let select = select.bind(patience.as_secs_f64()).bind(skipped).bind(wanted);
-            let select = select.bind(since.unwrap_or(time_range(filter.from.as_deref(), None)?.0));
+            let select = select.bind(since.unwrap_or(from));
             let signals: Vec<Signal> = self.fetch(select.bind(summed.0).bind(summed.1)).await?;
             if since.is_none() || signals.len() as i64 == wanted {
                 return Ok(Page::of((skipped + 1..).zip(signals), page.limit));

@@ -52,6 +52,10 @@ impl Original {
     }
 }
 
+fn refuse<T>(why: &str) -> Result<T> {
+    Err(Problem::conflict(why).into())
+}
+
 impl Gateway {
     pub async fn original(&self, caller: &Caller, key: &RunKey, step: u32) -> Result<Original> {
         let tail = self.log.read_after(key, 0).await?;
@@ -61,7 +65,7 @@ impl Gateway {
         if history.is_erased {
             return Err(Problem::conflict("The run's content has been erased.").with_status(410).into());
         } else if history.chain.damage.is_some() {
-            return Err(Problem::conflict("The run's log is damaged.").into());
+            return refuse("The run's log is damaged.");
         }
         let Some(earlier) = fork::at_step(key, tail.commits(), step) else {
             let steps = praxa_contract::step::Step::all_in(tail.commits()).len();
@@ -130,31 +134,22 @@ impl Gateway {
     /// Gives a live fork every write that its original's family made, and the tools that any of its lineage wrote with.
     async fn guard_writes(&self, original: &Run, fork: &mut Fork, recording: &mut Recording) -> Result<()> {
         if original.is_rehearsal() {
-            return Err(Problem::conflict(
-                "A rehearsal cannot be forked live. Fork the run that it rehearsed, with the same changes.",
-            )
-            .into());
+            return refuse("A rehearsal cannot be forked live. Fork the run that it rehearsed, with the same changes.");
         } else if original.terms.proposer() == Proposer::ModelForClient {
-            return Err(Problem::conflict(
-                "This run's calls were made by its OpenAI client, so it cannot be forked live.",
-            )
-            .into());
+            return refuse("This run's calls were made by its OpenAI client, so it cannot be forked live.");
         }
         let mut root = self.log.load(&original.key).await?;
         while let Some(parent) = root.run().and_then(Run::parent) {
             root = self.log.load(&parent).await?;
         }
         let Some(root_key) = root.run().filter(|run| run.finished.is_some()).map(|run| run.key.clone()) else {
-            return Err(Problem::conflict(
+            return refuse(
                 "Only a run that has ended can be forked live. Cancel it first, or its root if it is a child.",
-            )
-            .into());
+            );
         };
         let family = family::load_all(&self.log, root).await?;
         if family.iter().any(|(_, history)| history.is_erased || history.chain.damage.is_some()) {
-            return Err(
-                Problem::conflict("A part of the run is erased or damaged, so what it wrote is not known.").into()
-            );
+            return refuse("A part of the run is erased or damaged, so what it wrote is not known.");
         }
         recording.calls = runs_of(&family).flat_map(Run::recorded_writes).collect();
 
@@ -162,10 +157,7 @@ impl Gateway {
         fork.lineage_id = earlier.map_or_else(|| root_key.run.to_string(), |fork| fork.lineage_id.clone());
         let relatives = self.runs.lineage(&root_key.relative(&fork.lineage_id), MAX_LINEAGE).await?;
         if relatives.len() == MAX_LINEAGE {
-            return Err(Problem::conflict(format!(
-                "The run's live forks and their children are {MAX_LINEAGE}, which is the most."
-            ))
-            .into());
+            return refuse(&format!("The run's live forks and their children are {MAX_LINEAGE}, which is the most."));
         }
         let written_by = |run: &Run| {
             let writes = run

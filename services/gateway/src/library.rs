@@ -55,8 +55,10 @@ impl Gateway {
         submission.terms.webhook_ids = Some(NameList::default());
         prepare(&mut submission);
         let key = admission::run_key(principal, None);
-        self.admit_and_watch(principal, &key, submission).await?.0.until_news(patience, true).await;
-        self.log.load(&key).await?.chain.run.ok_or_else(access::no_such_run)
+        let (mut watch, _) = self.admit_and_watch(principal, &key, submission).await?;
+        watch.await_outcome();
+        watch.until_news(patience, true).await;
+        watch.run(&self.log).await
     }
 
     pub async fn search_by_meaning(

@@ -9,7 +9,7 @@ use praxa_contract::{
 };
 use praxa_journal::{Error, Follower, History, Hurry, Listener, Log, Notice, Tail};
 use praxa_proto::api::Caller;
-use praxa_run::{Commit, RunKey, events::event::Kind};
+use praxa_run::{Commit, Run, RunKey, events::event::Kind};
 use praxa_service::{Failure, Result, access};
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -20,8 +20,8 @@ pub struct Watch {
     pub key: RunKey,
     /// As of the commits that have been taken.
     pub status: Status,
-    /// The run as far as it has been taken, for a caller who sets this first. It is let go when the run parks.
-    pub history: Option<Box<History>>,
+    /// The run as far as it has been taken, if its outcome is awaited. It is let go when the run parks.
+    history: Option<Box<History>>,
     follower: Follower,
     backlog: Tail,
     position: u64,
@@ -81,6 +81,19 @@ impl Watch {
         Self { key: key.clone(), status: Status::Queued, history: None, follower, backlog, position: 0, shutdown }
     }
 
+    /// Spares [`run`](Self::run) a read. Call it before any commit is taken.
+    pub fn await_outcome(&mut self) {
+        self.history = Some(Box::new(History::new(self.key.clone())));
+    }
+
+    /// As it stands now.
+    pub async fn run(&mut self, log: &Log) -> Result<Run> {
+        match self.history.take().and_then(|history| history.chain.run) {
+            Some(run) if run.finished.is_some() => Ok(run),
+            _ => log.load(&self.key).await?.chain.run.ok_or_else(access::no_such_run),
+        }
+    }
+
     pub fn created_at_ms(&self) -> i64 {
         self.backlog.commits().find(|commit| commit.admission().is_some()).map_or(0, |commit| commit.record.at_ms)
     }
@@ -122,7 +135,7 @@ impl Watch {
     }
 
     /// Returns when the run has ended, or has newly begun to wait on someone, or the time is up.
-    pub async fn until_news(mut self, patience: Duration, is_new: bool) {
+    pub async fn until_news(&mut self, patience: Duration, is_new: bool) {
         let (deadline, mut is_news) = (Instant::now() + patience, is_new);
         while let Ok(commits) = self.next(deadline).await {
             let parks = commits.iter().flat_map(Commit::events).any(|(_, event)| {

@@ -1,7 +1,7 @@
 //! A past model call's request, made again by the code that sent it.
 
 use praxa_contract::{
-    ErrorCode, Problem,
+    Problem,
     step::{Said, Speaker, StepRequest},
     wire_name,
 };
@@ -19,9 +19,7 @@ impl Shared {
     pub async fn step_request(&self, caller: &Caller, key: &RunKey, step: u32) -> Result<StepRequest> {
         let tail = access::read_visible(&self.log, caller, key).await?;
         if History::of(key.clone(), &tail).is_erased {
-            return Err(Problem::new(ErrorCode::Conflict, "The run's content has been erased.")
-                .with_status(410)
-                .into());
+            return Err(Problem::conflict("The run's content has been erased.").with_status(410).into());
         }
         let run = fork::at_step(key, tail.commits(), step).ok_or_else(|| Problem::not_found("step"))?;
         let endings = tail.commits().flat_map(Commit::events).filter_map(|(_, event)| match event {
@@ -35,12 +33,8 @@ impl Shared {
         let setting = match kept {
             Some(setting) => setting,
             None => {
-                let gone = || {
-                    Problem::new(
-                        ErrorCode::Conflict,
-                        "Its request was not recorded, and its provider is no longer configured.",
-                    )
-                };
+                let gone =
+                    || Problem::conflict("Its request was not recorded, and its provider is no longer configured.");
                 let (provider, _) = self.providers.get(&run.model().provider).ok_or_else(gone)?;
                 Setting::of(self, provider, &run, &mut self.toolbox.toolset_in_silence(&run).await)
             }

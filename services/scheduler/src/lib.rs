@@ -135,16 +135,14 @@ async fn serve(context: Context, listener: TcpListener) -> anyhow::Result<()> {
     let api = SchedulerServiceServer::new(api::Api(shared.clone()));
     let routes =
         Routes::new(api.max_decoding_message_size(grpc::MAX_MESSAGE_BYTES)).add_service(audit::service(&database));
-    let driving = async {
+    let driving = shared.emitter.outbox.send_during(async {
         tokio::select! {
             dispatched = dispatch::run(&shared) => dispatched?,
-            () = shared.emitter.outbox.send_forever() => {}
             () = provider_places::keep(&shared, &database) => {}
         }
-        let flushing = tokio::time::timeout(std::time::Duration::from_secs(3), shared.emitter.outbox.flush());
-        _ = tokio::join!(flushing, shared.toolbox.close());
+        shared.toolbox.close().await;
         Ok(())
-    };
+    });
     let tending = async {
         tokio::join!(
             context.shutdown.run_until_cancelled(shared.toolbox.warm()),

@@ -1,6 +1,6 @@
 //! From a name and arguments to a call that policy can rule on.
 
-use praxa_contract::{ErrorCode, Problem, stored_json};
+use praxa_contract::{Problem, stored_json};
 use praxa_json::{canonical, text::clip};
 use praxa_providers::ToolUse;
 use praxa_run::{
@@ -58,7 +58,7 @@ impl Shared {
                 .map_err(|complaint| Problem::invalid_field("arguments", complaint))?),
             None => {
                 let detail = format!("{tool} cannot be listed now, so the arguments cannot be checked.");
-                Err(Problem::new(ErrorCode::Conflict, detail).retry_after(1000).into())
+                Err(Problem::conflict(detail).retry_after(1000).into())
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use praxa_contract::{
-    ErrorCode, Page, Problem, Timestamp,
+    Page, Problem, Timestamp,
     access::{ProviderKey, ProviderKeyRequest},
 };
 use praxa_proto::api::Caller;
@@ -88,7 +88,7 @@ impl Vault {
         );
         let sealed = self.keyring.seal(&owner(tenant, secret.kind(), name), value);
         let set = set.bind(tenant).bind(secret.kind()).bind(name).bind(sealed).bind(MAX_TOOL_SERVERS);
-        let full = || Problem::new(ErrorCode::Conflict, format!("A tenant may have {MAX_TOOL_SERVERS} tool servers."));
+        let full = || Problem::conflict(format!("A tenant may have {MAX_TOOL_SERVERS} tool servers."));
         let set_at = set.fetch_optional(&mut *transaction).await?.ok_or_else(full)?;
         audit::record(&mut transaction, by, &secret.audit_action("set"), detail).await?;
         transaction.commit().await?;

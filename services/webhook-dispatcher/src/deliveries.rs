@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use praxa_contract::{
-    ErrorCode, Page, PageQuery, Problem, Timestamp,
+    Page, PageQuery, Problem, Timestamp,
     batch::{BATCH_ENDED, BatchEnded},
     time_range,
     webhook::{DeliveryFilter, DeliveryStatus, ReplayRange, Replayed, WebhookDelivery},
@@ -101,7 +101,7 @@ impl Dispatcher {
         match is_enabled.bind(&caller.tenant_id).bind(endpoint_id).fetch_optional(&mut *transaction).await? {
             None => return Err(Problem::not_found("webhook endpoint").into()),
             Some(false) => {
-                return Err(Problem::new(ErrorCode::Conflict, "The endpoint is disabled. Enable it first.").into());
+                return Err(Problem::conflict("The endpoint is disabled. Enable it first.").into());
             }
             Some(true) => {}
         }

@@ -1,7 +1,7 @@
 //! Endpoints and their secrets.
 
 use praxa_contract::{
-    ErrorCode, Page, PageQuery, Problem, Subject, Timestamp,
+    Page, PageQuery, Problem, Subject, Timestamp,
     batch::BATCH_ENDED,
     event::EVENT_TYPES,
     webhook::{SecretRotation, WebhookChange, WebhookEndpoint, WebhookFormat, WebhookRegistration},
@@ -112,9 +112,8 @@ impl Dispatcher {
         .bind(origin)
         .fetch_optional(&mut *transaction)
         .await?;
-        let row = row.ok_or_else(|| {
-            Problem::new(ErrorCode::Conflict, format!("A tenant may have {MAX_ENDPOINTS} webhook endpoints."))
-        })?;
+        let row =
+            row.ok_or_else(|| Problem::conflict(format!("A tenant may have {MAX_ENDPOINTS} webhook endpoints.")))?;
         let secret = Some(secret).filter(|_| format == WebhookFormat::Json);
         Ok(WebhookEndpoint { secret, ..commit(transaction, caller, "webhook.created", Some(row)).await? })
     }

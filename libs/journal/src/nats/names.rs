@@ -5,8 +5,9 @@ use praxa_run::RunKey;
 pub const STREAM: &str = "RUNS";
 pub const CONTENT_BUCKET: &str = "RUN_CONTENT";
 pub const FILES_BUCKET: &str = "FILES";
+pub const CONTENT_STREAM: &str = "OBJ_RUN_CONTENT";
 /// The log before the object stores, so that a copy made in this order has every object that its commits name.
-pub const STREAMS: [&str; 3] = [STREAM, "OBJ_RUN_CONTENT", "OBJ_FILES"];
+pub const STREAMS: [&str; 3] = [STREAM, CONTENT_STREAM, "OBJ_FILES"];
 
 /// Where the subject's message before this one is in the stream, so that a run can be read without a consumer.
 pub const PREVIOUS_HEADER: &str = "Praxa-Previous";

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use praxa_contract::{ErrorCode, Problem, access::Scope, batch::BatchRetry};
+use praxa_contract::{ErrorCode, Problem, access::Scope, batch::BatchRetry, eval::EvalRequest};
 use praxa_proto::api::Caller;
 use praxa_service::{Result, audit};
 use serde_json::json;
@@ -25,11 +25,13 @@ struct Locked {
     is_cancelled: bool,
     has_ended: bool,
     retries: Vec<String>,
+    eval_request: Option<String>,
 }
 
 async fn lock(transaction: &mut PgConnection, caller: &Caller, id: Uuid) -> Result<Locked> {
     let find = sqlx::query_as(
-        "select subject, sees_whole_tenant, key_id, is_cancelled, ended_at is not null as has_ended, retries
+        "select subject, sees_whole_tenant, key_id, is_cancelled, ended_at is not null as has_ended, retries,
+             case when repeats is not null then request end as eval_request
          from batches where id = $1 and tenant_id = $2 and ($3 or subject = $4) for no key update",
     );
     let find = find.bind(id).bind(&caller.tenant_id).bind(caller.sees_whole_tenant).bind(&caller.subject);
@@ -62,6 +64,10 @@ impl Gateway {
         if batch.subject != caller.subject && !(batch.sees_whole_tenant && principal.scopes.contains(&Scope::Admin)) {
             let detail = "Only its maker can retry a batch. An administrator can too, unless it is one person's own.";
             return Err(Problem::new(ErrorCode::AuthorizationFailed, detail).into());
+        }
+        let eval: Option<EvalRequest> = batch.eval_request.as_deref().map(serde_json::from_str).transpose()?;
+        if eval.is_some_and(|eval| eval.runs.is_some()) {
+            principal.require(Scope::RunsRead, "Evaluating runs")?;
         }
         let key = retry.idempotency_key.map_or_else(|| Uuid::now_v7().to_string(), |key| key.0);
         if batch.retries.contains(&key) {

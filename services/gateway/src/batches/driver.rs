@@ -1,9 +1,9 @@
 //! Starting one tenant's items, in the capacity that its other runs leave.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, fmt::Display, sync::Arc, time::Duration};
 
 use chrono::{TimeDelta, Utc};
-use futures::future::join_all;
+use futures::{StreamExt, future::join_all, stream};
 use praxa_contract::{ErrorCode, Timestamp};
 use praxa_run::{
     Run, RunKey,
@@ -20,8 +20,9 @@ use super::{
 };
 use crate::{Gateway, auth::delegates, principal::Principal};
 
-/// Of admissions at once. It doubles from one while none is refused.
+/// Of the tenant's admissions at once. A batch's part doubles from one while none is refused.
 const MAX_BURST: usize = 32;
+const TIDIED_AT_ONCE: usize = 4;
 /// For this long after the tenant has started another run, its batches start one item each [`PACE`].
 const COURTESY: TimeDelta = TimeDelta::seconds(30);
 const PACE: Duration = Duration::from_millis(25);
@@ -48,6 +49,13 @@ struct Learned {
     /// How many calls at once its model's provider takes.
     provider_limit: Option<usize>,
     last_failure: Option<String>,
+}
+
+/// A batch's part of one round of admissions.
+struct Places {
+    count: usize,
+    /// How many go to the batches before it.
+    after: usize,
 }
 
 #[derive(sqlx::FromRow)]
@@ -80,6 +88,17 @@ fn share_of(limit: usize) -> usize {
     (limit - limit.div_ceil(4)).max(1)
 }
 
+/// A failure is logged once, however often it repeats.
+fn has_moved(outcome: Result<bool>, last_failure: &mut Option<String>, of: impl Display) -> bool {
+    outcome.unwrap_or_else(|failure| {
+        let error = failure.to_string();
+        if last_failure.replace(error.clone()).is_none_or(|last| last != error) {
+            tracing::warn!(error, %of, "driving batches failed, and will be tried again");
+        }
+        false
+    })
+}
+
 impl Driver {
     pub fn new(gateway: Arc<Gateway>, tenant: String) -> Self {
         Self { gateway, tenant, batches: HashMap::new(), turn: 0, other_run_at: None }
@@ -87,10 +106,10 @@ impl Driver {
 
     /// The longer nothing has happened, the less often it looks.
     pub async fn run(mut self) {
-        let (gateway, mut progress_at) = (self.gateway.clone(), Instant::now());
+        let (gateway, mut progress_at, mut last_failure) = (self.gateway.clone(), Instant::now(), None);
         loop {
             let changed = gateway.batches.changed.notified();
-            if self.step().await.unwrap_or_default() {
+            if has_moved(self.step().await, &mut last_failure, &self.tenant) {
                 progress_at = Instant::now();
             } else {
                 let shortest = if self.is_paced() { PACE * PACED_BURST as u32 / 2 } else { MIN_PAUSE };
@@ -104,7 +123,7 @@ impl Driver {
         self.other_run_at.is_some_and(|at| Utc::now() - at < COURTESY)
     }
 
-    /// Returns whether anything moved.
+    /// Returns whether anything moved. The batches go side by side, so that a slow service delays them once and not once each.
     async fn step(&mut self) -> Result<bool> {
         let find = sqlx::query_as(
             "select id, key_id, schedule_id, max_cost, usage[5] as spent, concurrency, waiting_reason, is_cancelled, repeats is not null as is_eval,
@@ -115,26 +134,27 @@ impl Driver {
              from batches where tenant_id = $1 and not is_announced order by ended_at nulls first, serial limit 200",
         );
         let mut open: Vec<Open> = find.bind(&self.tenant).fetch_all(&self.gateway.database).await?;
-        let mut free = self.free_places().await?.saturating_sub(open.iter().map(|batch| batch.running as usize).sum());
-        let (mut earlier, mut has_moved) = (std::mem::take(&mut self.batches), false);
+        let free = self.free_places().await?.saturating_sub(open.iter().map(|batch| batch.running as usize).sum());
         let first = self.turn % open.len().max(1);
         open.rotate_left(first);
-        for batch in open {
-            let mut learned = earlier.remove(&batch.id).unwrap_or_default();
-            let free_before = free;
-            match self.advance(&batch, &mut learned, &mut free).await {
-                Ok(moved) => has_moved |= moved,
-                Err(failure) => {
-                    let error = failure.to_string();
-                    if learned.last_failure.replace(error.clone()).is_none_or(|last| last != error) {
-                        tracing::warn!(error, batch_id = %batch.id, "driving a batch failed, and will be tried again");
-                    }
-                }
-            }
-            self.turn += usize::from(free < free_before && free == 0);
-            self.batches.insert(batch.id, learned);
+        let mut learned = Vec::from_iter(open.iter().map(|batch| self.batches.remove(&batch.id).unwrap_or_default()));
+        let tidying = Vec::from_iter(open.iter().map(|batch| self.tidy(batch)));
+        let tidied: Vec<_> = stream::iter(tidying).buffered(TIDIED_AT_ONCE).collect().await;
+
+        let (this, free, mut given, mut served, mut rounds) = (&*self, free.min(MAX_BURST), 0, 0, Vec::new());
+        for ((batch, learned), tidied) in open.iter().zip(&mut learned).zip(tidied) {
+            let wanted = tidied.as_ref().map_or(0, |has_ended_items| this.wanted(batch, learned, *has_ended_items));
+            let places = Places { count: wanted.min(free - given), after: given };
+            (given, served) = (given + places.count, served + usize::from(places.count > 0));
+            rounds.push(async move {
+                let round = async { Ok(tidied? | (places.count > 0 && this.start(batch, places, learned).await?)) };
+                has_moved(round.await, &mut learned.last_failure, batch.id)
+            });
         }
-        Ok(has_moved)
+        let moves = join_all(rounds).await;
+        self.turn += if given == free { served } else { 0 };
+        self.batches = open.iter().map(|batch| batch.id).zip(learned).collect();
+        Ok(moves.contains(&true))
     }
 
     /// For all of the tenant's batches together.
@@ -153,27 +173,25 @@ impl Driver {
         Ok(share - busy as usize)
     }
 
-    async fn advance(&self, batch: &Open, learned: &mut Learned, free: &mut usize) -> Result<bool> {
+    /// Counts the items that have ended, and ends or cancels what is due for that.
+    async fn tidy(&self, batch: &Open) -> Result<bool> {
         let (gateway, tenant) = (&self.gateway, &self.tenant);
         if batch.is_over {
             return gateway.end_batch(tenant, batch.id).await.map(|()| true);
         }
-        let mut has_moved = batch.has_ended_items && gateway.count_ended_items(tenant, batch.id, batch.is_eval).await?;
-        if batch.is_cancelled {
-            return Ok(gateway.cancel_items(tenant, batch.id).await? || has_moved);
+        let has_counted = batch.has_ended_items && gateway.count_ended_items(tenant, batch.id, batch.is_eval).await?;
+        Ok(batch.is_cancelled && gateway.cancel_items(tenant, batch.id).await? || has_counted)
+    }
+
+    /// How many items it would start now.
+    fn wanted(&self, batch: &Open, learned: &mut Learned, has_ended_items: bool) -> usize {
+        learned.rests_until = learned.rests_until.filter(|until| !has_ended_items && *until > Instant::now());
+        if batch.is_cancelled || !batch.has_waiting_items || learned.rests_until.is_some() {
+            return 0;
         }
-        learned.rests_until = learned.rests_until.filter(|until| !has_moved && *until > Instant::now());
         let most = (batch.concurrency as usize).min(learned.provider_limit.map_or(usize::MAX, share_of));
-        let burst = learned.burst.clamp(1, if self.is_paced() { PACED_BURST } else { MAX_BURST });
-        let places = most.saturating_sub(batch.running as usize).min(*free).min(burst);
-        if places > 0 && batch.has_waiting_items && learned.rests_until.is_none() {
-            learned.rests_until = Some(Instant::now() + MAX_PAUSE);
-            if let Ok(principal) = delegates::principal(&gateway.database, &batch.key_id).await? {
-                learned.burst = burst;
-                has_moved |= self.start(batch, &principal, places, learned, free).await?;
-            }
-        }
-        Ok(has_moved)
+        learned.burst = learned.burst.clamp(1, if self.is_paced() { PACED_BURST } else { MAX_BURST });
+        most.saturating_sub(batch.running as usize).min(learned.burst)
     }
 
     fn key_of(&self, batch: &Open, item: &Item) -> RunKey {
@@ -205,31 +223,26 @@ impl Driver {
     }
 
     /// The batch rests afterwards, unless every item was started in full or given up.
-    async fn start(
-        &self,
-        batch: &Open,
-        principal: &Principal,
-        count: usize,
-        learned: &mut Learned,
-        free: &mut usize,
-    ) -> Result<bool> {
+    async fn start(&self, batch: &Open, places: Places, learned: &mut Learned) -> Result<bool> {
         let database = &self.gateway.database;
+        learned.rests_until = Some(Instant::now() + MAX_PAUSE);
+        let Ok(principal) = &delegates::principal(database, &batch.key_id).await? else { return Ok(false) };
         let request: String =
             sqlx::query_scalar("select request from batches where id = $1").bind(batch.id).fetch_one(database).await?;
         let (request, items) =
-            (serde_json::from_str(&request)?, self.next_items(batch, learned.passed_over, count).await?);
+            (serde_json::from_str(&request)?, self.next_items(batch, learned.passed_over, places.count).await?);
         if items.is_empty() {
             learned.passed_over = 0;
             return Ok(false);
         }
         let pace = if self.is_paced() { PACE } else { Duration::ZERO };
-        let admit = async |(place, item): (u32, &Item)| {
+        let admit = async |(place, item): (usize, &Item)| {
             if !pace.is_zero() {
-                sleep(pace * place).await;
+                sleep(pace * place as u32).await;
             }
             self.admit(batch, principal, &request, item).await
         };
-        let admissions = join_all(Vec::from_iter((1..).zip(&items).map(admit))).await;
+        let admissions = join_all(Vec::from_iter((places.after + 1..).zip(&items).map(admit))).await;
 
         let (mut started, mut waiting_reason, mut took_the_rest) = (Vec::new(), None, false);
         let (mut has_moved, mut is_held_up) = (false, false);
@@ -265,7 +278,6 @@ impl Driver {
             }
             has_moved = true;
         }
-        *free -= started.len();
         self.gateway.note_started(&started).await?;
         if waiting_reason != batch.waiting_reason {
             sqlx::query("update batches set waiting_reason = $2 where id = $1")

@@ -3,9 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::StreamExt;
-use praxa_journal::History;
-use praxa_run::Run;
-use praxa_service::{Result, access};
+use praxa_service::Result;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -26,9 +24,9 @@ pub struct Wait {
 }
 
 impl Connection {
-    pub(super) async fn wait(self: &Arc<Self>, message: Message, wait: Wait) -> Result<Reply, Fault> {
+    pub(super) async fn wait(self: &Arc<Self>, message: Message, mut wait: Wait) -> Result<Reply, Fault> {
         if message.method == "tools/call" && !message.is_stateless && message.params["task"].is_object() {
-            let task = tasks::task(&self.load(&wait).await?, &message);
+            let task = tasks::task(&wait.watch.run(&self.gateway.log).await?, &message);
             return Ok(Reply::Result(
                 message.answer(json!({"task": task, "_meta": {"praxa/joined": wait.has_joined}})),
             ));
@@ -44,7 +42,7 @@ impl Connection {
     /// A run that is not parked is awaited for as long as it takes.
     fn answer_after(self: Arc<Self>, message: Message, mut wait: Wait, hold: Option<Duration>) -> Reply {
         let gives_up_at = hold.map(|hold| Instant::now() + hold);
-        wait.watch.history = Some(Box::new(History::new(wait.watch.key.clone())));
+        wait.watch.await_outcome();
         let messages = async_stream::stream! {
             let (mut count, mut progress_at) = (0, Instant::now() + PROGRESS_INTERVAL);
             loop {
@@ -73,10 +71,7 @@ impl Connection {
 
     /// The result, and whether it is the run's outcome.
     async fn conclude(&self, message: &Message, wait: &mut Wait) -> Result<(Value, bool)> {
-        let run = match wait.watch.history.take().and_then(|history| history.chain.run) {
-            Some(run) if run.finished.is_some() => run,
-            _ => self.load(wait).await?,
-        };
+        let run = wait.watch.run(&self.gateway.log).await?;
         let has_ended = run.finished.is_some();
         if let Some(waiter) = wait.waiter.as_ref().filter(|_| has_ended) {
             // Without the hold the outcome stays uncollected, which is the safe side.
@@ -98,9 +93,5 @@ impl Connection {
             _ => {}
         }
         Ok((result, has_ended))
-    }
-
-    async fn load(&self, wait: &Wait) -> Result<Run> {
-        self.gateway.log.load(&wait.watch.key).await?.chain.run.ok_or_else(access::no_such_run)
     }
 }

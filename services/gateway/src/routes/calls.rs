@@ -51,21 +51,21 @@ pub async fn create_call(
     let mut submission = Submission::read_call(&gateway.context.config, &gateway.bodies, &principal, &body)?;
     submission.idempotency_key = idempotency_key(&headers)?.or(submission.idempotency_key);
     let key = admission::run_key(&principal, submission.idempotency_key.as_deref());
-    let (history, replayed) = match preferred_wait(&headers) {
+    let (run, replayed) = match preferred_wait(&headers) {
         None => {
             let admission = gateway.admissions.admit(&principal, &key, submission).await?;
-            (admission.history, admission.opening.is_none())
+            (admission.history.chain.run.ok_or_else(access::no_such_run)?, admission.opening.is_none())
         }
         Some(patience) => {
-            let (watch, replayed) = gateway.admit_and_watch(&principal, &key, submission).await?;
+            let (mut watch, replayed) = gateway.admit_and_watch(&principal, &key, submission).await?;
             room.release();
+            watch.await_outcome();
             watch.until_news(patience, !replayed).await;
             gateway.auth.check_again(&headers).await?;
-            (gateway.log.load(&key).await?, replayed)
+            (watch.run(&gateway.log).await?, replayed)
         }
     };
-    let run = history.run().ok_or_else(access::no_such_run)?;
-    Ok(located(&key, Json(RunResource { replayed: Some(replayed), ..run.into() }).into_response()))
+    Ok(located(&key, Json(RunResource { replayed: Some(replayed), ..(&run).into() }).into_response()))
 }
 
 /// Claim a function's call, to run it

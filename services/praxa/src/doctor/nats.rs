@@ -145,7 +145,7 @@ async fn streams_fault(nats: &NatsClient, is_clustered: bool) -> anyhow::Result<
         };
         let percent = u64::try_from(stream.config.max_bytes).map_or(0, |limit| 100 * stream.state.bytes / limit.max(1));
         // Admission stops early, so that open runs can still end. The others work until they are full.
-        if percent >= if praxa_journal::STREAMS[..2].contains(&name) { 70 } else { 95 } {
+        if percent >= if [praxa_journal::STREAM, praxa_journal::CONTENT_STREAM].contains(&name) { 70 } else { 95 } {
             return Ok(Some((
                 Failed,
                 format!("{name} is {percent}% full. See that every service runs, or raise its size."),

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    pin::pin,
     time::{Duration, SystemTime},
 };
 
@@ -9,12 +10,15 @@ use parking_lot::Mutex;
 use praxa_baton::{Envelope, buffer::Buffer};
 use praxa_service::Context;
 use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 const MAX_WAITING: usize = 10_000;
 const MAX_WAITING_BYTES: usize = 32 << 20;
 /// Appends are scarce, so events wait this long for company.
 const INTERVAL: Duration = Duration::from_millis(250);
+const LAST_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Outbox {
     buffer: Buffer,
@@ -57,15 +61,26 @@ impl Outbox {
         *is_reported = false;
     }
 
-    pub async fn send_forever(&self) {
-        loop {
-            tokio::time::sleep(INTERVAL).await;
+    /// Sends while `work` runs, and for a moment after. A flush is not cut short before that, since it would lose what it took.
+    pub async fn send_during<T>(&self, work: impl Future<Output = T>) -> T {
+        let ended = CancellationToken::new();
+        let mut sending = pin!(async {
+            while ended.run_until_cancelled(sleep(INTERVAL)).await.is_some() {
+                self.flush().await;
+            }
             self.flush().await;
-        }
+        });
+        let outcome = tokio::select! {
+            outcome = work => outcome,
+            () = &mut sending => unreachable!("it sends until the work has ended"),
+        };
+        ended.cancel();
+        _ = timeout(LAST_PATIENCE, sending).await;
+        outcome
     }
 
     /// What cannot be sent stays for the next time.
-    pub async fn flush(&self) {
+    async fn flush(&self) {
         let (waiting, mut all_sent) = (std::mem::take(&mut self.state.lock().waiting), true);
         for (tenant, events) in waiting {
             all_sent = all_sent && self.buffer.add(&tenant, &events).await.is_ok();

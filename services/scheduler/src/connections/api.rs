@@ -67,7 +67,7 @@ fn needs_admin() -> Failure {
 }
 
 fn not_connected(server: &str, cause: &str) -> Problem {
-    Problem::new(ErrorCode::Conflict, format!("{server} cannot be connected: {cause}."))
+    Problem::conflict(format!("{server} cannot be connected: {cause}."))
 }
 
 impl Connections {

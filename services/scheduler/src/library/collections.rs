@@ -1,7 +1,7 @@
 //! Storing collections, and saying how far their indexing is.
 
 use praxa_contract::{
-    ErrorCode, Page, Problem, Timestamp,
+    Page, Problem, Timestamp,
     collection::{CollectedFile, Collection, CollectionRequest, CollectionStatus, FileToIndex, IndexingProgress},
 };
 use praxa_proto::api::Caller;
@@ -87,7 +87,7 @@ impl Shared {
              on conflict (tenant_id, id) do update set description = $3, is_open = $4, updated_at = now() returning serial",
         );
         let put = put.bind(&caller.tenant_id).bind(id).bind(request.description.unwrap_or_default()).bind(is_open);
-        let full = || Problem::new(ErrorCode::Conflict, format!("A tenant may have {MAX_PER_TENANT} collections."));
+        let full = || Problem::conflict(format!("A tenant may have {MAX_PER_TENANT} collections."));
         let serial: i64 = put.bind(MAX_PER_TENANT).fetch_optional(&mut *transaction).await?.ok_or_else(full)?;
         let ids = column(&files, |file| file.file_id.clone());
         remove_files(&mut transaction, serial, &ids, true).await?;

@@ -131,7 +131,7 @@ impl Library {
         if words.index.bytes() > MAX_INDEX_BYTES {
             let detail =
                 format!("The collection's words take more than {} MiB to search. Split it.", MAX_INDEX_BYTES >> 20);
-            return Err(Problem::new(praxa_contract::ErrorCode::Conflict, detail).into());
+            return Err(Problem::conflict(detail).into());
         }
         Ok(words.index.best(query, limit).into_iter().map(|(place, score)| (words.ids[place], score)).collect())
     }

@@ -126,7 +126,7 @@ impl Memories {
         .await?;
         let full =
             || format!("This {} has {MAX_MEMORIES_PER_SHELF} memories, which is the limit.", wire_name(shelf.scope));
-        memory_of(row.ok_or_else(|| Problem::new(ErrorCode::Conflict, full()))?)
+        memory_of(row.ok_or_else(|| Problem::conflict(full()))?)
     }
 
     /// Theirs, those on their own shelves, and those that these runs of theirs saved.
