@@ -1,4 +1,6 @@
 //! Reading the archive. The table `archive` has finished runs, and `open_parts` has what is copied of the others.
+//!
+//! A look-up by run says `part < 1`. With `part = 0`, a plan made while the archive was small would read all of the index on positions.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -54,7 +56,7 @@ impl Log {
 
     pub(super) async fn is_archived(&self, key: &RunKey) -> Result<bool, Error> {
         let find = sqlx::query_scalar(
-            "select exists (select from archive where run_id = $1 and tenant_id = $2 and part = 0)
+            "select exists (select from archive where run_id = $1 and tenant_id = $2 and part < 1)
                  or exists (select from open_parts where run_id = $1 and tenant_id = $2)",
         );
         Ok(find.bind(key.run).bind(&key.tenant).fetch_one(&self.database).await?)

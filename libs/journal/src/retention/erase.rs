@@ -84,7 +84,7 @@ pub async fn drop_families(transaction: &mut PgConnection, runs: &[Uuid], roots:
     let drop = sqlx::query_scalar(
         "with dropped as (
              delete from journal.archive using unnest($1, $2) as family (member, root) where run_id = member
-                 and (select position from journal.archive where run_id = root and part = 0) between 1 and (
+                 and (select position from journal.archive where run_id = root and part < 1) between 1 and (
                      select least(min(position), (select purged from journal.trimming)) from journal.cursors where stream = $3
                  )
              returning run_id

@@ -8,7 +8,7 @@ with earlier as (
 )
 insert into archive (run_id, part, tenant_id, position, commits)
 select run_id, part, tenant_id, ended_at, string_agg(commits, '' order by first_position) from numbered
-where (select position from archive where run_id = numbered.run_id and part = 0 and position > 0) is null
+where (select position from archive where run_id = numbered.run_id and part < 1 and position > 0) is null
 group by run_id, part, tenant_id, ended_at
 order by run_id
 -- The row at position 0 only kept format 1 replicas away from the open run.

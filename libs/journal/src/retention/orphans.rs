@@ -18,7 +18,7 @@ pub async fn sweep_orphans(log: &Log, abandoned_after: Duration) -> Result<(), E
     let runs = Vec::from_iter(names.iter().map(|name| key_of_content(name).map_or(Uuid::nil(), |key| key.run)));
     // Archiving a commit lists its object as spent.
     let find = sqlx::query_as(
-        "select name, exists (select from archive where run_id = stored.run_id and part = 0 and position > 0) as has_finished
+        "select name, exists (select from archive where run_id = stored.run_id and part < 1 and position > 0) as has_finished
          from unnest($1, $2) as stored (name, run_id) where not exists (select from spent_objects where name = stored.name)
          order by random()",
     );

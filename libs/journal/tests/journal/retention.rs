@@ -208,3 +208,22 @@ async fn large_values_that_no_commit_refers_to_are_swept_and_no_others() {
     assert!(*log.load(&open).await.unwrap().run().unwrap().terms == terms);
     assert_eq!(files.get(&open.tenant, "file").await.unwrap().unwrap(), b"kept");
 }
+
+#[tokio::test]
+async fn archiving_a_run_does_not_read_through_the_others_under_a_plan_made_while_there_were_none() {
+    let backing = Backing::start().await;
+    let Stores { context, log } = Stores::open(&backing).await;
+    let (open, ended) = (runs::terms("open", &["main"]), runs::terms("ended", &["main"]));
+    let keys = [runs::admit(&log, open).await, runs::admit(&log, ended).await];
+    runs::decide(&log, &keys[1], &[Input::Cancel { by: "alice".into(), reason: String::new() }]).await;
+
+    let mut transaction = context.journal_database.begin().await.unwrap();
+    sqlx::query("set local plan_cache_mode = force_generic_plan").execute(&mut *transaction).await.unwrap();
+    for key in &keys {
+        Archiver::new(&log).copy(&mut transaction, log.read_after(key, 0).await.unwrap().entries).await.unwrap();
+    }
+    let counts = sqlx::query_as(
+        "select count(*), pg_stat_get_xact_numscans('archive_position_idx'::regclass) from archive where position > 0",
+    );
+    assert_eq!(counts.fetch_one(&mut *transaction).await.ok(), Some((1_i64, 0_i64)));
+}
