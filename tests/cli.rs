@@ -177,7 +177,7 @@ async fn the_list_of_tools_figures_is_whole_unless_it_is_given_a_limit() {
         json!({
             "event_id": format!("e{number}"), "event_type": "tool_call_end", "tenant_id": "local", "vendor_id": "shop",
             "session_id": "s", "sequence_number": number, "captured_at": chrono::Utc::now(), "consent_token": "yes",
-            "payload": {"tool_name": format!("tool{number}")},
+            "call_id": format!("c{number}"), "payload": {"tool_name": format!("tool{number}")},
         })
     };
     fabric.api.post("/v0/events/batch", json!({"events": Vec::from_iter((0..60).map(event))})).await.ok();

@@ -128,3 +128,18 @@ async fn a_rebuild_keeps_its_lock_while_the_archive_is_slower_than_a_paused_read
     drop(blocker);
     eventually("the run", async || fabric.sql("select from gateway.runs").await.pop()).await;
 }
+
+#[tokio::test]
+async fn requests_that_wait_for_an_index_leave_connections_for_the_others() {
+    let fabric = Fabric::start("").await;
+    let lock = fabric.lock("lock journal.cursors".to_owned()).await;
+    let waiting = futures::future::join_all((0..40).map(|_| fabric.api.get("/v1/runs/a-request-id")));
+    let others = async {
+        fabric.until_blocked("select position from journal.cursors", 2).await;
+        for _ in 0..20 {
+            fabric.api.get("/v1/agents").await.ok();
+        }
+        drop(lock);
+    };
+    assert!(tokio::join!(waiting, others).0.iter().all(|run| run.status == 404));
+}

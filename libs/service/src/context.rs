@@ -38,6 +38,8 @@ pub struct Context {
     /// For the schema `journal`. It connects when first used.
     pub journal_database: sqlx::PgPool,
     pub shutdown: CancellationToken,
+    /// How far each projection was last seen to have read.
+    pub cursors: Arc<crate::Cache<&'static str, u64>>,
 }
 
 impl Context {
@@ -60,6 +62,7 @@ impl Context {
             environment: Arc::new(environment),
             nats,
             shutdown: CancellationToken::new(),
+            cursors: Arc::new(crate::Cache::new(Duration::from_secs(60))),
         })
     }
 

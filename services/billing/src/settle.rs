@@ -63,7 +63,7 @@ impl Projection for Settlement {
     type Changes = Changes;
 
     async fn read(&self, batch: Vec<Entry>) -> anyhow::Result<Changes> {
-        let (mut changes, mut finished) = (Changes::default(), Vec::new());
+        let (mut changes, mut finished, mut idle) = (Changes::default(), Vec::new(), Vec::new());
         for entry in batch.iter().filter(|entry| entry.commit.fenced_hold().is_none()) {
             let (key, mut recent) = (&entry.key, self.recent.lock());
             recent.add(entry);
@@ -73,7 +73,7 @@ impl Projection for Settlement {
                         changes.of(&key.tenant).admitted_holds.push(terms.hold_id.clone());
                     }
                     Kind::Parked(parked) => {
-                        recent.take(key.run);
+                        idle.push(key.run);
                         // Children are not counted among a tenant's waiting runs, so their parent goes on being counted.
                         if !parked.for_children {
                             changes.of(&key.tenant).parked.insert(key.run, true);
@@ -85,6 +85,8 @@ impl Projection for Settlement {
                 }
             }
         }
+        // Only now, since a batch from the archive has whole runs, and reading each again would keep it behind.
+        idle.into_iter().for_each(|run| _ = self.recent.lock().take(run));
         let mut reads = stream::iter(finished)
             .map(|(key, position, kept)| self.read_ended(key, position, kept))
             .buffered(READS_AT_ONCE);
@@ -253,4 +255,27 @@ async fn note_holds(
         account.waiting_runs += changed.into_iter().map(|parked| if parked { -1 } else { 1 }).sum::<i64>();
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use praxa_run::{Input, events::Tier};
+    use praxa_testkit::{Backing, TENANT, runs};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_run_that_parks_and_ends_within_one_batch_is_not_read_again() {
+        let mut backing = Backing::start().await;
+        let log = backing.context("").await.open_log().await.unwrap();
+        let verdict = praxa_run::events::Verdict { ttl_ms: 600_000, ..Default::default() };
+        let parked = runs::propose_refund(&log, 1, Tier::HumanApproval, verdict).await;
+        assert_eq!(parked.phase, praxa_run::Phase::Parked);
+        runs::decide(&log, &parked.key, &[Input::Cancel { by: "alice".into(), reason: String::new() }]).await;
+        let batch = log.read_after(&parked.key, 0).await.unwrap().entries;
+
+        backing.nats.kill();
+        let changes = Settlement::new(log, Arc::new([])).read(batch).await.unwrap();
+        assert_eq!(changes.0[TENANT].ended.len(), 1);
+    }
 }

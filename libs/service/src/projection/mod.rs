@@ -14,12 +14,14 @@ use praxa_contract::Problem;
 use praxa_journal::{Entry, Error, Log, Message, Replayed, last_position, troubles};
 use reader::Reader;
 use sqlx::{PgConnection, PgExecutor, PgPool};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use crate::{Context, Failure, Result};
 
 /// Longer than it takes another replica to replace a paused reader.
 const STUCK_AFTER: Duration = Duration::from_secs(15);
+/// Bounds the wait behind other waiters' looks, which fail one after another while PostgreSQL is away.
+const LAST_LOOK: Duration = Duration::from_secs(6);
 
 /// A stream, and what its messages hold.
 pub trait Source: Send + Sync {
@@ -111,30 +113,33 @@ async fn watch<P: Projection>(context: &Context, database: &PgPool) {
 /// Waits until the projection holds everything that was in its stream when this was called.
 pub async fn catch_up<P: Projection>(context: &Context, database: &PgPool, patience: Duration) -> Result<()> {
     let end = last_position(&context.nats, P::Source::STREAM).await?;
-    reach(database, P::NAME, end, patience, || context.nats.publish(hurry_subject::<P>(), "".into()).map(drop)).await
+    // Waiters share their looks. One that is far behind has many, and they would take every connection.
+    let look = || context.cursors.load_fresh(P::NAME, cursor(database, P::NAME));
+    reach(end, patience, look, || context.nats.publish(hurry_subject::<P>(), "".into()).map(drop)).await
 }
 
 fn hurry_subject<P: Projection>() -> String {
     format!("hurry.{}", P::NAME)
 }
 
-async fn reach<F: Future<Output = ()>>(
-    database: &PgPool,
-    projection: &str,
+async fn reach<C: Future<Output = sqlx::Result<u64>>, F: Future<Output = ()>>(
     position: u64,
     patience: Duration,
+    cursor: impl Fn() -> C,
     hurry: impl Fn() -> F,
 ) -> Result<()> {
     let (deadline, pauses) = (Instant::now() + patience, ExponentialBuilder::new().without_max_times());
+    let behind = || Failure::from(Problem::unavailable("An index that this request needs is behind, and"));
     let look = || async {
-        if cursor(database, projection).await? >= position {
+        if cursor().await? >= position {
             return Ok(());
         }
         hurry().await;
-        Err(Failure::from(Problem::unavailable("An index that this request needs is behind, and")))
+        Err(behind())
     };
     let pauses = pauses.with_min_delay(Duration::from_millis(5)).with_max_delay(Duration::from_millis(100));
-    look.retry(pauses).when(|failure| failure.0.retryable && Instant::now() < deadline).await
+    let looking = look.retry(pauses).when(|failure| failure.0.retryable && Instant::now() < deadline);
+    timeout_at(deadline + LAST_LOOK, looking).await.map_err(|_| behind())?
 }
 
 /// How far the projection has read.
@@ -150,5 +155,5 @@ pub async fn rebuild(database: &PgPool, projection: &str, patience: Duration) ->
         .bind(projection)
         .execute(database)
         .await?;
-    reach(database, projection, reached, patience, || async {}).await
+    reach(reached, patience, || cursor(database, projection), || async {}).await
 }

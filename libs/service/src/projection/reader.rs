@@ -54,7 +54,11 @@ impl<'a, P: Projection> Reader<'a, P> {
             sqlx::raw_sql(clear).execute(&mut reader.connection).await?;
         }
         // An erased run leaves the stream early, so one that starts over needs the archive even before any trim.
-        if clear.is_some() || reader.is_behind_trim().await? {
+        if clear.is_some() {
+            reader.replay_archive().await?;
+        }
+        // The trim goes on during a long replay.
+        while reader.is_behind_trim().await? {
             reader.replay_archive().await?;
         }
         Ok(reader)
