@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::fabric::{Fabric, finish, first, start, task};
 
 fn say(text: impl ToString) -> Answer {
-    ending(vec![delta(json!({"content": text.to_string()}))], "stop", 5)
+    crate::documents::saying(&text.to_string())
 }
 
 fn verdicts(met: &[bool]) -> Answer {

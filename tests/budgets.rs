@@ -36,7 +36,7 @@ async fn fifty_runs_on_two_replicas_get_exactly_the_ten_holds_that_there_is_cred
         json!({"availableMicros": 0, "heldMicros": 10_000, "spentMicros": 0})
     );
     eventually("ten calls", async || (fabric.model.open_streams() == 10).then_some(())).await;
-    assert!(fabric.model.requests().iter().all(|request| request["max_tokens"].as_u64() < Some(1000)));
+    assert!(fabric.model.requests().iter().all(|request| request["max_tokens"].as_u64().unwrap() < 1000));
 
     fabric.restart("scheduler").await;
     fabric.process("billing").signal(rustix::process::Signal::KILL);

@@ -1,15 +1,12 @@
 //! `praxa check --live`: on the clouds as their own libraries see them, and on a real model.
 
-use std::{
-    fs,
-    process::{Command, Stdio},
-};
+use std::{fs, process::Command};
 
-use praxa_testkit::{Api, eventually, installed, model::Model, tools::Tools};
+use praxa_testkit::{installed, model::Model, tools::Tools};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::fabric::{Process, ROOT, binary, output, praxa, succeed};
+use crate::fabric::{ROOT, binary, output, praxa, succeed};
 
 #[tokio::test]
 async fn azure_vertex_and_bedrock_get_what_their_own_libraries_would_send() {
@@ -20,11 +17,7 @@ async fn azure_vertex_and_bedrock_get_what_their_own_libraries_would_send() {
 
 #[tokio::test]
 async fn a_real_model_is_tried_in_both_of_openais_formats_and_each_fault_is_named() {
-    let (folder, port) = (TempDir::new().unwrap(), praxa_servers::free_port().unwrap());
-    let mut llama = Command::new(format!("{ROOT}/scripts/local-model/serve"));
-    llama.arg(port.to_string()).env("LLAMA_ARG_THREADS", "1").stdout(Stdio::null()).stderr(Stdio::null());
-    let (_llama, real) = (Process(llama.spawn().unwrap()), Api::new(&format!("http://127.0.0.1:{port}"), ""));
-    eventually("llama.cpp", async || real.request("GET", "/health").send().await.ok()?.error_for_status().ok()).await;
+    let (folder, (_llama, real)) = (TempDir::new().unwrap(), crate::dev::start_llama().await);
     let (lazy, shop) = tokio::join!(Model::start(), Tools::start());
     let on_llama = |kind| {
         lazy.config(kind, kind, "").replace(&lazy.url, &format!("{}/v1", real.url))
@@ -53,6 +46,7 @@ async fn a_real_model_is_tried_in_both_of_openais_formats_and_each_fault_is_name
         "could not be started",
         "3 tools",
     ];
+    assert_eq!(found.len(), expected.len(), "{live:#}");
     assert!(
         found.iter().zip(expected).all(|(found, words)| found["detail"].as_str().unwrap().contains(words)),
         "{live:#}"

@@ -55,9 +55,7 @@ async fn a_run_parked_before_everything_restarts_runs_the_stored_call_once() {
     fabric.backing.postgres.kill();
     fabric.backing.nats.restart().await.unwrap();
     fabric.backing.postgres.restart().await.unwrap();
-    for service in SERVICES {
-        fabric.restart(service).await;
-    }
+    fabric.restart_all().await;
     assert_eq!(fabric.api.get("/v1/approvals").await.ok()["data"][0]["approvalId"], approval["approvalId"]);
 
     // The scheduler dies once more between the approval and the dispatch, while it checks the tool's definition.

@@ -120,14 +120,19 @@ async fn an_ordinary_user_can_start_it_without_a_model() {
     eventually("the servers to follow their parent", async || (servers_listening(&info) == 0).then_some(())).await;
 }
 
-#[tokio::test]
-async fn a_real_model_calls_a_real_tool_and_answers() {
-    let (folder, port) = (TempDir::new().unwrap(), praxa_servers::free_port().unwrap());
+pub async fn start_llama() -> (Process, Api) {
+    let port = praxa_servers::free_port().unwrap();
     let mut llama = Command::new(format!("{ROOT}/scripts/local-model/serve"));
     // With more threads than free cores it spins, and other tests run beside this one.
     llama.arg(port.to_string()).env("LLAMA_ARG_THREADS", "1").stdout(Stdio::null()).stderr(Stdio::null());
-    let (_llama, model) = (Process(llama.spawn().unwrap()), Api::new(&format!("http://127.0.0.1:{port}"), ""));
+    let (llama, model) = (Process(llama.spawn().unwrap()), Api::new(&format!("http://127.0.0.1:{port}"), ""));
     eventually("llama.cpp", async || model.request("GET", "/health").send().await.ok()?.error_for_status().ok()).await;
+    (llama, model)
+}
+
+#[tokio::test]
+async fn a_real_model_calls_a_real_tool_and_answers() {
+    let (folder, (_llama, model)) = (TempDir::new().unwrap(), start_llama().await);
 
     let servers = json!({"mcpServers": {"time": {"command": installed("python/bin/mcp-server-time"), "args": ["--local-timezone", "UTC"], "trustAnnotations": true}}});
     fs::write(folder.path().join("mcp.json"), servers.to_string()).unwrap();

@@ -7,15 +7,12 @@ use serde_json::{Value, json};
 
 use crate::{
     batches::ended,
+    documents::saying,
     fabric::{EGRESS, Fabric, calls, finish, output, task},
 };
 
 fn refund(order: u64, amount: u64) -> Value {
     calls(json!([[["lookup", {"order": order}]], [["refund", {"order": order, "amount": amount, "why": "Broken"}]]]))
-}
-
-fn says(text: &str) -> model::Answer {
-    model::ending(vec![model::delta(json!({"content": text}))], "stop", 5)
 }
 
 /// Its counts and its cases, once it has ended.
@@ -106,7 +103,7 @@ async fn checks_are_held_against_the_baseline_and_repeats_tell_a_flaky_case_from
         (["{}", "Far too long."], "flaky"),
         (["Far too long.", "Also too long."], "regressed"),
     ] {
-        fabric.model.queue(answers.map(says));
+        fabric.model.queue(answers.map(saying));
         let (counts, cases) = evaluate(api, json!({"runs": {}, "checks": checks, "repeats": 2})).await;
         assert_eq!(
             (counts, &cases[0]["id"], &cases[0]["baseline"]["answer"]),
@@ -119,7 +116,7 @@ async fn checks_are_held_against_the_baseline_and_repeats_tell_a_flaky_case_from
 
     // The model is not told of the criterion, and gets no second try at it.
     let before = fabric.model.bodies().len();
-    fabric.model.queue([says("No."), says(r#"{"verdicts": [{"met": false, "reason": "It is curt."}]}"#)]);
+    fabric.model.queue([saying("No."), saying(r#"{"verdicts": [{"met": false, "reason": "It is curt."}]}"#)]);
     let (counts, cases) = evaluate(api, json!({"runs": {}, "checks": [{"acceptance": "It is polite."}]})).await;
     let judged = json!([{"name": "It is polite.", "basis": "model-judged", "passed": false, "reason": "It is curt."}]);
     assert_eq!((counts, &cases[0]["tries"][0]["checks"]), (json!({"regressed": 1}), &judged));

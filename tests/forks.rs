@@ -98,7 +98,7 @@ async fn a_fork_from_any_step_sends_what_the_original_sent_and_touches_nothing()
     assert_eq!(api.get("/v1/limits/once").await.ok()["used"], 1);
     assert_eq!(api.get("/v1/memories").await.ok()["data"].as_array().unwrap().len(), 2);
     fabric.inbox(0).await;
-    fabric.model.queue([model::ending(vec![model::delta(json!({"content": "Nothing."}))], "stop", 5)]);
+    fabric.model.queue([crate::documents::saying("Nothing.")]);
     let (next, _) = finish(&api, task(json!({"input": "And now?"}), context)).await;
     assert_eq!(
         fabric.model.last().1["messages"].as_array().unwrap().iter().filter(|it| it["role"] == "user").count(),

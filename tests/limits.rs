@@ -21,7 +21,7 @@ fn pack(members: Value) -> Value {
 /// Returns the run once it has ended or parked.
 async fn refund(api: &Api, user: &str, arguments: Value) -> Value {
     let body = json!({"tool": "shop.refund", "arguments": arguments, "context": {"userId": Some(user).filter(|user| !user.is_empty())}});
-    api.send(api.request("POST", "/v1/calls").header("prefer", "wait=50").json(&body)).await.ok()
+    crate::calls::call(api, body).await.0
 }
 
 async fn standing(api: &Api, user: &str) -> Value {

@@ -63,7 +63,7 @@ async fn deny(api: &Api, run: &str) -> u16 {
     api.post(&format!("{run}/reconcile"), json!({"toolCallId": "call00001", "outcome": "not_happened"})).await.status
 }
 
-async fn serve(
+pub async fn serve(
     command: &mut Command,
     with_port: impl FnOnce(&mut Command, String) -> &mut Command,
 ) -> (String, Process) {

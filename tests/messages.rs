@@ -1,9 +1,6 @@
 //! Questions, their answers, and steering.
 
-use std::{
-    process::{Command, Stdio},
-    time::Duration,
-};
+use std::{process::Command, time::Duration};
 
 use futures::{StreamExt, stream};
 use praxa_testkit::{Api, Reply, eventually, installed, model, of_type};
@@ -11,7 +8,8 @@ use serde_json::{Value, json};
 
 use crate::{
     deciding::{amend, decide},
-    fabric::{Fabric, Process, ROOT, SERVICES, calls, id_of, settled, start},
+    fabric::{Fabric, ROOT, SERVICES, calls, id_of, settled, start},
+    long_calls::serve,
 };
 
 async fn say(api: &Api, run: &str, message: Value) -> Reply {
@@ -183,12 +181,10 @@ async fn a_childs_question_and_approval_are_reached_through_its_parent() {
 #[tokio::test]
 async fn real_servers_ask_in_each_revision() {
     let (everything, python) = (installed("node_modules/.bin/mcp-server-everything"), installed("baton/bin/python"));
-    let (port, mut over_http) = (praxa_servers::free_port().unwrap(), Command::new(&everything));
-    over_http.arg("streamableHttp").env("PORT", port.to_string()).stdout(Stdio::null()).stderr(Stdio::null());
-    let _process = Process(over_http.spawn().unwrap());
-    eventually("the server", async || tokio::net::TcpStream::connect(("127.0.0.1", port)).await.ok()).await;
+    let (url, _server) =
+        serve(Command::new(&everything).arg("streamableHttp"), |command, port| command.env("PORT", port)).await;
     let servers = format!(
-        "[tools.web]\nurl = 'http://127.0.0.1:{port}/mcp'\n[tools.old]\ncommand = ['{everything}']\n[tools.new]\ncommand = ['{python}', '{ROOT}/tests/clients/asking_server.py']"
+        "[tools.web]\nurl = '{url}'\n[tools.old]\ncommand = ['{everything}']\n[tools.new]\ncommand = ['{python}', '{ROOT}/tests/clients/asking_server.py']"
     );
     let mut fabric = Fabric::start(&servers).await;
     fabric.put_policy(json!([{"name": "all", "decision": "auto"}])).await;

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use praxa_testkit::{Api, model, of_type};
+use praxa_testkit::{Api, of_type};
 use serde_json::{Value, json};
 
 use crate::{
@@ -12,11 +12,11 @@ use crate::{
 
 async fn call(api: &Api, tool: &str, conversation: Option<&str>) -> Value {
     let body = json!({"tool": tool, "arguments": {"order_id": 8}, "context": {"conversationId": conversation}});
-    api.send(api.request("POST", "/v1/calls").header("prefer", "wait=50").json(&body)).await.ok()
+    crate::calls::call(api, body).await.0
 }
 
 fn delegate(steps: Value) -> Value {
-    json!(["delegate", {"agent": "clerk", "task": calls(steps).to_string()}])
+    crate::agents::delegate("clerk", calls(steps))
 }
 
 async fn with_team(fabric: &Fabric, pack: Value) {
@@ -83,7 +83,7 @@ async fn labels_follow_children_parents_and_conversations_but_not_other_people()
     }
     let script = json!({"input": calls(json!([[read]]))});
     finish(api, task(script, json!({"conversationId": "c"}))).await;
-    fabric.model.queue([model::ending(vec![model::call(0, "c", "refund", "{}")], "tool_calls", 5)]);
+    fabric.model.queue([crate::documents::calling("refund", json!({}))]);
     let (_, events) = finish(api, task(json!({"input": "go on"}), json!({"conversationId": "c"}))).await;
     assert_eq!(of_type(&events, "tool.failed")[0]["code"], "authorization_failed");
     assert_eq!(fabric.tools.runs_of("refund"), [1, 5].map(|amount| json!({"amount": amount})));

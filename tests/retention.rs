@@ -50,7 +50,8 @@ async fn old_runs_usage_and_inbox_rows_go_but_no_receipt_open_run_or_idempotency
 
     fabric.decide_pending("approved").await;
     api.until(&open, "completed").await;
-    assert_eq!((&settled(&api).await["balance"]["heldMicros"], fabric.tools.runs_of("refund").len()), (&json!(0), 3));
+    settled(&api).await;
+    assert_eq!(fabric.tools.runs_of("refund").len(), 3);
     eventually("the family", async || (rows(&fabric, "select from journal.archive").await == 0).then_some(())).await;
     assert_eq!(rows(&fabric, "select from billing.receipts").await, 4);
 }

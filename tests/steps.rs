@@ -5,7 +5,10 @@ use praxa_testkit::{Api, eventually, model};
 use serde_json::{Value, json};
 use sqlx::Row;
 
-use crate::fabric::{Fabric, calls, finish, id_of, start, task};
+use crate::{
+    documents::{calling, saying},
+    fabric::{Fabric, calls, finish, id_of, start, task},
+};
 
 async fn sent(api: &Api, run: &str, step: u32) -> StepRequest {
     let answer = api.get(&format!("{run}/steps/{step}/request")).await;
@@ -22,10 +25,9 @@ async fn a_request_is_rebuilt_to_the_byte_after_its_agent_memory_tools_and_setti
     let memory =
         api.post("/v1/memories", json!({"scope": "user", "scopeId": "ann", "text": "Prefers mail"})).await.ok();
     let file = api.post("/v1/files?name=a.txt", json!("A note.")).await.ok();
-    let says = |text: &str| model::ending(vec![model::delta(json!({"content": text}))], "stop", 5);
-    let looks = model::ending(vec![model::call(0, "c", "lookup", "{}")], "tool_calls", 5);
-    let verdicts = says(r#"{"verdicts": [{"met": true, "reason": "Yes."}]}"#);
-    fabric.model.queue([vec![model::Piece::Refuse(500, "0")], looks, says("Done."), verdicts]);
+    let looks = calling("lookup", json!({}));
+    let verdicts = saying(r#"{"verdicts": [{"met": true, "reason": "Yes."}]}"#);
+    fabric.model.queue([vec![model::Piece::Refuse(500, "0")], looks, saying("Done."), verdicts]);
     let work = json!({"input": "Prefers what?", "agentId": "lead", "acceptance": ["It is kind."]});
     let (run, _) = finish(&api, task(work, json!({"userId": "ann", "fileIds": [file["id"]]}))).await;
     let (run, bodies) = (run["links"]["self"].as_str().unwrap(), fabric.model.bodies());

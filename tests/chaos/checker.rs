@@ -11,11 +11,13 @@ use praxa_testkit::text_of;
 use serde_json::{Value, json};
 
 use super::{
-    client::{GIVE_UP, is_terminal},
+    client::{Client, GIVE_UP, is_terminal},
     perform::Record,
     system::World,
     work::{ANSWER, BATCH_ITEMS, Kind, POT},
 };
+
+const READERS: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Promise {
@@ -66,12 +68,13 @@ fn lines(text: &str) -> Vec<Value> {
 impl Evidence {
     /// Gives holds and deliveries time to end. What is still open after that, the checker reports.
     pub async fn gather_when_quiet(world: &World, records: &[Record]) -> Self {
-        for (client, list) in
-            records.iter().filter_map(|it| Some((&world.tenants[it.job.tenant].client, it.started_runs.as_ref()?)))
-        {
+        let lists =
+            records.iter().filter_map(|it| Some((&world.tenants[it.job.tenant].client, it.started_runs.as_ref()?)));
+        let until_ended = async |(client, list): (&Client, &String)| {
             let has_ended = |runs: &Vec<Value>| !runs.is_empty() && runs.iter().all(|run| run["outcome"].is_string());
             client.poll(list, |page| page["data"].as_array().is_some_and(has_ended).then_some(())).await;
-        }
+        };
+        stream::iter(lists).for_each_concurrent(READERS, until_ended).await;
         let deadline = tokio::time::Instant::now() + GIVE_UP;
         for client in world.tenants.iter().map(|tenant| &tenant.client) {
             while tokio::time::Instant::now() < deadline
@@ -96,7 +99,7 @@ impl Evidence {
     }
 
     pub async fn gather(world: &World, records: &[Record]) -> Self {
-        let jobs = stream::iter(records).map(|record| Hindsight::of(world, record)).buffered(8).collect().await;
+        let jobs = stream::iter(records).map(|record| Hindsight::of(world, record)).buffered(READERS).collect().await;
         let mut tenants = Vec::new();
         for tenant in &world.tenants {
             let audit = lines(&tenant.client.get("/v1/audit").await.text);

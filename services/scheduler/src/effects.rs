@@ -119,8 +119,7 @@ impl Effects {
     fn call_model(&mut self, run: &Run, supply: ModelSupply) {
         let (span, model) = (observe::model_span(run), run.model().id.clone());
         let (run, shared, output) = (run.clone(), self.shared.clone(), self.reporter.begin_call());
-        let traceparent = telemetry::traceparent(&span);
-        let calling = async move { supply.call(&shared, &run, traceparent, |progress| output.add(progress)).await };
+        let calling = async move { supply.call(&shared, &run, |progress| output.add(progress)).await };
         self.model_call.spawn(observe::model_call(span, model, calling));
     }
 

@@ -105,13 +105,7 @@ impl ModelSupply {
     }
 
     /// `run` is as the commit that started the call left it.
-    pub async fn call(
-        mut self,
-        shared: &Shared,
-        run: &Run,
-        traceparent: String,
-        on_progress: impl FnMut(Progress),
-    ) -> Input {
+    pub async fn call(mut self, shared: &Shared, run: &Run, on_progress: impl FnMut(Progress)) -> Input {
         let refuse =
             |message: &str| Input::ModelFailed(ModelFault { message: message.to_owned(), ..Default::default() });
         let model = run.model();
@@ -125,7 +119,7 @@ impl ModelSupply {
         if request.own_key.is_some() != model.own_key {
             return refuse("The tenant's own key for its provider has been removed, or cannot be opened.");
         }
-        request.traceparent = traceparent;
+        request.traceparent = praxa_service::telemetry::traceparent(&tracing::Span::current());
         match provider.call(request, on_progress).await {
             Ok(reply) => self.read(run, reply).await,
             Err(fault) => Input::ModelFailed(fault),

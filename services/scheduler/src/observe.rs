@@ -44,8 +44,7 @@ pub fn model_span(run: &Run) -> Span {
 
 pub async fn model_call(span: Span, model: String, calling: impl Future<Output = Input>) -> Input {
     let started = Instant::now();
-    // The span is not entered, since that would be paid for with each token.
-    let input = calling.await;
+    let input = calling.instrument(span.clone()).await;
     let result = if let Input::ModelReplied(reply) = &input {
         let tokens = reply.tokens;
         let cached = tokens.cache_read.saturating_add(tokens.cache_write);

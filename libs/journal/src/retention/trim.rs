@@ -1,7 +1,7 @@
 //! Removing the oldest part of the stream.
 //!
-//! A message goes once it is `keep` old, is archived, and no wake before it is still held. No run holds the trim back,
-//! and no projection: both can be read from the archive.
+//! A message goes once it has been archived for `keep`, and no wake before it is still held. No run holds the trim back,
+//! and no projection: both can be read from the archive. One that has read the archive has `keep` to get back to the stream.
 //!
 //! A held wake is moved out of the way by a bookmark, which a full stream would refuse. So a stream that is nearly full
 //! is also thinned: what follows the wake is deleted message by message, as far as that is safe.
@@ -27,7 +27,7 @@ pub struct Trimmer {
     queue: Queue,
     content_lifetime: Option<Duration>,
     old_replicas: OldReplicas,
-    /// Where the stream ended at each recent pass, oldest first.
+    /// Where the archive ended at each recent pass, oldest first.
     ends: VecDeque<(Instant, u64)>,
     aged: u64,
     /// Where the next thinning goes on.
@@ -53,11 +53,12 @@ impl Trimmer {
         self.old_replicas.look(&self.log.database).await?;
         let (stream, usage) = self.log.measure().await?;
         metrics::gauge!("praxa_log_fullness_ratio").set(usage.fullness);
-        self.ends.push_back((Instant::now(), stream.last_sequence));
+        let archived = self.archived_through(&stream).await?;
+        self.ends.push_back((Instant::now(), archived.min(stream.last_sequence)));
         while let Some((_, end)) = self.ends.pop_front_if(|(at, _)| at.elapsed() >= self.log.keep) {
             self.aged = end;
         }
-        let due = self.aged.min(self.archived_through(&stream).await?);
+        let due = self.aged.min(archived);
         let needed_by_old = self.old_replicas.limit(&self.log.database, stream.first_sequence).await?;
         let last = due.min(self.queue.answered_through().await?).min(needed_by_old.unwrap_or(u64::MAX));
         self.remove(&stream, last).await?;

@@ -227,3 +227,19 @@ async fn archiving_a_run_does_not_read_through_the_others_under_a_plan_made_whil
     );
     assert_eq!(counts.fetch_one(&mut *transaction).await.ok(), Some((1_i64, 0_i64)));
 }
+
+#[tokio::test]
+async fn the_trim_stays_behind_an_archive_that_is_late_so_that_a_projection_can_get_back_to_the_stream() {
+    let backing = Backing::start().await;
+    let Stores { context, log } = Stores::open(&backing).await;
+    let (key, mut trimmer) = (runs::admit(&log, runs::terms("x", &["main"])).await, Trimmer::new(&log, None));
+    eventually("some passes", async || {
+        trimmer.trim().await.unwrap();
+        trimmer.old_replicas_are_gone().then_some(())
+    })
+    .await;
+    tokio::time::sleep(Duration::from_millis(100)).await;
+    archive(&context, &log, &[&key]).await;
+    assert_eq!(trimmer.trim().await.unwrap(), 0);
+    eventually("its turn", async || (trimmer.trim().await.unwrap() > 0).then_some(())).await;
+}

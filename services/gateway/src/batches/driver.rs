@@ -1,6 +1,14 @@
 //! Starting one tenant's items, in the capacity that its other runs leave.
 
-use std::{collections::HashMap, fmt::Display, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    fmt::Display,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::Duration,
+};
 
 use chrono::{TimeDelta, Utc};
 use futures::{StreamExt, future::join_all, stream};
@@ -36,6 +44,8 @@ pub struct Driver {
     batches: HashMap<Uuid, Learned>,
     /// Which batch has the first choice of free places.
     turn: usize,
+    /// The last step gave out all its places before every batch had one. Those that could not use theirs now rest.
+    has_passed_over: bool,
     other_run_at: Option<Timestamp>,
 }
 
@@ -49,13 +59,6 @@ struct Learned {
     /// How many calls at once its model's provider takes.
     provider_limit: Option<usize>,
     last_failure: Option<String>,
-}
-
-/// A batch's part of one round of admissions.
-struct Places {
-    count: usize,
-    /// How many go to the batches before it.
-    after: usize,
 }
 
 #[derive(sqlx::FromRow)]
@@ -101,7 +104,7 @@ fn has_moved(outcome: Result<bool>, last_failure: &mut Option<String>, of: impl 
 
 impl Driver {
     pub fn new(gateway: Arc<Gateway>, tenant: String) -> Self {
-        Self { gateway, tenant, batches: HashMap::new(), turn: 0, other_run_at: None }
+        Self { gateway, tenant, batches: HashMap::new(), turn: 0, has_passed_over: false, other_run_at: None }
     }
 
     /// The longer nothing has happened, the less often it looks.
@@ -111,7 +114,7 @@ impl Driver {
             let changed = gateway.batches.changed.notified();
             if has_moved(self.step().await, &mut last_failure, &self.tenant) {
                 progress_at = Instant::now();
-            } else {
+            } else if !std::mem::take(&mut self.has_passed_over) {
                 let shortest = if self.is_paced() { PACE * PACED_BURST as u32 / 2 } else { MIN_PAUSE };
                 _ = timeout((progress_at.elapsed() / 4).clamp(shortest, MAX_PAUSE), changed).await;
                 _ = gateway.runs.catch_up(MAX_PAUSE).await;
@@ -141,18 +144,21 @@ impl Driver {
         let tidying = Vec::from_iter(open.iter().map(|batch| self.tidy(batch)));
         let tidied: Vec<_> = stream::iter(tidying).buffered(TIDIED_AT_ONCE).collect().await;
 
-        let (this, free, mut given, mut served, mut rounds) = (&*self, free.min(MAX_BURST), 0, 0, Vec::new());
+        let (this, free, paces) = (&*self, free.min(MAX_BURST), &AtomicU32::new(1));
+        let (mut given, mut served, mut has_passed_over, mut rounds) = (0, 0, false, Vec::new());
         for ((batch, learned), tidied) in open.iter().zip(&mut learned).zip(tidied) {
             let wanted = tidied.as_ref().map_or(0, |has_ended_items| this.wanted(batch, learned, *has_ended_items));
-            let places = Places { count: wanted.min(free - given), after: given };
-            (given, served) = (given + places.count, served + usize::from(places.count > 0));
+            let places = wanted.min(free - given);
+            (given, served) = (given + places, served + usize::from(places > 0 && places == wanted));
+            has_passed_over |= given > 0 && places == 0 && wanted > 0;
             rounds.push(async move {
-                let round = async { Ok(tidied? | (places.count > 0 && this.start(batch, places, learned).await?)) };
+                let round = async { Ok(tidied? | (places > 0 && this.start(batch, places, paces, learned).await?)) };
                 has_moved(round.await, &mut learned.last_failure, batch.id)
             });
         }
         let moves = join_all(rounds).await;
-        self.turn += if given == free { served } else { 0 };
+        self.turn += if given == free && free > 0 { served.max(1) } else { 0 };
+        self.has_passed_over = has_passed_over;
         self.batches = open.iter().map(|batch| batch.id).zip(learned).collect();
         Ok(moves.contains(&true))
     }
@@ -222,27 +228,28 @@ impl Driver {
         Ok(items)
     }
 
-    /// The batch rests afterwards, unless every item was started in full or given up.
-    async fn start(&self, batch: &Open, places: Places, learned: &mut Learned) -> Result<bool> {
+    /// The batch rests afterwards, unless every item was started in full or given up. `paces` is how long the step's next item waits.
+    async fn start(&self, batch: &Open, count: usize, paces: &AtomicU32, learned: &mut Learned) -> Result<bool> {
         let database = &self.gateway.database;
         learned.rests_until = Some(Instant::now() + MAX_PAUSE);
+        let burst = std::mem::replace(&mut learned.burst, 1);
         let Ok(principal) = &delegates::principal(database, &batch.key_id).await? else { return Ok(false) };
         let request: String =
             sqlx::query_scalar("select request from batches where id = $1").bind(batch.id).fetch_one(database).await?;
         let (request, items) =
-            (serde_json::from_str(&request)?, self.next_items(batch, learned.passed_over, places.count).await?);
+            (serde_json::from_str(&request)?, self.next_items(batch, learned.passed_over, count).await?);
         if items.is_empty() {
             learned.passed_over = 0;
             return Ok(false);
         }
         let pace = if self.is_paced() { PACE } else { Duration::ZERO };
-        let admit = async |(place, item): (usize, &Item)| {
+        let admit = async |item: &Item| {
             if !pace.is_zero() {
-                sleep(pace * place as u32).await;
+                sleep(pace * paces.fetch_add(1, Ordering::Relaxed)).await;
             }
             self.admit(batch, principal, &request, item).await
         };
-        let admissions = join_all(Vec::from_iter((places.after + 1..).zip(&items).map(admit))).await;
+        let admissions = join_all(Vec::from_iter(items.iter().map(admit))).await;
 
         let (mut started, mut waiting_reason, mut took_the_rest) = (Vec::new(), None, false);
         let (mut has_moved, mut is_held_up) = (false, false);
@@ -286,13 +293,11 @@ impl Driver {
                 .execute(database)
                 .await?;
         }
-        if is_held_up || took_the_rest {
-            learned.burst = 1;
-        } else if waiting_reason.is_some() {
-            (learned.burst, learned.rests_until) = (PACED_BURST, Some(Instant::now() + MAX_PAUSE / 10));
-        } else {
-            (learned.burst, learned.rests_until) = (learned.burst * 2, None);
-        }
+        (learned.burst, learned.rests_until) = match waiting_reason {
+            _ if is_held_up || took_the_rest => (1, learned.rests_until),
+            Some(_) => (PACED_BURST, Some(Instant::now() + MAX_PAUSE / 10)),
+            None => (burst * 2, None),
+        };
         Ok(has_moved || !started.is_empty())
     }
 
