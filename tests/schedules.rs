@@ -306,3 +306,14 @@ async fn a_time_that_passes_while_its_schedule_is_being_stored_still_fires() {
     tokio::join!(fabric.put("/v1/schedules/once", json!({"at": at, "request": task(json!("go"))})), delaying);
     firings(&fabric.api, "once", |firings| count(firings, "started") == 1).await;
 }
+
+#[tokio::test]
+async fn a_firing_that_a_replica_with_a_slow_clock_could_not_start_is_tried_again() {
+    let fabric = Fabric::start("").await;
+    fabric.put("/v1/schedules/rare", json!({"cron": LEAP_DAY, "request": task(json!("go"))})).await;
+    let refused = "insert into gateway.firings (schedule, tenant_id, due_at, refused_at, give_up_at)
+        select serial, tenant_id, now(), now() - interval '1 second', now() + interval '1 hour' from gateway.schedules";
+    fabric.sql(refused).await;
+    let tried = firings(&fabric.api, "rare", |firings| count(firings, "pending") == 0).await;
+    assert_eq!(count(&tried, "started"), 1, "{tried:?}");
+}

@@ -184,8 +184,10 @@ impl Pending {
     /// Why it is too late for it, if it is.
     fn missed(&self, awake_since: Timestamp, overlap: Overlap, catch_up: TimeDelta) -> Option<String> {
         let now = Utc::now();
-        let is_superseded =
-            |since| self.triggered_by.is_none() && self.latest_due_at.is_some_and(|latest| latest > since);
+        // A replica whose clock is behind may have refused it before its own time.
+        let is_superseded = |since: Timestamp| {
+            self.triggered_by.is_none() && self.latest_due_at.is_some_and(|latest| latest > since.max(self.due_at))
+        };
         if self.refused_at.is_some_and(is_superseded) || self.give_up_at.is_some_and(|at| at < now) {
             return Some(format!("It could not start in time. {}", self.reason.as_deref().unwrap_or_default()));
         }
