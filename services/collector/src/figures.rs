@@ -13,6 +13,7 @@ use praxa_service::Result;
 use crate::{
     Collector,
     lists::{select, summed_days},
+    ranked::{Ranked, percentile},
 };
 
 const MAX_ROWS: usize = 5000;
@@ -28,14 +29,14 @@ const STATEMENT: &str = ",
         where phase in ('end', 'error') group by 1, 2, 3, 4, 5, 6, 7, 8, 9
     ), tallies as (
         select vendor_id, kind, name, client, organization_id, labels, failed, start,
-            array_agg(duration_ms) as durations, array_agg(count) as counts
+            sum(count)::bigint as count, rank_durations(array_agg(duration_ms), array_agg(count)) as ranked
         from alike group by 1, 2, 3, 4, 5, 6, 7, 8
         union all
-        select vendor_id, kind, name, client, organization_id, labels, failure is not null, date_trunc($7, day), durations, counts
+        select vendor_id, kind, name, client, organization_id, labels, failure is not null, date_trunc($7, day), count, ranked
         from ending_days where tenant_id = $1 and day >= $8 and day < $9 and ($2::text is null or vendor_id = $2)
     )
     select vendor_id, split_part(kind, '_', 1) as kind, coalesce(name, '') as name,
-        member is null as has_no_member, member, failed, start, durations, counts
+        member is null as has_no_member, member, failed, start, count, ranked
     from tallies left join lateral (
         select distinct unnest(case $6 when 'client' then array[client] when 'label' then labels
             when 'organization' then array[organization_id] end) as member
@@ -48,9 +49,8 @@ struct Tally {
     subject: Subject,
     failed: bool,
     start: Timestamp,
-    durations: Vec<Option<i64>>,
-    /// How many calls took each of the durations.
-    counts: Vec<i64>,
+    count: i64,
+    ranked: Ranked,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, sqlx::FromRow)]
@@ -64,11 +64,10 @@ struct Subject {
 }
 
 #[derive(Default)]
-struct Calls {
+struct Calls<'a> {
     all: u64,
     errors: u64,
-    /// Each with how many calls took it. A duration may come more than once.
-    durations: Vec<(i64, u64)>,
+    durations: Vec<&'a Ranked>,
 }
 
 impl Collector {
@@ -88,12 +87,11 @@ impl Collector {
         let tallies: Vec<Tally> = self.fetch_rows(select.bind(MAX_TALLIES as i64)).await?;
         let is_cut = tallies.len() == MAX_TALLIES;
 
-        let mut subjects = BTreeMap::<Subject, (Calls, BTreeMap<Timestamp, Calls>)>::new();
-        for Tally { subject, failed, start, durations, counts } in tallies {
-            let (whole, periods) = subjects.entry(subject).or_default();
-            for calls in [whole, periods.entry(start).or_default()] {
-                calls.add(failed, &durations, &counts);
-            }
+        let mut subjects = BTreeMap::<&Subject, (Calls, BTreeMap<Timestamp, Calls>)>::new();
+        for tally in &tallies {
+            let (whole, periods) = subjects.entry(&tally.subject).or_default();
+            whole.add(tally);
+            periods.entry(tally.start).or_default().add(tally);
         }
         if subjects.len() > MAX_ROWS || is_cut {
             let complaint = format!(
@@ -102,10 +100,10 @@ impl Collector {
             return Err(Problem::invalid_field("from", complaint).into());
         }
         let mut data = Vec::from_iter(subjects.into_iter().map(|(subject, (whole, periods))| ToolFigures {
-            vendor_id: subject.vendor_id,
-            kind: subject.kind,
-            name: subject.name,
-            group: subject.member,
+            vendor_id: subject.vendor_id.clone(),
+            kind: subject.kind.clone(),
+            name: subject.name.clone(),
+            group: subject.member.clone(),
             figures: whole.figures(),
             series:
                 periods.into_iter().map(|(start, calls)| PeriodFigures { start, figures: calls.figures() }).collect(),
@@ -115,27 +113,21 @@ impl Collector {
     }
 }
 
-impl Calls {
-    fn add(&mut self, failed: bool, durations: &[Option<i64>], counts: &[i64]) {
-        let counts = counts.iter().map(|count| count.unsigned_abs());
-        let count: u64 = counts.clone().sum();
-        self.all += count;
-        self.errors += if failed { count } else { 0 };
-        self.durations.extend(durations.iter().zip(counts).filter_map(|(duration, count)| Some(((*duration)?, count))));
+impl<'a> Calls<'a> {
+    fn add(&mut self, tally: &'a Tally) {
+        self.all += tally.count.unsigned_abs();
+        self.errors += if tally.failed { tally.count.unsigned_abs() } else { 0 };
+        self.durations.push(&tally.ranked);
     }
 
     fn figures(self) -> Figures {
-        let mut durations = self.durations;
-        durations.sort_unstable_by_key(|(duration, _)| *duration);
-        let timed: u64 = durations.iter().map(|(_, count)| count).sum();
-        let percentile = |percent: u64| {
-            let mut reached = 0;
-            durations.iter().find_map(|(duration, count)| {
-                reached += count;
-                (reached * 100 >= timed * percent).then_some(*duration)
-            })
-        };
-        let error_rate = self.errors as f64 / self.all as f64;
-        Figures { calls: self.all, errors: self.errors, error_rate, p50_ms: percentile(50), p95_ms: percentile(95) }
+        let [p50_ms, p95_ms] = [50, 95].map(|percent| percentile(&self.durations, percent));
+        Figures {
+            calls: self.all,
+            errors: self.errors,
+            error_rate: self.errors as f64 / self.all as f64,
+            p50_ms,
+            p95_ms,
+        }
     }
 }

@@ -7,6 +7,7 @@ mod api;
 mod erase;
 mod figures;
 mod lists;
+mod ranked;
 mod row;
 mod signals;
 mod store;
@@ -29,6 +30,7 @@ pub const SCHEMA: Schema = Schema {
         audit::MIGRATION,
         ("events", include_str!("../../../migrations/collector/0001_events.sql")),
         ("summaries", include_str!("../../../migrations/collector/0002_summaries.sql")),
+        ("ranked durations", include_str!("../../../migrations/collector/0003_ranked_durations.sql")),
     ],
 };
 

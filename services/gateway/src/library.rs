@@ -55,10 +55,8 @@ impl Gateway {
         submission.terms.webhook_ids = Some(NameList::default());
         prepare(&mut submission);
         let key = admission::run_key(principal, None);
-        let (mut watch, _) = self.admit_and_watch(principal, &key, submission).await?;
-        watch.await_outcome();
-        watch.until_news(patience, true).await;
-        watch.run(&self.log).await
+        let (watch, _) = self.admit_and_watch(principal, &key, submission).await?;
+        watch.outcome(&self.log, patience, true).await
     }
 
     pub async fn search_by_meaning(

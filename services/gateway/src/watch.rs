@@ -94,6 +94,13 @@ impl Watch {
         }
     }
 
+    /// The run as it stands once there is [news](Self::until_news).
+    pub async fn outcome(mut self, log: &Log, patience: Duration, is_new: bool) -> Result<Run> {
+        self.await_outcome();
+        self.until_news(patience, is_new).await;
+        self.run(log).await
+    }
+
     pub fn created_at_ms(&self) -> i64 {
         self.backlog.commits().find(|commit| commit.admission().is_some()).map_or(0, |commit| commit.record.at_ms)
     }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashMap,
-    fmt::Display,
     sync::{
         Arc,
         atomic::{AtomicU32, Ordering},
@@ -23,6 +22,7 @@ use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
 use super::{
+    dealing::Dealer,
     ending::{Ending, Items},
     item_state,
 };
@@ -42,10 +42,7 @@ pub struct Driver {
     gateway: Arc<Gateway>,
     tenant: String,
     batches: HashMap<Uuid, Learned>,
-    /// Which batch has the first choice of free places.
-    turn: usize,
-    /// The last step gave out all its places before every batch had one. Those that could not use theirs now rest.
-    has_passed_over: bool,
+    dealer: Dealer,
     other_run_at: Option<Timestamp>,
 }
 
@@ -86,25 +83,21 @@ struct Item {
     body: Option<String>,
 }
 
+#[derive(Default)]
+struct Step {
+    has_moved: bool,
+    /// The places ran out before every batch had one. Those that could not use theirs now rest, so the others can go at once.
+    has_passed_over: bool,
+}
+
 /// A quarter of any limit is left for the tenant's other runs.
 fn share_of(limit: usize) -> usize {
     (limit - limit.div_ceil(4)).max(1)
 }
 
-/// A failure is logged once, however often it repeats.
-fn has_moved(outcome: Result<bool>, last_failure: &mut Option<String>, of: impl Display) -> bool {
-    outcome.unwrap_or_else(|failure| {
-        let error = failure.to_string();
-        if last_failure.replace(error.clone()).is_none_or(|last| last != error) {
-            tracing::warn!(error, %of, "driving batches failed, and will be tried again");
-        }
-        false
-    })
-}
-
 impl Driver {
     pub fn new(gateway: Arc<Gateway>, tenant: String) -> Self {
-        Self { gateway, tenant, batches: HashMap::new(), turn: 0, has_passed_over: false, other_run_at: None }
+        Self { gateway, tenant, batches: HashMap::new(), dealer: Dealer::default(), other_run_at: None }
     }
 
     /// The longer nothing has happened, the less often it looks.
@@ -112,9 +105,11 @@ impl Driver {
         let (gateway, mut progress_at, mut last_failure) = (self.gateway.clone(), Instant::now(), None);
         loop {
             let changed = gateway.batches.changed.notified();
-            if has_moved(self.step().await, &mut last_failure, &self.tenant) {
+            let step = self.step().await;
+            let step = self.unless_failed(step, None, &mut last_failure);
+            if step.has_moved {
                 progress_at = Instant::now();
-            } else if !std::mem::take(&mut self.has_passed_over) {
+            } else if !step.has_passed_over {
                 let shortest = if self.is_paced() { PACE * PACED_BURST as u32 / 2 } else { MIN_PAUSE };
                 _ = timeout((progress_at.elapsed() / 4).clamp(shortest, MAX_PAUSE), changed).await;
                 _ = gateway.runs.catch_up(MAX_PAUSE).await;
@@ -126,8 +121,24 @@ impl Driver {
         self.other_run_at.is_some_and(|at| Utc::now() - at < COURTESY)
     }
 
-    /// Returns whether anything moved. The batches go side by side, so that a slow service delays them once and not once each.
-    async fn step(&mut self) -> Result<bool> {
+    /// A failure is logged once, however often it repeats.
+    fn unless_failed<T: Default>(&self, outcome: Result<T>, batch_id: Option<Uuid>, last: &mut Option<String>) -> T {
+        outcome.unwrap_or_else(|failure| {
+            let (error, batch_id) = (failure.to_string(), batch_id.map(tracing::field::display));
+            if last.replace(error.clone()).is_none_or(|last| last != error) {
+                tracing::warn!(
+                    error,
+                    tenant_id = self.tenant,
+                    batch_id,
+                    "driving batches failed, and will be tried again"
+                );
+            }
+            T::default()
+        })
+    }
+
+    /// The batches go side by side, so that a slow service delays them once and not once each.
+    async fn step(&mut self) -> Result<Step> {
         let find = sqlx::query_as(
             "select id, key_id, schedule_id, max_cost, usage[5] as spent, concurrency, waiting_reason, is_cancelled, repeats is not null as is_eval,
                  completed + failed + skipped = items as is_over,
@@ -136,31 +147,30 @@ impl Driver {
                  exists (select from batch_items where batch_id = batches.id and state in ('starting', 'waiting')) as has_waiting_items
              from batches where tenant_id = $1 and not is_announced order by ended_at nulls first, serial limit 200",
         );
-        let mut open: Vec<Open> = find.bind(&self.tenant).fetch_all(&self.gateway.database).await?;
+        let open: Vec<Open> = find.bind(&self.tenant).fetch_all(&self.gateway.database).await?;
         let free = self.free_places().await?.saturating_sub(open.iter().map(|batch| batch.running as usize).sum());
-        let first = self.turn % open.len().max(1);
-        open.rotate_left(first);
         let mut learned = Vec::from_iter(open.iter().map(|batch| self.batches.remove(&batch.id).unwrap_or_default()));
         let tidying = Vec::from_iter(open.iter().map(|batch| self.tidy(batch)));
         let tidied: Vec<_> = stream::iter(tidying).buffered(TIDIED_AT_ONCE).collect().await;
 
-        let (this, free, paces) = (&*self, free.min(MAX_BURST), &AtomicU32::new(1));
-        let (mut given, mut served, mut has_passed_over, mut rounds) = (0, 0, false, Vec::new());
-        for ((batch, learned), tidied) in open.iter().zip(&mut learned).zip(tidied) {
-            let wanted = tidied.as_ref().map_or(0, |has_ended_items| this.wanted(batch, learned, *has_ended_items));
-            let places = wanted.min(free - given);
-            (given, served) = (given + places, served + usize::from(places > 0 && places == wanted));
-            has_passed_over |= given > 0 && places == 0 && wanted > 0;
+        let wanted = open.iter().zip(&mut learned).zip(&tidied).map(|((batch, learned), tidied)| {
+            tidied.as_ref().map_or(0, |has_ended_items| self.wanted(batch, learned, *has_ended_items))
+        });
+        let wanted = Vec::from_iter(wanted);
+        let places = self.dealer.deal(free.min(MAX_BURST), &wanted);
+
+        let (this, paces, mut rounds) = (&*self, &AtomicU32::new(1), Vec::new());
+        for (((batch, learned), tidied), &places) in open.iter().zip(&mut learned).zip(tidied).zip(&places) {
             rounds.push(async move {
                 let round = async { Ok(tidied? | (places > 0 && this.start(batch, places, paces, learned).await?)) };
-                has_moved(round.await, &mut learned.last_failure, batch.id)
+                this.unless_failed(round.await, Some(batch.id), &mut learned.last_failure)
             });
         }
-        let moves = join_all(rounds).await;
-        self.turn += if given == free && free > 0 { served.max(1) } else { 0 };
-        self.has_passed_over = has_passed_over;
+        let has_moved = join_all(rounds).await.contains(&true);
         self.batches = open.iter().map(|batch| batch.id).zip(learned).collect();
-        Ok(moves.contains(&true))
+        let has_passed_over =
+            free > 0 && wanted.iter().zip(&places).any(|(wanted, places)| *wanted > 0 && *places == 0);
+        Ok(Step { has_moved, has_passed_over })
     }
 
     /// For all of the tenant's batches together.

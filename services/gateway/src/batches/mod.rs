@@ -2,6 +2,7 @@
 
 mod change;
 mod create;
+mod dealing;
 mod driver;
 mod ending;
 pub mod file;

@@ -57,12 +57,11 @@ pub async fn create_call(
             (admission.history.chain.run.ok_or_else(access::no_such_run)?, admission.opening.is_none())
         }
         Some(patience) => {
-            let (mut watch, replayed) = gateway.admit_and_watch(&principal, &key, submission).await?;
+            let (watch, replayed) = gateway.admit_and_watch(&principal, &key, submission).await?;
             room.release();
-            watch.await_outcome();
-            watch.until_news(patience, !replayed).await;
+            let run = watch.outcome(&gateway.log, patience, !replayed).await;
             gateway.auth.check_again(&headers).await?;
-            (watch.run(&gateway.log).await?, replayed)
+            (run?, replayed)
         }
     };
     Ok(located(&key, Json(RunResource { replayed: Some(replayed), ..(&run).into() }).into_response()))
