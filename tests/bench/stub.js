@@ -23,17 +23,21 @@ let sentThrough = 0;
 
 function sendDue() {
   for (const now = Date.now(); sentThrough < now; due.delete(sentThrough))
-    for (const reply of due.get(++sentThrough) ?? []) sendToken(reply, sentThrough);
+    for (const reply of due.get(++sentThrough) ?? []) sendTokens(reply, sentThrough, now);
   if (due.size > 0) setTimeout(sendDue, 1);
 }
 
-function sendToken(reply, at) {
-  if (reply.left-- === 0) return reply.response.end(ending("stop"));
-  // Straight to the socket, as one chunk of the body.
-  const text = `data: {"choices":[{"index":0,"delta":{"content":"@${at} "}}]}\n\n`;
-  reply.response.socket?.write(`${text.length.toString(16)}\r\n${text}\r\n`, "latin1");
-  const next = at + reply.intervalMs;
-  (due.get(next) ?? due.set(next, []).get(next)).push(reply);
+// A stub that is behind sends all of a reply's overdue tokens in one write, which lets it catch up.
+function sendTokens(reply, at, now) {
+  if (reply.left === 0) return reply.response.end(ending("stop"));
+  let chunks = "";
+  for (; at <= now && reply.left > 0; at += reply.intervalMs, reply.left--) {
+    const text = `data: {"choices":[{"index":0,"delta":{"content":"@${at} "}}]}\n\n`;
+    chunks += `${text.length.toString(16)}\r\n${text}\r\n`;
+  }
+  // Straight to the socket, as chunks of the body.
+  reply.response.socket?.write(chunks, "latin1");
+  (due.get(at) ?? due.set(at, []).get(at)).push(reply);
 }
 
 // The task is "ID TOOL CALLS", or "stream TOKENS INTERVAL_MS", where each token is the time at which it was due.
@@ -46,7 +50,8 @@ function chat({ messages }, response) {
       setTimeout(sendDue, 1);
     }
     response.flushHeaders();
-    return sendToken({ response, left: Number(name), intervalMs: Number(calls) }, Date.now());
+    const now = Date.now();
+    return sendTokens({ response, left: Number(name), intervalMs: Number(calls) }, now, now);
   }
   const step = (messages.length - 1) / 2;
   const trace = `${step === 1 ? messages.at(-1).content.split(" ")[0] : id}/model`;

@@ -50,6 +50,7 @@ struct Tally {
     failed: bool,
     start: Timestamp,
     count: i64,
+    #[sqlx(try_from = "Vec<u8>")]
     ranked: Ranked,
 }
 

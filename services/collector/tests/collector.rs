@@ -257,3 +257,27 @@ async fn sums_and_reviews_change_no_answer_for_any_range_or_page() {
         );
     }
 }
+
+#[tokio::test]
+async fn percentiles_are_exact_however_large_a_duration_or_a_count() {
+    let backing = Backing::start().await;
+    let rig = Rig::start(&backing, "").await;
+    let days: [&[i64]; 4] = [&[0], &[255; 300], &[256, 70_000], &[5, 1 << 50]];
+    let calls = (1..).zip(days).flat_map(|(day, durations)| durations.iter().map(move |duration| (day, duration)));
+    let events = calls.enumerate().map(|(number, (day, duration))| {
+        json!({
+            "event_id": format!("e{number}"), "event_type": "tool_call_end", "vendor_id": "shop", "session_id": "one",
+            "sequence_number": number, "captured_at": format!("2026-01-0{day}T12:00:00Z"), "consent_token": "yes",
+            "payload": {"tool_name": "find", "duration_ms": duration},
+        })
+    });
+    rig.send(TENANT, &Vec::from_iter(events)).await;
+
+    let (derived, members) = (rig.derived(TENANT).await, ["calls", "p50Ms", "p95Ms"]);
+    // The first is from the events, and the second from the days' sums.
+    for figures in [&derived["figures"]["data"], &derived["labels"]["data"]] {
+        assert_eq!(columns(figures, &members), json!([[305, 255, 255]]));
+        let each_day = json!([[1, 0, 0], [300, 255, 255], [2, 256, 70_000], [2, 5, 1_i64 << 50]]);
+        assert_eq!(columns(&figures[0]["series"], &members), each_day);
+    }
+}
