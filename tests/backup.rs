@@ -116,6 +116,14 @@ async fn assert_restored(api: &Api, expected: &Value, skipped_list: &str) {
     for (list, before) in expected["lists"].as_object().unwrap().iter().filter(|(list, _)| *list != skipped_list) {
         assert_covers(&api.get(list).await.ok(), before, list);
     }
+    // Days are read from their sums, and hours from the events.
+    let figures = async |period: &str| {
+        let page = api.get(&format!("/v1/telemetry/tools?period={period}")).await.ok();
+        ["name", "calls", "p50Ms", "p95Ms"].map(|member| page["data"][0][member].clone())
+    };
+    let by_day = figures("day").await;
+    assert!(by_day[2].is_number(), "{by_day:?}");
+    assert_eq!(by_day, figures("hour").await);
     let file = expected["lists"]["/v1/files"]["data"][0]["id"].as_str().unwrap();
     assert_eq!(api.get(&format!("/v1/files/{file}/content")).await.text, "A note.");
     assert_eq!(api.post("/v1/execute", refund_task("archived")).await.ok()["replayed"], true);

@@ -297,6 +297,7 @@ const MEASURES = {
     peaks.push(memoryMb(fabric.pids));
     await fabric.catchUp();
     const completed = await fabric.sql("select count(*) from gateway.runs where outcome = 1");
+    assert.equal(completed, tenant.admitted);
     const statuses = Object.entries(took).map(([status, samples]) => [
       status,
       { count: samples.length, ...percentiles(samples) },
@@ -306,7 +307,7 @@ const MEASURES = {
       offeredPerSecond: 2 * perSecond,
       answers: Object.fromEntries(statuses),
       ...memory,
-      lost: tenant.admitted - completed,
+      completed,
     };
   },
 

@@ -48,7 +48,10 @@ export const READING_MEASURES = {
       [large, 10],
     ]) {
       let number = 0;
-      const ingest = () => tenant.call("POST", "/v0/events/batch", { events: session(number++) });
+      const ingest = async () => {
+        const { results } = await tenant.call("POST", "/v0/events/batch", { events: session(number++) });
+        assert(results.every((result) => result.status === "accepted"));
+      };
       await closedLoop(ingest, { clients: 4, count: 600 * times });
       await closedLoop(() => tenant.agent3(), { clients: 64, count: 3000 * times, finish: () => fabric.catchUp() });
     }

@@ -56,8 +56,7 @@ def faults(value, kind, path):
 
 
 kind, bodies = TYPES[sys.argv[1]], json.load(sys.stdin)
-assert faults(bodies[0] | {"misspelt": 1, "stream": "yes"}, kind, "") != faults(bodies[0], kind, ""), (
-    "it checks nothing"
-)
+for spoilt in ({"misspelt": 1}, {"stream": "yes"}):
+    assert faults(bodies[0] | spoilt, kind, "") != faults(bodies[0], kind, ""), f"it does not notice {spoilt}"
 found = [fault for at, body in enumerate(bodies) for fault in faults(body, kind, str(at))]
 sys.exit("\n".join(found) or None)

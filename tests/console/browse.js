@@ -42,10 +42,10 @@ await ui.finish(async () => {
     ["catalog/memories", "No memor"],
     ["catalog/servers", "get_order"],
     ["policy", "No pack has been published."],
-    ["tools", "No "],
-    ["tools/sessions", "No "],
-    ["tools/surfaces", "No "],
-    ["settings/webhooks", "No "],
+    ["tools", "Nothing was recorded here."],
+    ["tools/sessions", "Nothing was recorded here."],
+    ["tools/surfaces", "Nothing was recorded here."],
+    ["settings/webhooks", "No endpoints."],
     ["runs", "No runs yet."],
   ]) {
     await page.goto(`${origin}/console#/${route}`);
@@ -73,7 +73,7 @@ await ui.finish(async () => {
     [["email_customer", { order_id: 7, message: MARKUP }]],
   ];
   await start({ steps, say: `Done. ${MARKUP}` });
-  const phone = await open(`${origin}/console#/inbox`, { width: 375, height: 700 });
+  const phone = await open(`${origin}/console#/inbox`, ui.PHONE);
   await ui.audit(phone, "sign-in");
   await ui.signIn(phone, apiKey);
   await see('Call shop.refund with {"amount":60,"order_id":7}', phone);
@@ -134,7 +134,10 @@ await ui.finish(async () => {
     signed.receipt.toolCalls.map((call) => call.result),
     ["completed", "completed", "failed"],
   );
-  assert.equal((await page.pdf()).subarray(0, 4).toString(), "%PDF");
+  await page.emulateMedia({ media: "print" });
+  await page.locator("#sidebar").waitFor({ state: "hidden" });
+  await see("approved by owner");
+  await page.emulateMedia({ media: null });
 
   const [header, , signature] = signed.jws.split(".");
   const forged = Buffer.from(JSON.stringify({ ...signed.receipt, subject: "mallory" })).toString("base64url");

@@ -9,7 +9,11 @@ export const DESKTOP = { width: 1280, height: 800 };
 export const PHONE = { width: 375, height: 700 };
 export const browser = await chromium.launch({ executablePath: execSync("command -v chromium").toString().trim() });
 /** Errors in a page, and requests that it should not have made. */
-export const faults = [];
+const faults = [];
+
+/** The request arrives, and its reply does not. */
+export const loseReplies = (page, pattern, times) =>
+  page.route(pattern, (route) => route.fetch().then(() => route.abort()), { times });
 
 /** Other sites that a page may go to. */
 export const elsewhere = [];

@@ -1,7 +1,7 @@
 // Two people, two tenants, many tabs and a poor connection. Usage: mishaps.js URL KEY OTHER_TENANTS_KEY.
 
 import assert from "node:assert/strict";
-import { DESKTOP, PHONE, browser, button, finish, follow, press, see, signIn, tab } from "./browser.js";
+import { DESKTOP, PHONE, browser, button, finish, follow, loseReplies, press, see, signIn, tab } from "./browser.js";
 
 const [origin, owner, stranger] = process.argv.slice(2);
 const at = (route) => `${origin}/console#${route}`;
@@ -16,10 +16,6 @@ const newKey = async (subject, scopes) => (await api("/keys", { name: subject, s
 const task = (input, more) => api("/execute", { mode: "task", task: { input: JSON.stringify(input), ...more } });
 const refund = (given) => api("/calls", { tool: "shop.refund", arguments: given });
 const link = async (key) => at(`code=${(await api("/sign-in-codes", {}, { key })).code}`);
-
-/** The request arrives, and its reply does not. */
-const loseReplies = (page, pattern, times) =>
-  page.route(pattern, (route) => route.fetch().then(() => route.abort()), { times });
 
 async function person(route, key = owner, viewport = DESKTOP) {
   const page = await tab(await browser.newContext({ viewport }), at(route));

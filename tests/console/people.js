@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { simpleParser } from "mailparser";
 import Provider from "oidc-provider";
 import { SMTPServer } from "smtp-server";
-import { PHONE, audit, browser, button, elsewhere, finish, press, see, signIn, tab } from "./browser.js";
+import { PHONE, audit, browser, button, elsewhere, finish, loseReplies, press, see, signIn, tab } from "./browser.js";
 
 const [origin, owner, providerPort, smtpPort, secret] = process.argv.slice(2);
 const issuer = `http://127.0.0.1:${providerPort}`;
@@ -124,7 +124,7 @@ await finish(async () => {
   await dialog.getByLabel("amount", { exact: true }).fill("60");
   await dialog.getByLabel("Reason").fill("Only the shipping.");
   await audit(lead, "amend");
-  await lead.route("**/decision", (route) => route.fetch().then(() => route.abort()), { times: 1 });
+  await loseReplies(lead, "**/decision", 1);
   await press(lead, "Approve as changed");
   for (const page of [lead, second]) {
     await page.bringToFront();
@@ -150,7 +150,7 @@ await finish(async () => {
   await press(admin, "Order 7");
   await see(admin, "Approve this call?");
   await admin.getByLabel("Message to the model").fill("Make it order 9");
-  await admin.route("**/messages", (route) => route.fetch().then(() => route.abort()), { times: 1 });
+  await loseReplies(admin, "**/messages", 1);
   await press(admin, "Send");
   await see(admin, "so it was withdrawn");
   await see(admin, '{"amount":9}');

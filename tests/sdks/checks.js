@@ -37,6 +37,7 @@ await assert.rejects(guarded({ amount: 3, fault: "unknown" }), RangeError);
 const [{ runId, toolCallId, attempt }] = await praxa.approvals();
 await praxa.reconcile(runId, { toolCallId, attempt, outcome: "happened", result: "by hand" });
 assert.equal(await guarded({ amount: 3, fault: "unknown" }), "by hand");
+for await (const event of praxa.events(runId)) assert.doesNotMatch(JSON.stringify(event), /secret/);
 for await (const event of praxa.events(runId, 1000)) assert.fail(event.type);
 await assert.rejects(praxa.guard({ ...refund, readonly: true })({ amount: 1 }), /readonly/);
 await assert.rejects(praxa.submit("x", { polcy: {} }), /polcy/);

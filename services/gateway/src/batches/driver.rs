@@ -106,6 +106,7 @@ impl Driver {
         loop {
             let changed = gateway.batches.changed.notified();
             let step = self.step().await;
+            last_failure = last_failure.filter(|_| step.is_err());
             let step = self.unless_failed(step, None, &mut last_failure);
             if step.has_moved {
                 progress_at = Instant::now();

@@ -114,3 +114,31 @@ impl State {
         self.waiting.entry(tenant).or_default().push(event);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use praxa_baton::buffer::STREAM;
+    use praxa_testkit::{Backing, TENANT};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_flush_that_has_begun_when_the_work_ends_is_finished() {
+        let backing = Backing::start().await;
+        let context = backing.context("").await;
+        let outbox = Outbox::new(&context);
+        for tenant in [TENANT.to_owned(), TENANT.replace('0', "1")] {
+            let (at, payload) = (SystemTime::now(), json!({"tool_name": "find"}));
+            outbox.push(crate::baton::envelope(&tenant, "shop", "one".to_owned(), "tool_call_start", at, payload));
+        }
+        assert_eq!(outbox.state.lock().waiting.len(), 2);
+
+        let until_taken = async {
+            while !outbox.state.lock().waiting.is_empty() {
+                tokio::task::yield_now().await;
+            }
+        };
+        outbox.send_during(until_taken).await;
+        assert_eq!(praxa_journal::last_position(&context.nats, STREAM).await.unwrap(), 2);
+    }
+}
