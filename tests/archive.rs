@@ -150,6 +150,7 @@ async fn a_writer_that_slept_through_a_run_or_through_its_holds_release_starts_n
     open(unfunded.clone(), "hold_0").await.unwrap();
     let failed = api.until(&format!("/v1/runs/{}", unfunded.run), "failed").await;
     assert_eq!(failed["failure"]["message"], "The run was admitted after its hold had lapsed.");
+    assert_eq!(failed["failure"]["retryable"], true);
     assert_eq!((fabric.tools.runs_of("refund").len(), fabric.model.requests().len()), (1, 2));
     fabric.until_messages_in("RUNS", 0).await;
 

@@ -269,7 +269,7 @@ fn check_job(
         (resource["status"].as_str().unwrap_or_default(), resource["outcome"].as_str().unwrap_or_default());
     let is_as_expected = match job.kind {
         Kind::Cancelled => record.was_interrupted == (status == "cancelled"),
-        // A connection to the tool server was cut before the call went out.
+        // The call never went out: its connection was cut, or its gateway was paused until its hold had lapsed.
         Kind::ThroughMcp | Kind::Limited if resource["failure"]["retryable"] == true => refunds.is_empty(),
         Kind::ThroughMcp => status == "completed",
         Kind::Limited => status == "completed" || record.events.iter().any(|event| event["code"] == "limit_reached"),

@@ -91,7 +91,7 @@ impl Supplies {
                     vec![Input::Withhold { call_id: call.id().to_owned(), reason: reason.clone() }]
                 }
                 Next::Rule(_) | Next::Start(_) if let Some(reason) = &self.unobtainable => {
-                    vec![Input::Abort { reason: reason.clone() }]
+                    vec![Input::Abort { reason: reason.clone(), retryable: false }]
                 }
                 Next::Rule(call) | Next::Start(call) => match fresh.and_then(|clearance| clearance.of(call)) {
                     Some(cleared) => vec![cleared.next_for(call)],

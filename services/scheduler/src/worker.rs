@@ -136,7 +136,8 @@ impl<'a> Worker<'a> {
     async fn check_funding(&mut self, stored_at_ms: i64) -> Result<bool, Error> {
         let is_unfunded = self.shared.log.is_unfunded(self.run(), stored_at_ms).await?;
         if is_unfunded {
-            self.inbox.push(Input::Abort { reason: "The run was admitted after its hold had lapsed.".to_owned() });
+            let reason = "The run was admitted after its hold had lapsed.".to_owned();
+            self.inbox.push(Input::Abort { reason, retryable: true });
         }
         Ok(!is_unfunded)
     }
@@ -228,7 +229,7 @@ impl<'a> Worker<'a> {
             _ = draft.decide(input.clone());
         }
         if let Some(damage) = self.history.chain.damage.as_ref().filter(|_| draft.run().stopping.is_none()) {
-            _ = draft.decide(Input::Abort { reason: format!("The run's log is damaged: {damage}.") });
+            _ = draft.decide(Input::Abort { reason: format!("The run's log is damaged: {damage}."), retryable: false });
         }
         _ = draft.decide(Input::Tick);
         let need = if self.is_draining { None } else { self.supplies.advance(&mut draft) };

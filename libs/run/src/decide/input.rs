@@ -25,6 +25,8 @@ pub enum Input {
     /// The run cannot go on, through no fault of its own.
     Abort {
         reason: String,
+        /// Nothing was done, and the same request may well succeed.
+        retryable: bool,
     },
 
     /// It comes just before what the embedding was for.

@@ -96,7 +96,7 @@ impl Draft {
                 self.check_clock();
             }
             Input::Warn { code, message } => self.warn(code, message),
-            Input::Abort { reason } => self.stop(ending::failure(FailureCode::Internal, reason, false)),
+            Input::Abort { reason, retryable } => self.stop(ending::failure(FailureCode::Internal, reason, retryable)),
 
             Input::Embedded(used) => self.charge_embedding(used),
             Input::Recalled(recall) => self.take_recall(recall)?,

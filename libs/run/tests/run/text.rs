@@ -50,7 +50,9 @@ fn a_release_that_knows_no_reservations_cannot_append_under_one() {
 fn any_other_writer_passes_over_the_reserved_sequences_and_withdraws_the_text_once() {
     let steer = Input::Steer(MessageReceived { text: "stop".into(), ..MessageReceived::default() });
     let warn = Input::Warn { code: "c".into(), message: "m".into() };
-    for input in [cancel(), steer, warn, Input::Claim { token: 2 }, Input::Abort { reason: "r".into() }] {
+    for input in
+        [cancel(), steer, warn, Input::Claim { token: 2 }, Input::Abort { reason: "r".into(), retryable: false }]
+    {
         let (mut world, _) = speaking();
         assert_eq!(world.chain.decide(&[Input::Expire], 0), Ok(None));
         let reserved = world.run().reserved as usize;
