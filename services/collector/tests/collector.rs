@@ -268,7 +268,7 @@ async fn percentiles_are_exact_however_large_a_duration_or_a_count() {
         json!({
             "event_id": format!("e{number}"), "event_type": "tool_call_end", "vendor_id": "shop", "session_id": "one",
             "sequence_number": number, "captured_at": format!("2026-01-0{day}T12:00:00Z"), "consent_token": "yes",
-            "payload": {"tool_name": "find", "duration_ms": duration},
+            "call_id": format!("c{number}"), "payload": {"tool_name": "find", "duration_ms": duration},
         })
     });
     rig.send(TENANT, &Vec::from_iter(events)).await;

@@ -128,8 +128,8 @@ mod tests {
         let context = backing.context("").await;
         let outbox = Outbox::new(&context);
         for tenant in [TENANT.to_owned(), TENANT.replace('0', "1")] {
-            let (at, payload) = (SystemTime::now(), json!({"tool_name": "find"}));
-            outbox.push(crate::baton::envelope(&tenant, "shop", "one".to_owned(), "tool_call_start", at, payload));
+            let (at, payload) = (SystemTime::now(), json!({"intent": "A note"}));
+            outbox.push(crate::baton::envelope(&tenant, "shop", "one".to_owned(), "annotation", at, payload));
         }
         assert_eq!(outbox.state.lock().waiting.len(), 2);
 
